@@ -6,6 +6,7 @@ from inspect import signature
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar, cast
 
 from ctsid.data.locations import Location
+from ctsid.data.missing import Missing
 from ctsid.data.reading import Names, Rows, read
 from ctsid.errors import InputError
 from ctsid.pipelines import refit as refitting
@@ -41,6 +42,7 @@ def _start(
     dt: float | None = None,
     names: Names | None = None,
     rows: Rows | None = None,
+    missing: Missing | None = None,
     run: Location | None = None,
     workers: int | None = None,
     scheduler: str | None = None,
@@ -50,7 +52,9 @@ def _start(
 ) -> Any:
     execution = Execution(workers, scheduler, prefect, progress)
     checked = settings_for(kind, settings)
-    dataset = read(data, output=output, input=input, time=time, dt=dt, names=names, rows=rows)
+    dataset = read(
+        data, output=output, input=input, time=time, dt=dt, names=names, rows=rows, missing=missing
+    )
     return runner.start(kind, dataset, checked, run, execution)
 
 
@@ -78,6 +82,7 @@ def identify(data: Any, **options: Any) -> "OdeResult":
         time, dt: The time channel, or the sample time.
         names: Column names, for data that has none.
         rows: The rows to use, 0-based and half-open, such as "0:500".
+        missing: A number or word that stands for a missing sample, such as -999, or a list of them.
         run: A folder or s3:// URL for checkpoints and the result. The same call again resumes it;
             other data or settings are refused. By default nothing is stored.
         workers: Threads of the local Dask cluster, by default one per core. 0 uses no Dask.
@@ -175,6 +180,7 @@ def refit(
     dt: float | None = None,
     names: Names | None = None,
     rows: Rows | None = None,
+    missing: Missing | None = None,
     workers: int | None = None,
     scheduler: str | None = None,
     prefect: bool = False,
@@ -192,12 +198,13 @@ def refit(
 
     The other arguments are those of `identify` or `narmax`.
     """
+    reading = {"output": output, "input": input, "time": time, "dt": dt, "names": names, "rows": rows}
     watch = refitting.Watch(
         folder=os.fspath(folder),
         pattern=pattern,
         all_files=all_files,
         kind=kind,
-        reading={"output": output, "input": input, "time": time, "dt": dt, "names": names, "rows": rows},
+        reading=reading if missing is None else reading | {"missing": missing},
         settings=settings_for(kind, settings),
     )
     return refitting.refit(watch, run, Execution(workers, scheduler, prefect, progress))

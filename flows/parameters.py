@@ -16,6 +16,7 @@ class Channels(BaseModel):
     dt: float | None = None
     names: str | list[str] | None = None
     rows: str | None = None
+    missing: float | str | list[float | str] | None = None
 
 
 def arguments(channels: Channels, settings: dict[str, Any] | None) -> dict[str, Any]:

@@ -61,6 +61,12 @@ data_options = together(
     click.option("--dt", type=float, metavar="STEP", help="The sample time, instead of --time."),
     click.option("--names", metavar="u,y", help="Column names for a file or matrix without any."),
     click.option("--rows", metavar="A:B", help="Use rows A up to, but not including, B. The first is 0."),
+    click.option(
+        "--missing",
+        multiple=True,
+        metavar="VALUE",
+        help="A code for a missing sample, such as -999. Repeatable.",
+    ),
 )
 
 warmup_option = click.option(

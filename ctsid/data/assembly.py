@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ctsid.data.cells import Cells, Column
+from ctsid.data.missing import Codes
 from ctsid.data.records import Record
 from ctsid.data.request import Request
 from ctsid.data.timestamps import elapsed_seconds, holds_time_stamps, refuse_serial_dates
@@ -19,7 +20,9 @@ _REMEDIES = {
 def build_record(columns: dict[str, Column], request: Request) -> Record:
     numbers = _row_numbers(columns, request.rows)
     chosen = {name: column[request.rows] for name, column in columns.items()}
-    inputs, outputs = (_matrix(chosen, names, numbers) for names in (request.inputs, request.outputs))
+    inputs, outputs = (
+        _matrix(chosen, names, numbers, request.codes) for names in (request.inputs, request.outputs)
+    )
     if request.time not in chosen:
         return Record(np.arange(len(numbers)) * (request.dt or 1.0), inputs, outputs)
     name, column = request.time, chosen[request.time]
@@ -45,10 +48,10 @@ def _row_numbers(columns: dict[str, Column], rows: slice) -> range:
     return range(count)[rows]
 
 
-def _matrix(columns: dict[str, Column], names: Sequence[str], numbers: range) -> np.ndarray:
+def _matrix(columns: dict[str, Column], names: Sequence[str], numbers: range, codes: Codes) -> np.ndarray:
     matrix = np.empty((len(numbers), len(names)))
     for index, name in enumerate(names):
-        matrix[:, index] = _values(name, columns[name], numbers) if name in columns else np.nan
+        matrix[:, index] = codes.blanked(_values(name, columns[name], numbers)) if name in columns else np.nan
     return matrix
 
 

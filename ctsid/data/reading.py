@@ -10,6 +10,7 @@ from ctsid.data.arrays import columns_in_memory
 from ctsid.data.assembly import build_record
 from ctsid.data.cells import Column
 from ctsid.data.channels import Wanted
+from ctsid.data.missing import Missing, parse_codes
 from ctsid.data.records import Dataset
 from ctsid.data.request import Names, Request, Rows, name_tuple, parse_request
 from ctsid.data.sampling import even_out
@@ -25,6 +26,7 @@ def read(
     dt: float | None = None,
     names: Names | None = None,
     rows: Rows | None = None,
+    missing: Missing | None = None,
 ) -> Dataset:
     """Read measured experiments.
 
@@ -37,10 +39,20 @@ def read(
         dt: The sample time, where there is no time channel.
         names: All the columns' names, as a list or as "u,y", for a file or matrix without any.
         rows: The rows to use of each experiment, 0-based and half-open: "100:500" or (100, 500).
+        missing: A number or word that stands for a missing sample, such as -999, or a list of them.
     """
-    sources = _sources(data)
+    sources, codes = _sources(data), parse_codes(missing)
     if isinstance(first := sources[0], Dataset):
-        options = (time, dt, names, rows, *name_tuple(output), *name_tuple(input))
+        options = (
+            time,
+            dt,
+            names,
+            rows,
+            *codes.numbers,
+            *codes.words,
+            *name_tuple(output),
+            *name_tuple(input),
+        )
         if len(sources) == 1 and all(option is None for option in options):
             return first
         if not name_tuple(output):
@@ -50,7 +62,7 @@ def read(
     if not name_tuple(output):
         # Asking for no channel at all gets a refusal that lists the data's own.
         input, time = (), None
-    return _read(sources, parse_request(output, input, time, dt, names, rows))
+    return _read(sources, parse_request(output, input, time, dt, names, rows, codes))
 
 
 def read_like(
@@ -63,6 +75,7 @@ def read_like(
     dt: float | None = None,
     names: Names | None = None,
     rows: Rows | None = None,
+    missing: Missing | None = None,
     outputs_optional: bool = False,
 ) -> Dataset:
     """Read data for a model that was fitted to `fitted`, whose channels and timing are the defaults.
@@ -76,7 +89,13 @@ def read_like(
     own = fitted if same_names else given
     optional = own.output_names if outputs_optional and not name_tuple(output) else ()
     request = parse_request(
-        name_tuple(output) or own.output_names, name_tuple(input) or own.input_names, time, dt, names, rows
+        name_tuple(output) or own.output_names,
+        name_tuple(input) or own.input_names,
+        time,
+        dt,
+        names,
+        rows,
+        parse_codes(missing),
     )
     if time is None and dt is None:
         timing = given if given.timed else fitted

@@ -10,6 +10,7 @@ import numpy as np
 from msgspec import Struct
 
 from ctsid.data.channels import Wanted
+from ctsid.data.missing import Codes
 from ctsid.errors import InputError
 
 Names = str | Sequence[str]
@@ -23,6 +24,7 @@ class Request(Struct, frozen=True, kw_only=True):
     dt: float | None
     column_names: tuple[str, ...] | None
     rows: slice
+    codes: Codes
     optional: tuple[str, ...] = ()
     """Channels that may be absent: such an output is all missing, and `dt` stands in for time."""
     renames: bool = True
@@ -47,7 +49,13 @@ def name_tuple(names: Names | None) -> tuple[str, ...]:
 
 
 def parse_request(
-    output: Names, input: Names, time: str | None, dt: float | None, names: Names | None, rows: Rows | None
+    output: Names,
+    input: Names,
+    time: str | None,
+    dt: float | None,
+    names: Names | None,
+    rows: Rows | None,
+    codes: Codes,
 ) -> Request:
     if time is not None and dt is not None:
         raise InputError("Give either a time channel (--time) or a sample time (--dt), not both.")
@@ -60,6 +68,7 @@ def parse_request(
         dt=None if dt is None else float(dt),
         column_names=name_tuple(names.split(",") if isinstance(names, str) else names) or None,
         rows=_row_range(rows),
+        codes=codes,
     )
 
 
