@@ -7,6 +7,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from ctsid import numba_cache
 from ctsid.errors import CtsidError, InputError
 
 if TYPE_CHECKING:
@@ -28,6 +29,8 @@ __all__ = [
     "resume",
     "sweep",
 ]
+
+numba_cache.install()
 
 
 def __getattr__(name: str) -> Any:
