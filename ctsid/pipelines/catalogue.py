@@ -6,7 +6,7 @@ from pathlib import Path, PurePath
 
 from msgspec import Struct
 
-from ctsid.data.locations import Location, subfolders
+from ctsid.data.locations import Location
 from ctsid.data.records import Dataset
 from ctsid.errors import InputError
 from ctsid.pipelines.runner import RESULT
@@ -21,7 +21,7 @@ class Entry(Struct, frozen=True):
     kind: str | None
     created: str | None
     state: str
-    """finished, unfinished, or unreadable where the header is damaged or of a newer format."""
+    """finished, unfinished, or unreadable where the run is damaged or of a newer format."""
 
 
 def default_run(source: str, kind: str, data: Dataset, settings: object) -> str:
@@ -38,7 +38,7 @@ def list_runs(folder: Location | None = None) -> list[Entry]:
 
 
 def _entries(folder: Location) -> Iterator[Entry]:
-    for name in subfolders(folder):
+    for name in Files(folder).folders():
         location = join(folder, name)
         try:
             run = Run.find(location)
@@ -47,7 +47,10 @@ def _entries(folder: Location) -> Iterator[Entry]:
                 yield Entry(location, None, None, "unreadable")
             continue
         if run is not None:
-            finished = run.commits.holds(RESULT)
-            yield Entry(
-                location, run.header.kind, run.header.created, "finished" if finished else "unfinished"
-            )
+            yield Entry(location, run.header.kind, run.header.created, _state(run))
+
+
+def _state(run: Run) -> str:
+    if not run.commits.holds(RESULT):
+        return "unfinished"
+    return "finished" if run.commits.is_whole(RESULT) and run.data_is_whole() else "unreadable"

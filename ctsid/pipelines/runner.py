@@ -94,6 +94,8 @@ def _perform(
     def pipeline(stages: RunStages) -> Result:
         result = run.commits.load(RESULT, job.Outcome) if run else None
         if result is None:
+            if run is not None:
+                run.note_versions()
             result = job.run(stages, data, settings)
             if run is not None:
                 result = run.commits.commit(RESULT, job.Outcome, replace(result, run=None, data=None))

@@ -1,7 +1,8 @@
 """Values to standard JSON plus named arrays, and back, without losing a bit.
 
-What JSON cannot hold becomes a one-key object: `{"$array": name}`, `{"$float": "inf"}`, or
-`{"$pairs": [[key, value], ...]}` for a mapping whose keys are not plain text.
+What JSON cannot hold becomes a one-key object: `{"$array": name}`, `{"$float": "inf"}`,
+`{"$pairs": [[key, value], ...]}` for a mapping whose keys are not plain text, or `{"$text": hex}` for text
+that is not valid Unicode, such as the name of a file in another encoding.
 """
 
 import math
@@ -13,6 +14,8 @@ import msgspec
 import numpy as np
 
 Value = TypeVar("Value")
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def encode(value: object) -> tuple[Any, dict[str, np.ndarray]]:
@@ -33,10 +36,12 @@ def encode(value: object) -> tuple[Any, dict[str, np.ndarray]]:
     def convert(node: Any, field: str) -> Any:
         if isinstance(node, float):
             return node if math.isfinite(node) else {"$float": repr(node)}
+        if isinstance(node, str) and _SURROGATE.search(node):
+            return {"$text": node.encode(errors="surrogatepass").hex()}
         if isinstance(node, list | tuple):
             return [convert(child, field) for child in node]
         if isinstance(node, dict):
-            if all(isinstance(key, str) and not key.startswith("$") for key in node):
+            if all(map(_is_plain, node)):
                 return {key: convert(child, key) for key, child in node.items()}
             return {"$pairs": convert(list(node.items()), field)}
         if isinstance(node, bytearray):
@@ -62,11 +67,17 @@ def decode(tree: Any, arrays: Mapping[str, np.ndarray], kind: type[Value]) -> Va
             return arrays[node["$array"]]
         if "$float" in node:
             return float(node["$float"])
+        if "$text" in node:
+            return bytes.fromhex(node["$text"]).decode(errors="surrogatepass")
         if "$pairs" in node:
             return {_hashable(key): child for key, child in restore(node["$pairs"])}
         return {key: restore(child) for key, child in node.items()}
 
     return msgspec.convert(restore(tree), kind)
+
+
+def _is_plain(key: object) -> bool:
+    return isinstance(key, str) and not key.startswith("$") and not _SURROGATE.search(key)
 
 
 def _hashable(key: Any) -> Any:

@@ -56,6 +56,13 @@ class Commits:
         """Whether something was committed under `name`. No array is read or checked."""
         return self.files.read(_marker_key(name)) is not None
 
+    def is_whole(self, name: Name) -> bool:
+        """Whether something was committed under `name`, and passes its checksums."""
+        try:
+            return self._verified(name) is not None
+        except Damaged:
+            return False
+
     def slugs_under(self, name: Name) -> set[str]:
         """The `slug` of each last part that has been committed below `name`."""
         folder = _marker_key(name).removesuffix(".json")
@@ -101,7 +108,8 @@ class Commits:
         self.files.write(contents)
         return stored, marker, list(contents)
 
-    def _read(self, name: Name, kind: type[Value]) -> Value | None:
+    def _verified(self, name: Name) -> tuple[_Commit, dict[str, bytes]] | None:
+        """The commit and the files of its group."""
         content = self.files.read(_marker_key(name))
         if content is None:
             return None
@@ -114,7 +122,14 @@ class Commits:
         commit = msgspec.json.decode(marker.commit, type=_Commit)
         keys = list(commit.index.checksums)
         contents = self.files.each(self.files.read, [f"{commit.group}/{key}" for key in keys])
-        arrays = groups.from_files(commit.index, dict(zip(keys, contents, strict=True)))
+        return commit, groups.verified(commit.index, dict(zip(keys, contents, strict=True)))
+
+    def _read(self, name: Name, kind: type[Value]) -> Value | None:
+        found = self._verified(name)
+        if found is None:
+            return None
+        commit, contents = found
+        arrays = groups.from_files(commit.index, contents)
         try:
             return codec.decode(commit.value, arrays, kind)
         except msgspec.ValidationError as error:

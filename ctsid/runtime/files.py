@@ -12,6 +12,7 @@ from obstore import exceptions
 from ctsid.data.locations import Location, is_remote, open_store
 from ctsid.errors import InputError
 from ctsid.runtime.faults import Interrupted
+from ctsid.runtime.listing import BucketListing, FolderListing
 from ctsid.work import Item, Outcome
 
 _REQUESTS_AT_ONCE = 16
@@ -32,6 +33,7 @@ class Files:
         # A new folder, and all that is in it, is only as safe as its entry in its parent.
         self._grown = {folder.parent for folder in lineage if not os.path.lexists(folder)}
         self._store = open_store(location, create=create)
+        self._listing = FolderListing(self._folder) if self._folder else BucketListing(self._store)
 
     def read(self, key: str) -> bytes | None:
         with self._explained("read"), suppress(FileNotFoundError):
@@ -61,21 +63,23 @@ class Files:
 
     def is_empty(self) -> bool:
         with self._explained("read"):
-            return not next(iter(self._store.list(chunk_size=1)), None)
+            return next(self._listing.files_below(""), None) is None
 
     def keys(self, folder: str) -> set[str]:
         with self._explained("read"):
-            return {entry["path"] for page in self._store.list(folder, chunk_size=1000) for entry in page}
+            return set(self._listing.files_below(folder))
+
+    def folders(self) -> list[str]:
+        """The names of the folders directly in this one."""
+        with self._explained("list"):
+            return self._listing.folders()
 
     def versions(self, pattern: str) -> dict[str, str]:
         """The matching files directly in this folder, by name, each with a tag that rewriting it changes."""
         with self._explained("read"):
-            listed = self._store.list_with_delimiter()["objects"]
+            tags = self._listing.tags()
         return {
-            entry["path"]: f"{entry['e_tag']} {entry['size']}"
-            for entry in sorted(listed, key=lambda entry: entry["path"])
-            # Hidden files, and Excel's lock files, lie beside data without being any.
-            if fnmatchcase(entry["path"], pattern) and not entry["path"].startswith((".", "~$"))
+            name: tags[name] for name in sorted(tags) if fnmatchcase(name, pattern) and not _is_litter(name)
         }
 
     def each(self, request: Callable[[Item], Outcome], items: Iterable[Item]) -> list[Outcome]:
@@ -108,6 +112,11 @@ class Files:
                 raise InputError(f"Cannot {action} {self.location}: there is no such bucket.") from None
             cause = str(error).partition("\n")[0]
             raise Interrupted(f"Cannot {action} {self.location}: {cause}") from error
+
+
+def _is_litter(name: str) -> bool:
+    """Hidden files, and what Excel, Finder and Explorer leave, lie beside data without being any."""
+    return name.startswith((".", "~$")) or name in ("Icon\r", "Thumbs.db", "desktop.ini")
 
 
 def _fsync(path: Path, flags: int) -> None:

@@ -79,9 +79,14 @@ def group_files(members: Mapping[str, np.ndarray]) -> dict[str, memoryview]:
     return {key: buffer.as_numpy_array().data for key, buffer in store.items()}
 
 
-def from_files(index: Index, files: Mapping[str, bytes | None]) -> dict[str, np.ndarray]:
-    """The arrays in the files that the index lists."""
-    members = _members({key: _verified(key, files[key], digest) for key, digest in index.checksums.items()})
+def verified(index: Index, files: Mapping[str, bytes | None]) -> dict[str, bytes]:
+    """The files that the index lists. Raises `Damaged` if one is missing or altered."""
+    return {key: _verified(key, files[key], digest) for key, digest in index.checksums.items()}
+
+
+def from_files(index: Index, files: Mapping[str, bytes]) -> dict[str, np.ndarray]:
+    """The arrays in `verified` files."""
+    members = _members(files)
     arrays = {}
     for name, place in index.arrays.items():
         if place.offset is None:

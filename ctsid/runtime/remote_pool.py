@@ -17,6 +17,7 @@ from distributed import Client, Future, KilledWorker, Security, wait
 from distributed.comm import connect
 
 from ctsid.errors import InputError
+from ctsid.runtime import versions
 from ctsid.runtime.blas import single_threaded_blas
 from ctsid.runtime.faults import Interrupted, WorkersKilled
 from ctsid.runtime.pool import Batch, Pool, run_batch
@@ -171,7 +172,7 @@ class RemotePool(Pool):
     def _require_this_ctsid(self) -> None:
         """Another version would fail obscurely, or give another answer. The scheduler unpickles tasks too."""
         with self._watched() as client:
-            found: Any = client.get_versions(packages=["ctsid"])
+            found: Any = client.get_versions(packages=["ctsid", *versions.LIBRARIES])
         own = found["client"]["packages"]["ctsid"]
         nodes = {"scheduler": found["scheduler"]} | {
             f"worker {at}": it for at, it in found["workers"].items()
@@ -182,6 +183,13 @@ class RemotePool(Pool):
                     f"The Dask {name} has {f'ctsid {theirs}' if theirs else 'no ctsid'}. "
                     f"Install ctsid {own} on the scheduler at {self.address} and on its workers."
                 )
+        here = found["client"]["packages"]
+        for node in found["workers"].values():
+            if others := versions.differing(
+                {each: node["packages"][each] for each in versions.LIBRARIES}, here
+            ):
+                log.warning("Dask workers have %s, so the result's last digits may depend on them.", others)
+                break
 
     def _connected(self) -> Client:
         if self._client is None:

@@ -1,6 +1,7 @@
 """A run's store: whose it is, and which settings and data it was started with."""
 
 import hashlib
+import logging
 import os
 from datetime import UTC, datetime
 from pathlib import Path
@@ -13,7 +14,7 @@ from msgspec import Struct
 from ctsid.data.locations import Location, is_remote
 from ctsid.data.records import Dataset
 from ctsid.errors import InputError
-from ctsid.runtime import codec, groups
+from ctsid.runtime import codec, groups, versions
 from ctsid.runtime.commits import ARRAYS, Commits, Name
 from ctsid.runtime.faults import Interrupted
 from ctsid.runtime.files import Files, join
@@ -21,6 +22,8 @@ from ctsid.runtime.files import Files, join
 FORMAT = 1
 HEADER = "run.json"
 REPORT = "report.html"
+
+log = logging.getLogger("ctsid")
 
 
 class Header(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -33,6 +36,8 @@ class Header(Struct, frozen=True, kw_only=True, omit_defaults=True):
     created: str
     campaign_cell: bool = False
     """A cell's data is stored once, in the campaign two folders up."""
+    versions: dict[str, str] = {}
+    """Of ctsid and the libraries that decide its bits, when the run began. Runs of 0.1.0 have none."""
 
 
 class _Version(Struct):
@@ -62,6 +67,7 @@ def new_header(kind: str, settings: object, data_sha256: str, campaign_cell: boo
         data_sha256=data_sha256,
         created=datetime.now(UTC).isoformat(timespec="seconds"),
         campaign_cell=campaign_cell,
+        versions=versions.installed(),
     )
 
 
@@ -139,12 +145,28 @@ class Run:
             return
         raise InputError(f"{self.location} holds {problem}. It was left as it is: choose another --run.")
 
+    def note_versions(self) -> None:
+        """Before computing more of the run: record this process's versions, if it began with others."""
+        own, began = versions.installed(), self.header.versions
+        if own == began:
+            return
+        self.commits.commit(("versions", fingerprint(own)[:16]), dict[str, str], own)
+        log.warning(
+            "%s was started with %s. Its result may differ from that of a fresh run.",
+            self.location,
+            versions.differing(began, own) or "other versions",
+        )
+
     def checkpoints(self) -> Commits:
         """Commits that can be computed again, and so do not wait for the disk.
 
         Syncing can cost more than a generation. What a power cut tears fails its checksum and is redone.
         """
         return Commits(Files(self.location, sync=False))
+
+    def data_is_whole(self) -> bool:
+        """Whether the run's own copy of its data, if its kind has one, passes its checksums."""
+        return self.header.campaign_cell or not self.header.data_sha256 or self.commits.is_whole(("data",))
 
     def stored_data(self) -> Dataset | None:
         if not self.header.campaign_cell:
