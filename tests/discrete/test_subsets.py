@@ -1,9 +1,15 @@
+import signal
+import subprocess
+import sys
 from itertools import product
+from pathlib import Path
 
 import numpy as np
 import pytest
+from msgspec.structs import astuple
 
 from ctsid.discrete.factoring import triangle
+from ctsid.discrete.subsets import exact, swarms
 from ctsid.discrete.subsets.exact import branch_and_bound
 from ctsid.discrete.subsets.problem import Found, Problem, penalty, score, workspace
 from ctsid.discrete.subsets.search import Search
@@ -84,8 +90,8 @@ def test_a_spent_budget_leaves_a_true_bound():
 
 def test_the_rough_tableau_takes_the_same_path():
     problem = problem_of(*regression("dependent", columns=40), "mdl")
-    exact, rough = (stepwise(problem, np.random.default_rng(0), 20, rough=flag) for flag in (False, True))
-    assert rough.fitness == pytest.approx(exact.fitness, rel=1e-9)
+    precise, rough = (stepwise(problem, np.random.default_rng(0), 20, rough=flag) for flag in (False, True))
+    assert rough.fitness == pytest.approx(precise.fitness, rel=1e-9)
 
 
 @pytest.mark.parametrize("method", ["babc", "bpso"])
@@ -107,3 +113,53 @@ def test_the_limit_sets_how_often_scouts_fly():
         Search("babc", 0, 10, 200, limit).run(problem).evaluations - without_scouts for limit in (0, 0.25, 1)
     ]
     assert scouts[0] == 200 > scouts[1] > scouts[2]
+
+
+@pytest.mark.parametrize("method", ["exact", "babc", "bpso"])
+@pytest.mark.parametrize("budget", [40, 10**6])
+def test_where_a_search_pauses_changes_nothing(method, budget, monkeypatch):
+    problem, found = problem_of(*regression("dependent", columns=25), "aic"), []
+    for slices in (lambda total, _: [(0, total)], lambda total, _: ((n, n + 1) for n in range(total))):
+        for module in (exact, swarms):
+            monkeypatch.setattr(module, "slices", slices)
+        found.append(astuple(Search(method, 0, 10, 200, 0.1, budget).run(problem)))
+    np.testing.assert_equal(*found)
+
+
+ENDLESS_SEARCH = """
+import signal, sys, threading
+import numpy as np
+from tests.discrete.test_subsets import Search, problem_of
+from ctsid.runtime.local_pool import LocalPool
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+method, workers = sys.argv[1:]
+noise = np.random.default_rng(0).normal(size=(120, 101))
+problem = problem_of(noise[:, 1:], noise[:, 0], "aic")
+Search(method, 0, 4, 1, 0.5, 1).run(problem)
+
+def search(shared, item):
+    threading.Timer(1, print, ["searching"], {"flush": True}).start()
+    return Search(method, 0, 1000, 10**7, 0.5, 10**15).run(problem)
+
+try:
+    list(LocalPool(1).stream(search, None, [0])) if int(workers) else search(None, 0)
+except KeyboardInterrupt:
+    sys.exit(3)
+"""
+
+
+@pytest.mark.parametrize(
+    ("method", "workers"), [("exact", "0"), ("babc", "0"), ("bpso", "0"), ("exact", "1")]
+)
+def test_ctrl_c_ends_a_search_of_hours(method, workers):
+    command = [sys.executable, "-c", ENDLESS_SEARCH, method, workers]
+    with subprocess.Popen(
+        command, cwd=Path(__file__).parents[2], stdout=subprocess.PIPE, text=True
+    ) as process:
+        try:
+            assert process.stdout.readline() == "searching\n"
+            process.send_signal(signal.SIGINT)
+            assert process.wait(60) == 3
+        finally:
+            process.kill()

@@ -6,13 +6,17 @@ first i free columns and drops the next. No subset below a node fits better than
 together, and none is smaller than its fixed columns and one more: that is the bound.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from ctsid.discrete.compiled import kernel, subroutine
 from ctsid.discrete.subsets.problem import SSE_FLOOR, Found, Problem, orthogonal_sse, rotate
+from ctsid.discrete.subsets.slices import slices
 
 MAX_CANDIDATES = 256
 _LARGEST_SAFE_INVERSE = 1e10
+_FIRST_NODES = 64
 
 
 def default_budget(candidates: int) -> int:
@@ -20,36 +24,64 @@ def default_budget(candidates: int) -> int:
     return int(2e7 * min(1.0, (50 / max(candidates, 1)) ** 2.5))
 
 
+class _Path(NamedTuple):
+    """The nodes from the root down to the current one, by depth."""
+
+    factors: np.ndarray
+    orders: np.ndarray
+    bounds: np.ndarray
+    fixed: np.ndarray
+    next_child: np.ndarray
+
+
 def branch_and_bound(problem: Problem, start: Found, budget: int) -> Found:
     """Improve on `start` or prove it best, within `budget` nodes. Column weights must all be 1."""
     order = np.argsort(~problem.required, kind="stable")
     fixed = int(problem.required.sum())
     root = np.linalg.qr(problem.columns[np.append(order, problem.size)].T).R[fixed:, fixed:]
-    best = start.chosen.copy()
-    nodes, bound = _explore(problem, np.ascontiguousarray(root), order, best, start.fitness, budget)
+    width = len(root)
+    path = _Path(
+        np.empty((width, width, width)),
+        np.empty((width, len(order)), dtype=np.int64),
+        np.empty((width, width)),
+        np.empty(width, dtype=np.int64),
+        np.zeros(width, dtype=np.int64),
+    )
+    path.factors[0], path.orders[0], path.fixed[0] = root, order, fixed
+    best, fitness, depth, nodes, bound = start.chosen.copy(), start.fitness, 0, 0, np.inf
+    for _, pause in slices(budget, _FIRST_NODES):
+        depth, nodes, fitness, bound = _explore(problem, path, depth, best, fitness, nodes, pause, budget)
+        if depth < 0:
+            break
     fitness = problem.fitness(best)
     return Found(best, fitness, nodes, min(bound, fitness))
 
 
 @kernel
 def _explore(
-    problem: Problem, root: np.ndarray, order: np.ndarray, best: np.ndarray, fitness: float, budget: int
-) -> tuple[int, float]:
-    """Depth first. Returns the nodes visited, and the least bound of those left unvisited."""
-    width, count = len(root), len(order)
-    factors, orders = np.empty((width, width, width)), np.empty((width, count), dtype=np.int64)
-    bounds, inverse = np.empty((width, width)), np.empty((width + 1, width))
-    fixed, next_child = np.empty(width, dtype=np.int64), np.zeros(width, dtype=np.int64)
-    for row in range(width):
-        for column in range(width):
-            factors[0, row, column] = root[row, column]
-    for place in range(count):
-        orders[0, place] = order[place]
-    fixed[0] = count + 1 - width
-    depth, nodes, fresh, unvisited = 0, 0, True, np.inf
+    problem: Problem,
+    path: _Path,
+    depth: int,
+    best: np.ndarray,
+    fitness: float,
+    nodes: int,
+    pause: int,
+    budget: int,
+) -> tuple[int, int, float, float]:
+    """Depth first from the new node at `depth`, until `pause` nodes have been visited in all.
+
+    Returns the next node's depth, or -1 at the end; the nodes visited; the best fitness; and the least
+    bound of the nodes that the budget left unvisited.
+    """
+    factors, orders, bounds, fixed, next_child = path
+    width, count = orders.shape
+    inverse = np.empty((width + 1, width))
+    fresh, unvisited = True, np.inf
     while depth >= 0:
         free, factor = count - depth - fixed[depth], factors[depth]
         if fresh:
+            if nodes >= pause:
+                break
             nodes += 1
             _sort_by_importance(factor, free, orders[depth, fixed[depth] :], bounds[depth], inverse)
             fitness = _score_leading(problem, factor, free, fixed[depth], orders[depth], best, fitness)
@@ -70,7 +102,7 @@ def _explore(
             for place in range(count - depth - 1):
                 orders[depth + 1, place] = orders[depth, place + (place >= fixed[depth + 1])]
             depth, fresh = depth + 1, True
-    return nodes, unvisited
+    return depth, nodes, fitness, unvisited
 
 
 @kernel

@@ -10,6 +10,7 @@ import numpy as np
 
 from ctsid.discrete.compiled import kernel, subroutine
 from ctsid.discrete.subsets.problem import Found, Problem, score, workspace
+from ctsid.discrete.subsets.slices import slices
 
 Swarm = Literal["babc", "bpso"]
 
@@ -18,6 +19,7 @@ _CONSTRICTION = 0.7298
 _ATTRACTION = 2.05
 _MOST_ON_AT_FIRST = 32
 """In a larger library, half of all candidates would be too many to score, and far from any good model."""
+_FIRST_EVALUATIONS = 8192
 
 
 class _Flight(NamedTuple):
@@ -31,6 +33,23 @@ class _Flight(NamedTuple):
     """The swarm fills in these two: its best subset, and its best fitness after each iteration."""
 
 
+class _Colony(NamedTuple):
+    """Each has a row for every food source."""
+
+    positions: np.ndarray
+    bits: np.ndarray
+    fitness: np.ndarray
+    failures: np.ndarray
+
+
+class _Particles(NamedTuple):
+    positions: np.ndarray
+    bits: np.ndarray
+    velocities: np.ndarray
+    own_best: np.ndarray
+    own_fitness: np.ndarray
+
+
 def fly(
     problem: Problem, swarm: Swarm, size: int, iterations: int, limit: float, rng: np.random.Generator
 ) -> Found:
@@ -38,10 +57,21 @@ def fly(
     best, curve = problem.required.copy(), np.empty(iterations + 1)
     on_average = min(_MOST_ON_AT_FIRST, 0.8 * np.isfinite(problem.by_size).sum())
     flight = _Flight(problem, *workspace(problem), min(0.5, on_average / max(problem.size, 1)), best, curve)
+    agents = max(size // 2, 2) if swarm == "babc" else size
+    shape, spans = (agents, len(best)), slices(len(curve), _FIRST_EVALUATIONS // max(size, 1))
+    positions, bits = np.empty(shape), np.empty(shape, dtype=bool)
     if swarm == "babc":
-        evaluations, to_best = _bee_colony(flight, max(size // 2, 2), limit * iterations, rng)
+        colony = _Colony(positions, bits, np.empty(agents), np.full(agents, np.inf))
+        evaluations = to_best = 0
+        for span in spans:
+            evaluations, to_best = _bee_colony(
+                flight, colony, span, limit * iterations, evaluations, to_best, rng
+            )
     else:
-        evaluations, to_best = _particle_swarm(flight, size, rng)
+        particles = _Particles(positions, bits, np.zeros(shape), np.zeros(shape), np.full(agents, np.inf))
+        evaluations, leader, to_best = size * len(curve), 0, 0
+        for span in spans:
+            leader, to_best = _particle_swarm(flight, particles, span, leader, to_best, rng)
     return Found(best, problem.fitness(best), evaluations, evaluations_to_best=to_best, curve=curve)
 
 
@@ -73,13 +103,22 @@ def _onlooker_odds(fitness: np.ndarray, cumulative: np.ndarray) -> None:
 
 
 @kernel
-def _bee_colony(flight: _Flight, sources: int, patience: float, rng: np.random.Generator) -> tuple[int, int]:
+def _bee_colony(
+    flight: _Flight,
+    colony: _Colony,
+    span: tuple[int, int],
+    patience: float,
+    evaluations: int,
+    to_best: int,
+    rng: np.random.Generator,
+) -> tuple[int, int]:
+    """Fly the iterations in `span`, and bring the two counts of evaluations up to date."""
     problem, members, scratch, chance, best, curve = flight
     count, required = len(best), problem.required
-    positions, bits = np.empty((sources, count)), np.empty((sources, count), dtype=np.bool_)
-    fitness, odds, failures = np.empty(sources), np.empty(sources), np.full(sources, np.inf)
-    best_fitness, evaluations, to_best = np.inf, 0, 0
-    for iteration in range(len(curve)):
+    positions, bits, fitness, failures = colony
+    sources, odds = len(fitness), np.empty(len(fitness))
+    best_fitness = curve[span[0] - 1] if span[0] else np.inf
+    for iteration in range(span[0], span[1]):
         # At first every source is scouted. From then on come the employed bees, the onlookers and one scout.
         for bee in range(2 * sources + 1 if iteration else sources):
             source = bee
@@ -117,14 +156,20 @@ def _bee_colony(flight: _Flight, sources: int, patience: float, rng: np.random.G
 
 
 @kernel
-def _particle_swarm(flight: _Flight, size: int, rng: np.random.Generator) -> tuple[int, int]:
+def _particle_swarm(
+    flight: _Flight,
+    particles: _Particles,
+    span: tuple[int, int],
+    leader: int,
+    to_best: int,
+    rng: np.random.Generator,
+) -> tuple[int, int]:
+    """Fly the iterations in `span`, and bring the leader and the evaluations to its best up to date."""
     problem, members, scratch, chance, best, curve = flight
     count, required = len(best), problem.required
-    positions, bits = np.empty((size, count)), np.empty((size, count), dtype=np.bool_)
-    velocities, own_best = np.zeros((size, count)), np.zeros((size, count))
-    own_fitness = np.full(size, np.inf)
-    best_fitness, leader, to_best = np.inf, 0, 0
-    for iteration in range(len(curve)):
+    positions, bits, velocities, own_best, own_fitness = particles
+    size, best_fitness = len(own_fitness), curve[span[0] - 1] if span[0] else np.inf
+    for iteration in range(span[0], span[1]):
         for particle in range(size):
             flipped = iteration == 0
             if flipped:
@@ -150,4 +195,4 @@ def _particle_swarm(flight: _Flight, size: int, rng: np.random.Generator) -> tup
                 best_fitness, leader, to_best = fitness, particle, iteration * size + particle + 1
                 _copy(bits[particle], best)
         curve[iteration] = best_fitness
-    return size * len(curve), to_best
+    return leader, to_best
