@@ -23,6 +23,13 @@ _TOLERANCE = 1e-6
 """The RK4 error allowed on the training inputs, as a share of each output's deviation."""
 _ROWS_TO_CHOOSE_STEP = 20_000
 _LETTERS = {Role.STATE: "x", Role.OUTPUT: "y", Role.INPUT: "u", Role.NOISE: "e"}
+_MATLAB_WORDS = (
+    "arguments break case catch classdef continue do else elseif end end_try_catch end_unwind_protect "
+    "endarguments endclassdef endenumeration endevents endfor endfunction endif endmethods endparfor "
+    "endproperties endspmd endswitch endwhile for function global if otherwise parfor persistent return "
+    "spmd switch try until unwind_protect unwind_protect_cleanup while Inf NaN nargin"
+)
+"""The keywords of MATLAB and Octave, and the functions that the templates call without brackets."""
 
 
 class _Language(NamedTuple):
@@ -74,7 +81,7 @@ def source(result: ModelResult, to: str, name: str | None) -> str:
         kind, parts, sides = "ode", _ode_parts(result), result.model.state_space.expressions
     else:
         kind, parts, sides = "narmax", {}, tuple(formula.rhs() for formula in formulas(result))
-    return (
+    text = (
         templates()
         .get_template(f"{kind}.{language.suffix}.jinja")
         .render(
@@ -90,6 +97,16 @@ def source(result: ModelResult, to: str, name: str | None) -> str:
             **parts,
         )
     )
+    if to == "matlab" and _taken_in_matlab(name, text):
+        raise InputError(f"{name!r} cannot name a MATLAB function: the language or the file itself uses it.")
+    return text
+
+
+def _taken_in_matlab(name: str, text: str) -> bool:
+    """Whether it is a keyword, or a function that the code defines or calls. A variable does no harm."""
+    body = re.sub("%.*", "", text.partition("\n")[2])
+    called = re.search(rf"\b{name}\(", body) and not re.search(rf"\b{name} = ", body)
+    return bool(called) or name in _MATLAB_WORDS.split()
 
 
 def is_identifier(name: str) -> bool:
