@@ -4,7 +4,7 @@ import click
 
 import ctsid
 from ctsid.cli.options import LOCATION, json_option, run_argument
-from ctsid.cli.output import examples, print_json, print_text
+from ctsid.cli.output import examples, print_bytes, print_json, print_text
 
 _FORMATS = ("latex", "sympy", "json", "python", "matlab", "octave", "c")
 
@@ -28,6 +28,6 @@ def command(run: str, to: str, out: str | None, name: str | None, as_json: bool)
     if as_json:
         print_json({"run": run, "format": to} | ({"text": text} if out is None else {"out": out}))
     elif out is None:
-        click.echo(text.encode(), nl=False)
+        print_bytes(text.encode())
     else:
         print_text(f"The model is in {out}")

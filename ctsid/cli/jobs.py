@@ -5,7 +5,7 @@ from typing import Any
 
 from ctsid.cli.output import print_result, print_text, working_on
 
-_READING = ("output", "input", "time", "dt", "names", "rows")
+_READING = ("output", "input", "time", "dt", "names", "rows", "missing")
 _EXECUTION = ("workers", "scheduler", "prefect", "progress")
 
 

@@ -1,5 +1,6 @@
 """What commands print: results on standard output, everything else on standard error."""
 
+import json
 import shlex
 import sys
 from collections.abc import Iterator, Mapping
@@ -7,6 +8,8 @@ from contextlib import contextmanager, redirect_stdout
 from typing import TYPE_CHECKING, Any
 
 import click
+
+from ctsid.errors import CtsidError
 
 if TYPE_CHECKING:
     from ctsid.pipelines.result import Result
@@ -21,7 +24,18 @@ def print_json(value: Mapping[str, Any]) -> None:
     """Standard JSON: a number that is not finite becomes null."""
     import msgspec
 
-    click.echo(msgspec.json.encode(value, enc_hook=lambda array: array.tolist()))
+    try:
+        encoded = msgspec.json.encode(value, enc_hook=lambda array: array.tolist())
+    except UnicodeEncodeError:
+        # A file's name that is not UTF-8 can be written only with escapes, which msgspec does not use.
+        plain = json.dumps(msgspec.to_builtins(value, enc_hook=lambda array: array.tolist()))
+        encoded = json.dumps(json.loads(plain, parse_constant=lambda _: None)).encode()
+    print_bytes(encoded + b"\n")
+
+
+def print_bytes(content: bytes) -> None:
+    with _writing():
+        click.echo(content, nl=False)
 
 
 def print_result(result: "Result", as_json: bool) -> None:
@@ -39,8 +53,19 @@ def print_result(result: "Result", as_json: bool) -> None:
 
 def print_text(text: str, *, err: bool = False) -> None:
     """Print with escapes for whatever the terminal's encoding lacks."""
-    encoding = sys.stdout.encoding or "utf-8"
-    click.echo(text.encode(encoding, "backslashreplace").decode(encoding), err=err)
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+    with _writing():
+        click.echo(text.encode(encoding, "backslashreplace").decode(encoding), err=err)
+
+
+@contextmanager
+def _writing() -> Iterator[None]:
+    try:
+        yield
+    except BrokenPipeError:
+        raise  # The reader has seen enough, as `head` does, and click ends quietly.
+    except OSError as error:
+        raise CtsidError(f"Cannot write to standard output: {error.strerror}.") from None
 
 
 def warn(message: str) -> None:
