@@ -3,10 +3,11 @@
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 import ctsid
 from ctsid.cli.options import LOCATION, data_options, json_option, run_argument, warmup_option
-from ctsid.cli.output import examples, print_json, print_text, warn
+from ctsid.cli.output import examples, print_bytes, print_json, print_text, warn
 from ctsid.errors import InputError
 
 
@@ -31,28 +32,36 @@ from ctsid.errors import InputError
 def command(run: str, data: str, out: str | None, bands: bool, as_json: bool, **options: Any) -> None:
     """Simulate a run's model on the inputs in DATA.
 
-    The table has one row for each row of DATA and one column for each output. Outputs after the
-    warm-up may be empty; if DATA has any, their RMSE is reported. The channels and sample time default
-    to the run's.
+    The table has one row for each row of DATA, one column for each output, and last the time channel.
+    Outputs after the warm-up may be empty; if DATA has any, their RMSE is reported. The channels and
+    sample time default to the run's.
     """
     from ctsid.data.files import is_text_table
-    from ctsid.data.locations import same_file, write_file
+    from ctsid.data.locations import same_file
+    from ctsid.data.replacing import replace_file, require_replaceable
     from ctsid.data.writing import csv_text
+    from ctsid.pipelines.destinations import require_free
     from ctsid.pipelines.simulation import simulation
 
-    if out is not None and same_file(out, data):
-        raise InputError(f"--out would overwrite the data in {data}. Choose another file.")
-    if out is not None and not is_text_table(out):
-        raise InputError(f"The table is written as CSV, which the name {out} would hide. End it in .csv.")
-    table = simulation(ctsid.load(run), data, level=0.9 if bands else None, **options)
+    result = ctsid.load(run)
     if out is not None:
-        write_file(out, csv_text(table.columns).encode())
+        if not is_text_table(out):
+            raise InputError(f"The table is written as CSV, which the name {out} would hide. End it in .csv.")
+        require_replaceable(out)
+        if same_file(out, data):
+            raise InputError(f"--out would overwrite the data in {data}. Choose another file.")
+        require_free(out, result)
+    if click.get_current_context().get_parameter_source("warmup") is ParameterSource.DEFAULT:
+        options["warmup"] = None  # Only the default gives way to a short record.
+    table = simulation(result, data, level=0.9 if bands else None, **options)
+    if out is not None:
+        replace_file(out, csv_text(table.columns).encode())
     if as_json:
         figures = {"run": run, "rows": table.rows, "fit": table.fit, "warnings": table.warnings}
         print_json(figures | ({"columns": table.columns} if out is None else {"out": out}))
         return
     if out is None:
-        click.echo(csv_text(table.columns).encode(), nl=False)
+        print_bytes(csv_text(table.columns).encode())
     for fit in table.fit:
         print_text(str(fit), err=out is None)
     if out is not None:

@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from ctsid.data.records import Dataset
+from ctsid.errors import InputError
 from ctsid.pipelines.result import ModelResult
 from ctsid.pipelines.scoring import free_run_fit
 from ctsid.terms.equations import Estimate
@@ -32,6 +33,7 @@ class Drift(Struct, frozen=True, kw_only=True):
     moved: tuple[Change, ...]
     old_model_on_old_data: tuple[Fit, ...]
     old_model_on_new_data: tuple[Fit, ...]
+    """Empty if the old model cannot run on it, as at another sample time."""
     new_model_on_new_data: tuple[Fit, ...]
 
     def __str__(self) -> str:
@@ -51,10 +53,17 @@ def drift_between(old: ModelResult, old_data: Dataset, new: ModelResult, new_dat
         gained=tuple(change for change in changes if change.before is None),
         lost=tuple(change for change in changes if change.after is None),
         moved=tuple(filter(_left_interval, changes)),
-        old_model_on_old_data=free_run_fit(old, old_data),
-        old_model_on_new_data=free_run_fit(old, new_data),
-        new_model_on_new_data=free_run_fit(new, new_data),
+        old_model_on_old_data=_fits(old, old_data),
+        old_model_on_new_data=_fits(old, new_data),
+        new_model_on_new_data=_fits(new, new_data),
     )
+
+
+def _fits(result: ModelResult, data: Dataset) -> tuple[Fit, ...]:
+    try:
+        return free_run_fit(result, data)[0]
+    except InputError:
+        return ()
 
 
 def _terms(result: ModelResult) -> dict[tuple[str, str], Estimate]:

@@ -1,5 +1,6 @@
 """Refit when a watched folder's data has changed, and report the drift."""
 
+import logging
 from typing import Any, cast
 
 import msgspec
@@ -14,6 +15,7 @@ from ctsid.pipelines import runner
 from ctsid.pipelines.drift import Drift, drift_between
 from ctsid.pipelines.jobs import job_for
 from ctsid.pipelines.result import ModelResult, Result
+from ctsid.pipelines.standing import why_worse
 from ctsid.runtime.execution import Execution
 from ctsid.runtime.files import Files, join
 from ctsid.runtime.runs import Run, fingerprint
@@ -21,6 +23,8 @@ from ctsid.runtime.stages import RunStages
 from ctsid.work import Work
 
 KIND = "refit"
+FITS = "fits"
+log = logging.getLogger("ctsid")
 
 
 class Watch(Struct, frozen=True, kw_only=True):
@@ -35,24 +39,45 @@ class Watch(Struct, frozen=True, kw_only=True):
     settings: Any
 
 
+class Rejection(Struct, frozen=True, kw_only=True):
+    """A fit that was plainly worse than the current model, and did not replace it."""
+
+    run: str
+    files: tuple[str, ...]
+    reason: str
+
+    def __str__(self) -> str:
+        return (
+            f"The fit to {', '.join(self.files)} did not replace the current model: {self.reason}. "
+            f"Check the data. That fit is in {self.run}."
+        )
+
+
 class Refit(Result, frozen=True, kw_only=True, eq=False):
     """What one look at the folder came to. `run` is the current model's, for `ctsid.load`."""
 
     refitted: bool
+    """Whether a new model became the current one."""
     files: tuple[str, ...] = ()
     """The files behind the current model."""
     drift: Drift | None = None
+    rejected: Rejection | None = None
+    """The latest fit, for as long as no better one has followed it."""
 
     def summary(self) -> dict[str, Any]:
         findings = {"refitted": self.refitted, "files": self.files, "drift": self.drift}
+        findings |= {"rejected": self.rejected, "warnings": list(self.warnings)}
         return {"kind": KIND, "run": self.run, **msgspec.to_builtins(findings)}
 
     def __str__(self) -> str:
-        if not self.refitted:
-            return f"No new data. The model is still {self.run}." if self.run else "No data yet."
-        return (
-            f"Fitted {', '.join(self.files)} in {self.run}.\n{self.drift or 'No earlier model to compare.'}"
-        )
+        if self.refitted:
+            lines = [f"Fitted {', '.join(self.files)} in {self.run}."]
+            lines.append(str(self.drift or "No earlier model to compare."))
+        elif self.run:
+            lines = [f"No {'good ' * bool(self.rejected)}new data. The model is still {self.run}."]
+        else:
+            lines = ["No data yet."]
+        return "\n".join([*lines, *self.warning_lines()])
 
 
 class _State(Struct, frozen=True, kw_only=True):
@@ -65,6 +90,8 @@ class _State(Struct, frozen=True, kw_only=True):
     files: tuple[str, ...] = ()
     fit: str | None = None
     drift: Drift | None = None
+    rejected: Rejection | None = None
+    """Its run is relative to the store, as `fit` is."""
 
 
 def refit(watch: Watch, location: Location, execution: Execution) -> Refit:
@@ -74,17 +101,22 @@ def refit(watch: Watch, location: Location, execution: Execution) -> Refit:
 
     def pipeline(stages: RunStages) -> Refit:
         last = store.commits.load(runner.RESULT, _State) or _State()
-        state, data = stages.step("watch", lambda _: _look(watch, folder, last))
+        state, files, data = stages.step("watch", lambda _: _look(watch, folder, last))
         if data is not None:
-            name = f"fits/{fingerprint((watch.kind, watch.settings, data))[:16]}"
+            name = f"{FITS}/{fingerprint((watch.kind, watch.settings, data))[:16]}"
             model = runner.start(watch.kind, data, watch.settings, join(store.location, name), execution)
             drift = stages.step("drift", lambda _: _compare(store, last, cast(ModelResult, model), data))
-            state = replace(state, fit=name, drift=drift)
+            if drift and (reason := why_worse(drift)):
+                state = replace(state, rejected=Rejection(run=name, files=files, reason=reason))
+            else:
+                state = replace(state, files=files, fit=name, drift=drift, rejected=None)
         if state != last:
             store.commits.replace(runner.RESULT, _State, state)
-        outcome = _outcome(store, state, refitted=data is not None)
-        if outcome.refitted:
+        outcome = _outcome(store, state, refitted=data is not None and not state.rejected)
+        if data is not None:
             stages.publish("ctsid-drift", outcome)
+            if outcome.rejected:
+                log.warning("%s", outcome.rejected)
         return outcome
 
     return execution.perform(KIND, Work(), None, pipeline)
@@ -93,16 +125,30 @@ def refit(watch: Watch, location: Location, execution: Execution) -> Refit:
 def load(store: Run) -> Refit:
     """The latest refit."""
     state = store.commits.load(runner.RESULT, _State) or _State()
-    return _outcome(store, state, refitted=state.fit is not None)
+    return _outcome(store, state, refitted=state.fit is not None and not state.rejected)
 
 
 def _outcome(store: Run, state: _State, refitted: bool) -> Refit:
     run = join(store.location, state.fit) if state.fit else None
-    return Refit(refitted=refitted, files=state.files, run=run, drift=state.drift if refitted else None)
+    rejected = state.rejected and replace(state.rejected, run=join(store.location, state.rejected.run))
+    return Refit(
+        refitted=refitted,
+        files=state.files,
+        run=run,
+        drift=state.drift if refitted else None,
+        rejected=rejected,
+        warnings=(str(rejected),) * bool(rejected) + _warnings_of(run),
+    )
 
 
-def _look(watch: Watch, folder: Files, last: _State) -> tuple[_State, Dataset | None]:
-    """The folder's state now, and the data to fit if any is due."""
+def _warnings_of(location: str | None) -> tuple[str, ...]:
+    run = Run.find(location) if location else None
+    model = run.commits.load(runner.RESULT, job_for(run.header.kind).Outcome) if run else None
+    return model.warnings if model else ()
+
+
+def _look(watch: Watch, folder: Files, last: _State) -> tuple[_State, tuple[str, ...], Dataset | None]:
+    """The folder's state now, and the files that are due, with their data if there are any."""
 
     def experiments(names: list[str]) -> Dataset:
         return read([join(watch.folder, name) for name in names], **watch.reading)
@@ -114,12 +160,13 @@ def _look(watch: Watch, folder: Files, last: _State) -> tuple[_State, Dataset | 
         name: last.contents[name] if name in known else fingerprint(experiments([name])) for name in versions
     }
     due = [name for name in versions if contents[name] != last.contents.get(name)]
-    if watch.all_files and (due or recipe != last.recipe or tuple(versions) != last.files):
+    tried = last.rejected.files if last.rejected else last.files
+    if watch.all_files and (due or recipe != last.recipe or tuple(versions) != tried):
         due = list(versions)
     elif recipe != last.recipe and not due:
         due = [name for name in last.files if name in versions] or list(versions)
-    state = replace(last, recipe=recipe, versions=versions, contents=contents, files=tuple(due) or last.files)
-    return state, experiments(due) if due else None
+    state = replace(last, recipe=recipe, versions=versions, contents=contents)
+    return state, tuple(due), experiments(due) if due else None
 
 
 def _compare(store: Run, last: _State, new: ModelResult, data: Dataset) -> Drift | None:

@@ -1,12 +1,15 @@
 """What every job returns."""
 
-from typing import TYPE_CHECKING, Any, Protocol
+import warnings
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from msgspec import Struct
 
 from ctsid.data.records import Dataset
 from ctsid.errors import InputError
+from ctsid.pipelines.stretches import Stretches
 from ctsid.terms.equations import Equation
 
 if TYPE_CHECKING:
@@ -28,6 +31,10 @@ class Result(Struct, frozen=True, kw_only=True, eq=False):
     def summary(self) -> dict[str, Any]:
         """The object that `--json` prints."""
         raise NotImplementedError
+
+    def datasets(self) -> Iterable[Dataset]:
+        """All the data that this result holds."""
+        return () if self.data is None else (self.data,)
 
     def warning_lines(self) -> list[str]:
         return [f"Warning: {text}" for text in self.warnings]
@@ -57,11 +64,6 @@ class Result(Struct, frozen=True, kw_only=True, eq=False):
         return str(self) if type(self).__str__ is not object.__str__ else f"<{type(self).__name__}>"
 
 
-class Model(Protocol):
-    def simulate(self, data: Dataset, warmup: int) -> list[np.ndarray]:
-        """Each record's free-run outputs, (rows, outputs). Only the first `warmup` outputs are read."""
-
-
 class ModelResult(Result, frozen=True, kw_only=True, eq=False):
     """A result that holds one fitted model. Subclasses declare `model` with its own type."""
 
@@ -78,21 +80,27 @@ class ModelResult(Result, frozen=True, kw_only=True, eq=False):
             raise InputError("This result has no channel names. Get it from ctsid.load or from a job.")
         return read_like(data, self.data, **options)
 
-    def bands(self, data: Any = None, warmup: int = 50, level: float = 0.9, **options: Any) -> "Bands":
+    def bands(
+        self, data: Any = None, warmup: int | None = None, level: float = 0.9, **options: Any
+    ) -> "Bands":
         """Credible and predictive bands around `simulate`, by default on the training data."""
-        return self.model.bands(self.read(self.data if data is None else data, **options), warmup, level)
+        return self._stretches(self.read(self.data if data is None else data, **options), warmup).bands(level)
 
-    def simulate(self, data: Any, warmup: int = 50, **options: Any) -> np.ndarray | list[np.ndarray]:
+    def simulate(self, data: Any, warmup: int | None = None, **options: Any) -> np.ndarray | list[np.ndarray]:
         """The model's free-run response to the inputs in `data`, as (rows, outputs).
 
-        Only the first `warmup` outputs are read, to set the state. Several experiments give a list
-        with one array each. `options` are those of `ctsid.read`.
+        Only the first `warmup` outputs are read, to set the state: by default 50, or a quarter of a record
+        that is no longer than that. A long gap in an input gives NaN, and a new warm-up follows it.
+        Several experiments give a list with one array each. `options` are those of `ctsid.read`.
         """
-        if warmup < 0:
-            raise InputError(f"The warm-up is a number of samples and cannot be {warmup}.")
-        model: Model = self.model
-        outputs = model.simulate(self.read(data, outputs_optional=warmup == 0, **options), warmup)
+        outputs = self._stretches(self.read(data, outputs_optional=warmup == 0, **options), warmup).simulate()
         return outputs if len(outputs) > 1 or isinstance(data, list) else outputs[0]
+
+    def _stretches(self, data: Dataset, warmup: int | None) -> Stretches:
+        stretches = Stretches(self.model, data, warmup)
+        for note in stretches.notes:
+            warnings.warn(note, stacklevel=3)
+        return stretches
 
     def linearise(self, inputs: "Levels" = None, *, near: "Levels" = None) -> "Linear":
         """The linear model at the equilibrium for constant `inputs`, by default their training means.

@@ -3,19 +3,32 @@
 import math
 from collections.abc import Sequence
 
+import numpy as np
+
 from ctsid.data.records import Dataset
 from ctsid.pipelines.result import ModelResult
+from ctsid.pipelines.stretches import WARMUP, Stretches
 from ctsid.validation.fit import Fit, fit_figures
 
-WARMUP = 50
+
+def default_warmup(data: Dataset) -> int:
+    """For scores: at most a quarter of any record."""
+    return min(WARMUP, min(map(len, data.records)) // 4)
 
 
-def free_run_fit(result: ModelResult, data: Dataset, warmup: int | None = None) -> tuple[Fit, ...]:
-    """Each output's error after the warm-up, which by default takes at most a quarter of any record."""
-    if warmup is None:
-        warmup = min(WARMUP, min(map(len, data.records)) // 4)
-    measured = [record.outputs for record in data.records]
-    return fit_figures(measured, result.model.simulate(data, warmup), data.output_names, warmup)
+def free_run_fit(
+    result: ModelResult, data: Dataset, warmup: int | None = None
+) -> tuple[tuple[Fit, ...], list[str]]:
+    """Each output's error after the warm-up, and what is to be said about the rows that were left out."""
+    stretches = Stretches(result.model, data, default_warmup(data) if warmup is None else warmup)
+    return fit_on(stretches.covered(warmups=False), data, stretches.simulate()), stretches.notes
+
+
+def fit_on(rows: Sequence[np.ndarray], data: Dataset, outputs: Sequence[np.ndarray]) -> tuple[Fit, ...]:
+    """Each output's error on the rows that a mask for each record marks."""
+    measured = [record.outputs[mask] for record, mask in zip(data.records, rows, strict=True)]
+    predicted = [values[mask] for values, mask in zip(outputs, rows, strict=True)]
+    return fit_figures(measured, predicted, data.output_names)
 
 
 def relative_error(fits: Sequence[Fit]) -> float | None:

@@ -5,18 +5,20 @@ from typing import Any
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 
+from ctsid.data.records import Dataset
 from ctsid.errors import InputError
 from ctsid.pipelines.result import ModelResult, Result
+from ctsid.pipelines.scoring import fit_on
+from ctsid.pipelines.stretches import EDGES, WARMUP, Stretches
 from ctsid.validation.bands import Bands
 from ctsid.validation.fit import Fit, fit_figures
-
-_BAND_EDGES = ("credible_low", "credible_high", "predictive_low", "predictive_high")
 
 
 class Simulation(Struct, frozen=True, eq=False):
     columns: dict[str, np.ndarray]
-    """One for each output, by name, and then its bands. Each has one value for every input row."""
+    """One for each output, by name, then its bands, then any time channel. Each has every input row."""
     rows: int
     fit: tuple[Fit, ...]
     """For each output that was measured after the warm-up."""
@@ -24,7 +26,13 @@ class Simulation(Struct, frozen=True, eq=False):
 
 
 def simulation(
-    result: Result, source: Any, *, warmup: int, level: float | None, horizon: int | None, **reading: Any
+    result: Result,
+    source: Any,
+    *,
+    warmup: int | None,
+    level: float | None,
+    horizon: int | None,
+    **reading: Any,
 ) -> Simulation:
     """A free run, with bands if their `level` is given, or else predictions `horizon` steps ahead."""
     if not isinstance(result, ModelResult):
@@ -35,22 +43,37 @@ def simulation(
         raise InputError("--horizon is for NARMAX models. A differential equation is simulated freely.")
     data = result.read(source, outputs_optional=warmup == 0 and horizon is None, **reading)
     with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
-        [outputs] = result.model.predict(data, horizon) if horizon else result.model.simulate(data, warmup)
-        columns = dict(zip(data.output_names, outputs.T, strict=True))
-        if level is not None:
-            columns |= _band_columns(result.model.bands(data, warmup, level), data.output_names)
-    notes = [str(warning.message) for warning in caught]
-    measured = data.records[0].outputs
-    if horizon:
-        # Rows with too little history to predict from are not failures.
-        measured = np.where(np.isnan(outputs), np.nan, measured)
-    else:
-        notes += _divergence(outputs)
-    if data.rows <= warmup:
-        notes.append(f"All {data.rows:,} rows are warm-up, so none is scored. Give a shorter --warmup.")
-    figures = fit_figures([measured], [outputs], data.output_names, skip=warmup)
+        table = _ahead(result, data, warmup, horizon) if horizon else _free(result, data, warmup, level)
+    return replace(
+        table,
+        columns=table.columns | _time_column(data),
+        fit=tuple(fit for fit in table.fit if fit.rows),
+        warnings=tuple(dict.fromkeys([*table.warnings, *(str(warning.message) for warning in caught)])),
+    )
+
+
+def _free(result: ModelResult, data: Dataset, warmup: int | None, level: float | None) -> Simulation:
+    stretches = Stretches(result.model, data, warmup)
+    [outputs], [simulated] = stretches.simulate(), stretches.covered(warmups=True)
+    columns = dict(zip(data.output_names, outputs.T, strict=True))
+    if level is not None:
+        columns |= _band_columns(stretches.bands(level), data.output_names)
+    lost = np.flatnonzero(simulated & ~np.isfinite(outputs).all(axis=1))
+    divergence = [f"The simulation diverged at row {row:,} of {data.rows:,}." for row in lost[:1]]
+    fits = fit_on(stretches.covered(warmups=False), data, [outputs])
+    return Simulation(columns, data.rows, fits, (*stretches.notes, *divergence))
+
+
+def _ahead(result: ModelResult, data: Dataset, warmup: int | None, horizon: int) -> Simulation:
+    [outputs], skip = result.model.predict(data, horizon), WARMUP if warmup is None else warmup
+    # Rows with too little history to predict from are not failures.
+    measured = np.where(np.isnan(outputs), np.nan, data.records[0].outputs)
+    note = f"All {data.rows:,} rows are warm-up, so none is scored. Give a shorter --warmup."
     return Simulation(
-        columns, data.rows, tuple(fit for fit in figures if fit.rows), tuple(dict.fromkeys(notes))
+        dict(zip(data.output_names, outputs.T, strict=True)),
+        data.rows,
+        fit_figures([measured], [outputs], data.output_names, skip),
+        (note,) * (data.rows <= skip),
     )
 
 
@@ -58,10 +81,15 @@ def _band_columns(bands: Bands, names: tuple[str, ...]) -> dict[str, np.ndarray]
     return {
         f"{name} {edge}": getattr(bands, edge)[0][:, index]
         for index, name in enumerate(names)
-        for edge in _BAND_EDGES
+        for edge in EDGES
     }
 
 
-def _divergence(outputs: np.ndarray) -> list[str]:
-    rows = np.flatnonzero(~np.isfinite(outputs).all(axis=1))
-    return [f"The simulation diverged at row {rows[0]:,} of {len(outputs):,}."] if len(rows) else []
+def _time_column(data: Dataset) -> dict[str, np.ndarray]:
+    if data.time_name is None:
+        return {}
+    time = data.records[0].time
+    if data.dt:
+        # An even grid is computed, and so holds 0.15000000000000002 where the file said 0.15.
+        time = time.round(14 - int(np.floor(np.log10(max(np.abs(time).max(), data.dt)))))
+    return {data.time_name: time}

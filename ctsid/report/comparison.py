@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import msgspec
@@ -13,12 +13,13 @@ from msgspec.structs import replace
 from ctsid.data.records import Dataset
 from ctsid.errors import InputError
 from ctsid.pipelines.result import ModelResult, Result
-from ctsid.pipelines.scoring import relative_error
+from ctsid.pipelines.scoring import fit_on, relative_error
+from ctsid.pipelines.stretches import Stretches
 from ctsid.report.formulas import data_of
 from ctsid.report.saving import current
 from ctsid.report.text import one_line
 from ctsid.terms.tables import aligned
-from ctsid.validation.fit import Fit, fit_figures
+from ctsid.validation.fit import Fit
 
 
 class Entry(Struct, frozen=True, kw_only=True, eq=False):
@@ -46,6 +47,9 @@ class Comparison(Result, frozen=True, kw_only=True, eq=False):
     """Best first."""
     warmup: int
 
+    def datasets(self) -> Iterable[Dataset]:
+        return [data for entry in self.entries for data in (entry.data, *entry.result.datasets())]
+
     def summary(self) -> dict[str, Any]:
         models = [
             {name: getattr(entry, name) for name in ("name", "rank", "relative_error", "coefficients")}
@@ -72,10 +76,14 @@ class Comparison(Result, frozen=True, kw_only=True, eq=False):
 def compare(results: Mapping[str, Result], data: Any, warmup: int, options: dict[str, Any]) -> Comparison:
     if not results:
         raise InputError("There is no model to compare.")
-    if warmup < 0:
-        raise InputError(f"The warm-up is a number of samples and cannot be {warmup}.")
     with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
-        entries = [_entry(name, current(result), data, warmup, options) for name, result in results.items()]
+        runs = [_run(name, current(result), data, warmup, options) for name, result in results.items()]
+    # A gap in an input that only some models use must not spare those the rows that the others face.
+    masks = [stretches.covered(warmups=False) for _, stretches in runs]
+    entries = [
+        replace(entry, fits=fit_on(_in_common(own, masks), entry.data, entry.outputs))
+        for (entry, _), own in zip(runs, masks, strict=True)
+    ]
     first = entries[0]
     for entry in entries:
         if entry.data.output_names != first.data.output_names:
@@ -85,7 +93,8 @@ def compare(results: Mapping[str, Result], data: Any, warmup: int, options: dict
             )
     if not all(fit.rows for fit in first.fits):
         raise InputError(f"No measured output is left to score after the warm-up of {warmup:,} rows.")
-    notes = [str(warning.message) for warning in caught]
+    notes = [note for _, stretches in runs for note in stretches.notes]
+    notes += [str(warning.message) for warning in caught]
     if familiar := [entry.name for entry in entries if _was_fitted_to(entry)]:
         notes.append(f"Fitted to this very record, which flatters them: {', '.join(familiar)}.")
     entries.sort(key=lambda e: (math.inf if e.relative_error is None else e.relative_error, e.coefficients))
@@ -93,13 +102,23 @@ def compare(results: Mapping[str, Result], data: Any, warmup: int, options: dict
     return Comparison(entries=ranked, warmup=warmup, data=first.data, warnings=tuple(dict.fromkeys(notes)))
 
 
-def _entry(name: str, result: Result, source: Any, warmup: int, options: dict[str, Any]) -> Entry:
+def _run(
+    name: str, result: Result, source: Any, warmup: int, options: dict[str, Any]
+) -> tuple[Entry, Stretches]:
+    """The model's entry, which is not scored yet."""
     if not isinstance(result, ModelResult):
         raise InputError(f"{name} holds no single model to compare.")
     data = result.read(source, **options)
-    outputs = result.model.simulate(data, warmup)
-    fits = fit_figures([record.outputs for record in data.records], outputs, data.output_names, warmup)
-    return Entry(name=name, result=result, data=data, outputs=outputs, fits=fits)
+    stretches = Stretches(result.model, data, warmup)
+    return Entry(name=name, result=result, data=data, outputs=stretches.simulate(), fits=()), stretches
+
+
+def _in_common(own: list[np.ndarray], masks: list[list[np.ndarray]]) -> list[np.ndarray]:
+    """Each record's rows that all the models predict, of those that read it as equally many."""
+    return [
+        np.all([other[record] for other in masks if len(other[record]) == len(mask)], axis=0)
+        for record, mask in enumerate(own)
+    ]
 
 
 def _was_fitted_to(entry: Entry) -> bool:

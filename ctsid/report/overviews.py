@@ -49,10 +49,13 @@ def campaign_table(rows: Sequence[Row]) -> Table:
             row.job(),
             row.model,
             row.cell,
+            " ".join(row.warnings),
         )
         for row in rows
     ]
-    return Table(("rank", "RMSE / deviation", "terms", "job", "model", "run"), cells, (0, 1, 2))
+    headings: tuple[str, ...] = ("rank", "RMSE / deviation", "terms", "job", "model", "run")
+    headings += ("warnings",) * any(row.warnings for row in rows)
+    return Table(headings, [row[: len(headings)] for row in cells], (0, 1, 2))
 
 
 def _ode(result: OdeResult) -> Overview:

@@ -3,13 +3,15 @@
 import os
 from pathlib import PurePath
 
-from ctsid.data.locations import Location, same_file, write_file
+from ctsid.data.locations import Location
+from ctsid.data.replacing import replace_file
 from ctsid.errors import InputError
 from ctsid.pipelines import runner
+from ctsid.pipelines.destinations import require_free
 from ctsid.pipelines.refit import Refit
 from ctsid.pipelines.result import Result
 from ctsid.runtime.files import join
-from ctsid.runtime.runs import HEADER, REPORT, Run
+from ctsid.runtime.runs import REPORT, Run
 
 
 def current(result: Result) -> Result:
@@ -25,9 +27,11 @@ def save_report(result: Result, path: Location | None) -> str:
         )
     location = join(result.run or "", REPORT) if path is None else os.fspath(path)
     _require_suffix(location, "A report", ".html", ".htm")
+    result = current(result)
+    require_free(location, result, report_of=result.run)
     from ctsid.report.page import write_report  # matplotlib takes a while to load.
 
-    write_file(location, write_report(current(result)).encode())
+    replace_file(location, write_report(result).encode(errors="backslashreplace"))
     return location
 
 
@@ -41,11 +45,10 @@ def save_export(result: Result, to: str, path: Location | None, name: str | None
         return export(result, to, name)
     to, stem = export_format(to), PurePath(path).stem
     _require_suffix(path, f"An export to {to}", SUFFIXES[to])
-    if result.run and same_file(path, join(result.run, HEADER)):
-        raise InputError(f"{path} is part of the run. Choose another file.")
+    require_free(path, result)
     # MATLAB calls a function by its file's name, so there an unfit one is refused.
     text = export(result, to, name or (stem if to == "matlab" or is_identifier(stem) else None))
-    write_file(path, text.encode())
+    replace_file(path, text.encode())
     return text
 
 

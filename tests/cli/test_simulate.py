@@ -27,10 +27,47 @@ def test_the_table_has_a_row_for_each_input_and_the_rmse_is_its_own(simulate, re
     assert summary["fit"][0]["rmse"] == pytest.approx(rmse)
 
 
-def test_a_record_that_is_all_warm_up_says_why_it_has_no_score(simulate):
-    result = simulate("record.csv", "--rows", ":30", "--out", "out.csv")
-    assert result.stdout == "The table is in out.csv\n"
-    assert "All 30 rows are warm-up" in result.stderr
+def test_a_record_shorter_than_the_default_warm_up_is_still_predicted(simulate, record):
+    u, y = record
+    pd.DataFrame({"u": u[:30], "y": y[:30] + 100 * (np.arange(30) >= 7)}).to_csv("off.csv", index=False)
+    result = simulate("off.csv", "--bands")
+    np.testing.assert_allclose(table(result)[["y", "y credible_low"]].T, [y[:30]] * 2, atol=0.06)
+    assert "the warm-up is the first 7" in result.stderr and "on 23 rows" in result.stderr
+
+
+def test_a_chosen_warm_up_that_leaves_nothing_to_predict_is_refused(simulate):
+    assert "would fit all 30 rows" in simulate("record.csv", "--rows", ":30", "--warmup=50", status=2).stderr
+
+
+def test_no_output_is_claimed_across_a_gap_in_the_input(simulate, record):
+    u, y = record
+    gap = (np.arange(300) >= 100) & (np.arange(300) < 150)
+    pd.DataFrame({"u": np.where(gap, np.nan, u), "y": y}).to_csv("gap.csv", index=False)
+    summary = json.loads(simulate("gap.csv", "--bands", "--json").stdout)
+    assert all(pd.isna(column).tolist() == gap.tolist() for column in summary["columns"].values())
+    assert summary["fit"][0]["rows"] == 150 and summary["fit"][0]["rmse"] < 0.02
+    [warning] = summary["warnings"]
+    assert "inputs are missing in rows 100:150" in warning
+
+
+def test_every_row_comes_back_with_its_time(ctsid, job, record):
+    time = np.round(0.05 * np.arange(300), 2)
+    frame = pd.DataFrame({"t": time, "u": record[0], "y": record[1]})
+    frame.to_csv("record.csv", index=False)
+    ctsid(*job, "--time", "t", "--run", "timed")
+    written = table(ctsid("simulate", "timed", "record.csv"))
+    assert list(written) == ["y", "t"] and written["t"].tolist() == time.tolist()
+
+
+def test_codes_for_missing_samples_reach_every_command(ctsid, job, record):
+    u, y = record
+    coded = np.select([np.arange(300) == 120, np.arange(300) == 200], [-999, 55], y)
+    pd.DataFrame({"u": u, "y": coded}).to_csv("record.csv", index=False)
+    options = ("--missing", "-999", "--missing", "55", "--json")
+    assert json.loads(ctsid(*job, "--run", "coded", *options).stdout)["train_mse"] < 1e-3
+    [simulated] = json.loads(ctsid("simulate", "coded", "record.csv", *options).stdout)["fit"]
+    [compared] = json.loads(ctsid("compare", "coded", "record.csv", *options).stdout)["models"]
+    assert [simulated] == compared["fit"] and simulated["rows"] == 248
 
 
 def test_without_a_file_the_table_is_all_of_standard_output(simulate):

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from click.testing import CliRunner
+from msgspec.structs import replace
 
 import ctsid
 from ctsid.cli import main
@@ -49,6 +50,48 @@ def test_compare_refusals(ode, growth, sweep):
     ):
         with pytest.raises(ctsid.InputError, match=cause):
             ctsid.compare(models, both, **options)
+
+
+def test_an_equation_is_not_simulated_on_invented_inputs(ode, narmax):
+    data = paper_record(4)
+    [record] = data.records
+    inputs = record.inputs.copy()
+    inputs[200:300] = inputs[700] = np.nan
+    gappy = replace(data, records=(replace(record, inputs=inputs),))
+    with pytest.warns(UserWarning) as caught:
+        outputs, bands = ode.simulate(gappy), ode.bands(gappy)
+    assert "rows 200:300" in str(caught[0].message) and "1 missing values" in str(caught[1].message)
+    for values in (outputs, bands.credible_low[0], bands.predictive_high[0]):
+        assert np.flatnonzero(np.isnan(values)).tolist() == list(range(200, 300))
+    assert np.std((outputs - record.outputs)[350:]) < 0.15 * record.outputs.std()
+    compared = ctsid.compare([ode, narmax], gappy)
+    assert [entry.fits[0].rows for entry in compared.entries] == [len(record) - 200] * 2
+    assert "rows 200:300" in compared.warnings[0]
+
+
+def test_an_equation_is_not_fitted_to_all_of_a_short_record(ode):
+    data = paper_record(4)
+    short = data.records[0].rows(300, 340)
+    blind = replace(short, outputs=np.where(np.arange(40)[:, None] < 10, short.outputs, np.nan))
+    short, blind = (replace(data, records=(record,)) for record in (short, blind))
+    with pytest.warns(UserWarning, match="the first 10"):
+        assert np.array_equal(ode.simulate(short), ode.simulate(blind, warmup=50))
+        assert np.array_equal(ode.bands(short).credible_low, ode.bands(blind, warmup=50).credible_low)
+    for respond in (ode.simulate, ode.bands):
+        with pytest.raises(ctsid.InputError, match="would fit all 40 rows"):
+            respond(short, warmup=40)
+
+
+@pytest.mark.parametrize("name", ["end", "function", "endif", "nargin", "model_rates", "zeros"])
+def test_a_name_that_matlab_cannot_give_the_function_is_refused(ode, name, tmp_path):
+    done = invoke("export", ode.run, "--to", "matlab", "--out", tmp_path / f"{name}.m")
+    assert done.exit_code == 2 and "cannot name a MATLAB function" in done.stderr
+    assert not list(tmp_path.iterdir())
+
+
+def test_names_that_do_no_harm_are_kept(ode):
+    assert all(f"= {name}(" in ode.export("matlab", name=name) for name in ("model", "table", "step"))
+    assert "end_simulate(" in ode.export("c", name="end")
 
 
 def test_compare_command(ode, narmax, test_file, tmp_path):

@@ -1,14 +1,17 @@
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pandas
 import pytest
 from click.testing import CliRunner
+from msgspec.structs import replace
 
 import ctsid
 from ctsid.cli import main
 from ctsid.errors import InputError
+from ctsid.pipelines.campaign import cells
 from tests.cluster.processes import PlainDask
 from tests.runtime import toy
 from tests.runtime.toy import write_record
@@ -59,9 +62,10 @@ def test_cells_are_ranked_by_validation_error_and_are_runs(study, tmp_path):
 
 
 def test_growing_the_grid_or_changing_the_validation_refits_nothing_old(campaign, fits):
-    campaign(DATA + JOBS + "grid.seed = {stop = 3}")
-    grown = campaign(DATA + JOBS + "settings.blocks = 4\ngrid.seed = {stop = 5}")
-    rescored = campaign(DATA + 'validation.rows = "25:"\n' + JOBS + "grid.seed = {stop = 5}")
+    data = DATA + 'rows = ":25"\n'
+    campaign(data + JOBS + "grid.seed = {stop = 3}")
+    grown = campaign(data + JOBS + "settings.blocks = 4\ngrid.seed = {stop = 5}")
+    rescored = campaign(data + 'validation.rows = "25:"\n' + JOBS + "grid.seed = {stop = 5}")
     assert fits == [0, 1, 2, 3, 4]
     assert len(grown.rows) == 5 and "training error" in grown.warnings[0]
     assert rescored.rows[0].rmse != grown.rows[0].rmse
@@ -142,6 +146,10 @@ def test_each_makes_a_data_set_per_file_and_names_stay_text(campaign, tmp_path):
         (DATA.replace("plant.csv", "absent.csv") + JOBS, "no such file"),
         (DATA + "each = '*.csv'\n" + JOBS, "either path"),
         (DATA + "warmup = 50\n" + JOBS, "nothing to score"),
+        (DATA + "rows = ':40'\nvalidation.rows = '20:'\n" + JOBS, "Row 27 would be both fitted and scored"),
+        (DATA + "rows = ':40'\nvalidation.path = './plant.csv'\n" + JOBS, "both fitted and scored"),
+        (DATA + "validation.rows = '0:50'\n" + JOBS, "no rows to train on"),
+        (DATA + "validation.rows = 'last'\n" + JOBS, "Rows are given as A:B"),
         (DATA + JOBS.replace("toy", "od"), "Did you mean 'ode'"),
         (DATA + JOBS + "data = 'plan'", "Did you mean 'plant'"),
         (DATA + JOBS + "grid.sed = [1]", "jobs table 1: .*Did you mean 'seed'"),
@@ -174,3 +182,100 @@ def test_the_command_shows_the_plan_first_and_fails_if_a_cell_did(study, tmp_pat
     assert done.exit_code == 1 and done.stderr == planned.stdout
     assert [cell["rank"] for cell in json.loads(done.stdout)["cells"]] == [1, 2, None, None]
     assert "failed" in CliRunner().invoke(main, ["show", "runs/study"]).stdout
+
+
+@pytest.mark.parametrize(
+    ("held_out", "trained"),
+    [("30:", [(0, 30)]), ("30:50", [(0, 30)]), (":20", [(20, 50)]), ("20:30", [(0, 20), (30, 50)])],
+)
+def test_without_rows_training_takes_those_that_validation_leaves(campaign, tmp_path, held_out, trained):
+    [row] = campaign(DATA + f"validation.rows = '{held_out}'\n" + JOBS).rows
+    [whole], records = toy.dataset().records, ctsid.load(tmp_path / "run" / row.cell).data.records
+    assert [each.outputs.tolist() for each in records] == [whole.rows(*r).outputs.tolist() for r in trained]
+
+
+def test_validation_rows_of_another_file_leave_training_whole(campaign, tmp_path):
+    write_record(tmp_path / "other.csv", seed=1)
+    [row] = campaign(DATA + "validation = {path = 'other.csv', rows = '30:'}\n" + JOBS).rows
+    assert ctsid.load(tmp_path / "run" / row.cell).data.rows == 50
+
+
+def test_codes_for_missing_samples_hold_for_training_and_validation(campaign, tmp_path):
+    frame = pandas.read_csv(tmp_path / "plant.csv")
+    frame.loc[[10, 45], "y"] = -999
+    frame.to_csv(tmp_path / "plant.csv", index=False)
+    text = DATA + "missing = [-999, 'Bad']\nvalidation.rows = '30:'\n[[jobs]]\nkind = 'narmax'\n"
+    [row] = campaign(text + "settings.terms = 'u[k]'").rows
+    assert row.relative_error < 0.02
+
+
+@pytest.fixture
+def wary_toy(monkeypatch):
+    run = toy.run
+    monkeypatch.setattr(toy, "run", lambda *call: replace(run(*call), warnings=("Mind the gap.",)))
+
+
+def test_a_models_warnings_are_shown_wherever_its_cell_is(campaign, wary_toy, tmp_path):
+    result = campaign(DATA + "validation.rows = '30:'\n" + JOBS)
+    assert result.summary()["cells"][0]["warnings"] == ("Mind the gap.",)
+    texts = str(result), result.warnings[0], (tmp_path / "run/table.csv").read_text()
+    assert all("Mind the gap." in text for text in texts)
+    assert Path(result.report()).read_text().count("Mind the gap.") == 2
+
+
+def test_a_score_stored_without_warnings_gets_its_models(campaign, wary_toy, monkeypatch):
+    score = cells.Score
+    monkeypatch.setattr(cells, "Score", lambda warnings, **fields: score(**fields))
+    assert campaign(DATA + JOBS).rows[0].warnings == ("Mind the gap.",)
+
+
+@pytest.mark.parametrize("difference", ["data", "jobs", "validation"])
+def test_another_file_of_the_same_name_cannot_take_over_the_run(tmp_path, monkeypatch, difference):
+    monkeypatch.chdir(tmp_path)
+    for folder, differs in (("a", None), ("b", difference)):
+        Path(folder).mkdir()
+        write_record(Path(folder, "plant.csv"), gain=3 if differs == "data" else 2)
+        rows = f"rows = ':25'\nvalidation.rows = '{30 if differs == 'validation' else 25}:'\n"
+        Path(folder, "study.toml").write_text(DATA + rows + JOBS + "grid.seed = [1]" * (differs == "jobs"))
+    assert CliRunner().invoke(main, ["campaign", "a/study.toml", "--workers=0"]).exit_code == 0
+    before = {path: path.read_bytes() for path in Path("runs").rglob("*") if path.is_file()}
+    refused = CliRunner().invoke(main, ["campaign", "b/study.toml", "--workers=0"])
+    assert refused.exit_code == 2 and "a/study.toml" in refused.stderr and "--run" in refused.stderr
+    assert before == {path: path.read_bytes() for path in Path("runs").rglob("*") if path.is_file()}
+
+
+def test_a_campaigns_own_file_may_move_with_it_and_shrink(tmp_path):
+    (tmp_path / "here").mkdir()
+    write_record(tmp_path / "here/plant.csv")
+    (tmp_path / "here/study.toml").write_text(DATA + JOBS + "grid.seed = [0, 1]")
+    ctsid.campaign(tmp_path / "here/study.toml", run=tmp_path / "here/run", workers=0)
+    there = (tmp_path / "here").rename(tmp_path / "there")
+    (there / "study.toml").write_text(DATA + JOBS + "grid.seed = [2]")
+    assert len(ctsid.campaign(there / "study.toml", run=there / "run", workers=0).rows) == 1
+
+
+def test_another_file_may_extend_a_campaign_and_says_so(campaign, tmp_path, caplog):
+    campaign(DATA + JOBS)
+    (tmp_path / "more.toml").write_text(DATA + JOBS + "grid.seed = [0, 1]")
+    assert len(ctsid.campaign(tmp_path / "more.toml", run=tmp_path / "run", workers=0).rows) == 2
+    assert "now continues the campaign of" in caplog.text
+
+
+def test_a_store_that_names_no_file_is_extended_but_not_replaced(campaign, tmp_path):
+    campaign(DATA + JOBS)
+    (tmp_path / "run/commits/owner.json").unlink()
+    with pytest.raises(InputError, match="lacks 1 of its 1 cell"):
+        campaign(DATA + JOBS + "grid.seed = [1]")
+    assert len(campaign(DATA + JOBS + "grid.seed = [0, 1]").rows) == 2
+
+
+def test_a_report_lasts_only_as_long_as_its_table(campaign, tmp_path):
+    text = "retries = 0\n" + DATA + JOBS + f"settings.scratch = '{tmp_path}'\n"
+    report = Path(campaign(text).report())
+    campaign(text)
+    assert report.exists()
+    text += "grid.method = ['plain', 'crash once']"
+    grown = campaign(text)
+    assert grown.failures == 1 and not report.exists()
+    grown.report()
+    assert not campaign(text).failures and not report.exists()

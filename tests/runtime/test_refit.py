@@ -1,9 +1,11 @@
 import json
 
+import numpy as np
 import pytest
 from msgspec.structs import replace
 
 import ctsid
+from ctsid.data.writing import csv_text
 from ctsid.errors import InputError
 from ctsid.pipelines import refit as refitting
 from ctsid.pipelines.drift import drift_between
@@ -91,3 +93,85 @@ def test_terms_gained_and_lost_and_withheld_intervals(start):
         "gained u^3 in y",
         "lost u^2 in y",
     ]
+
+
+def write_changed(path, change):
+    [record] = toy.dataset(rows=400, seed=5).records
+    noise = np.random.default_rng(6).normal(size=400)
+    path.write_text(csv_text({"u": record.inputs[:, 0], "y": change(record.outputs[:, 0], noise)}))
+
+
+CORRUPTIONS = {
+    "noise alone": lambda y, noise: 5 + noise,
+    "faint noise alone": lambda y, noise: 1e-3 * noise,
+    "a sensor that sticks": lambda y, noise: y * (np.arange(400) < 280),
+}
+
+
+@pytest.mark.parametrize("corruption", CORRUPTIONS)
+def test_a_plainly_worse_model_does_not_replace_the_last_good_one(refit, folder, tmp_path, corruption):
+    write_record(folder / "a.csv")
+    good = refit()
+    write_changed(folder / "b.csv", CORRUPTIONS[corruption])
+    for outcome in (refit(), refit(), ctsid.load(tmp_path / "refit")):
+        assert (outcome.run, outcome.files, outcome.refitted) == (good.run, ("a.csv",), False)
+        assert "b.csv did not replace the current model" in str(outcome)
+        assert json.loads(json.dumps(outcome.summary()))["rejected"]["files"] == ["b.csv"]
+    assert ctsid.load(outcome.rejected.run).data.rows == 400
+    write_record(folder / "c.csv", seed=1)
+    mended = refit()
+    assert mended.refitted and mended.drift.previous_run == good.run and not mended.warnings
+
+
+@pytest.mark.parametrize("change", [lambda y, noise: y + 0.3 * noise, lambda y, noise: -y + noise])
+def test_a_noisier_day_or_a_changed_plant_does_replace_it(refit, folder, change):
+    write_record(folder / "a.csv")
+    refit()
+    write_changed(folder / "b.csv", change)
+    assert refit().files == ("b.csv",)
+
+
+def test_a_worse_fit_to_good_data_is_rejected_too(refit, folder):
+    write_record(folder / "a.csv")
+    good = refit()
+    assert refit(bias=0.2).run == good.run
+
+
+def test_a_poor_first_model_gives_way(refit, folder):
+    write_changed(folder / "a.csv", CORRUPTIONS["noise alone"])
+    assert refit().refitted
+    write_record(folder / "b.csv")
+    assert refit().files == ("b.csv",)
+
+
+def test_all_files_tries_a_corrupt_one_once_and_recovers_when_it_goes(refit, folder, monkeypatch):
+    options = {"all_files": True, "kind": "narmax", "terms": "u[k]"}
+    write_record(folder / "a.csv")
+    good = refit(**options)
+    write_changed(folder / "b.csv", CORRUPTIONS["noise alone"])
+    assert refit(**options).rejected.files == ("a.csv", "b.csv")
+    with monkeypatch.context() as patch:
+        patch.setattr(refitting, "read", pytest.fail)
+        assert refit(**options).run == good.run
+    (folder / "b.csv").unlink()
+    assert refit(**options).rejected is None
+
+
+def test_a_new_sample_time_does_not_stop_discrete_refits(refit, folder):
+    write_record(folder / "a.csv")
+    refit(kind="narmax", terms="u[k]", dt=0.1)
+    assert refit(kind="narmax", terms="u[k]", dt=0.2).drift.old_model_on_new_data == ()
+
+
+def test_the_current_models_warnings_are_shown(refit, folder, tmp_path, monkeypatch):
+    run = toy.run
+    monkeypatch.setattr(toy, "run", lambda *call: replace(run(*call), warnings=("Mind the gap.",)))
+    write_record(folder / "a.csv")
+    for outcome in (refit(), refit(), ctsid.load(tmp_path / "refit")):
+        assert outcome.summary()["warnings"] == ["Mind the gap."] and "Mind the gap." in str(outcome)
+
+
+def test_codes_for_missing_samples_are_a_setting(refit, folder):
+    write_changed(folder / "a.csv", lambda y, noise: np.where(noise > 2, -999, y))
+    model = ctsid.load(refit(kind="narmax", terms="u[k]", missing=-999).run)
+    assert model.equations[0].terms[0].estimate == pytest.approx(2, abs=0.01)

@@ -21,6 +21,8 @@ class Score(Struct, frozen=True, kw_only=True):
     terms: int | None = None
     model: str = ""
     seconds: float
+    warnings: tuple[str, ...] | None = None
+    """None in a score that was stored without them."""
 
 
 class Failure(Struct, frozen=True):
@@ -44,8 +46,8 @@ def run_cell(datasets: dict[str, Dataset], assignment: Assignment) -> tuple[Resu
             job.check(data, cell.settings)
             result = job.run(Stages(), data, cell.settings)
         if not isinstance(result, ModelResult):
-            return result, Score(seconds=time.perf_counter() - started)
-        fits = free_run_fit(result, datasets[cell.subject.scored], cell.subject.warmup)
+            return result, Score(seconds=time.perf_counter() - started, warnings=result.warnings)
+        fits, notes = free_run_fit(result, datasets[cell.subject.scored], cell.subject.warmup)
     except Exception as error:
         message = str(error) if isinstance(error, CtsidError) else f"{type(error).__name__}: {error}"
         return Failure(message, final=isinstance(error, InputError))
@@ -55,4 +57,5 @@ def run_cell(datasets: dict[str, Dataset], assignment: Assignment) -> tuple[Resu
         terms=sum(len(equation.terms) for equation in result.equations),
         model="; ".join(map(str, result.equations)),
         seconds=time.perf_counter() - started,
+        warnings=(*result.warnings, *(f"In scoring: {note}" for note in notes)),
     )

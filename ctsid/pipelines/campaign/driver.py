@@ -113,7 +113,11 @@ def _rank(plan: Plan, store: CampaignStore, failures: dict[str, Failure]) -> Cam
             kind=cell.kind,
             settings=cell.chosen,
             cell=cell_folder(cell),
-            **asdict(score) if score else {"failure": failures.get(cell.score_name, lost).message},
+            **(
+                asdict(store.with_warnings(cell, score))
+                if score
+                else {"failure": failures.get(cell.score_name, lost).message}
+            ),
         )
         for cell, score in store.scores(plan)
     )

@@ -14,8 +14,10 @@ from ctsid.data.locations import Location, is_remote, read_file
 from ctsid.data.reading import read, read_like
 from ctsid.data.records import Dataset
 from ctsid.errors import InputError, unknown_name
+from ctsid.pipelines.campaign.holdout import among, read_around, require_apart
 from ctsid.pipelines.campaign.plan import Campaign, Grid, Plan, Subject
 from ctsid.pipelines.jobs import resolved
+from ctsid.pipelines.scoring import default_warmup
 from ctsid.runtime.files import Files, join
 from ctsid.runtime.runs import fingerprint
 
@@ -35,6 +37,7 @@ class _Source(_Table, frozen=True, kw_only=True):
     dt: float | None = None
     names: Texts | None = None
     rows: str | None = None
+    missing: float | str | tuple[float | str, ...] | None = None
 
     def options(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in _Source.__struct_fields__ if name != "path"}
@@ -91,7 +94,7 @@ def read_campaign(file: Location, data_folder: Location | None = None) -> Campai
                 fitted, held_out = _read(table, data_folder)
             subjects[name] = subject = Subject(fingerprint(fitted), fingerprint(held_out), table.warmup)
             datasets |= {subject.fitted: fitted, subject.scored: held_out}
-    return Campaign(Plan(subjects, tuple(grids), document.retries), datasets)
+    return Campaign(Plan(subjects, tuple(grids), document.retries), datasets, file)
 
 
 def _expand(name: str, table: _Data, folder: Location) -> dict[str, _Data]:
@@ -142,10 +145,21 @@ def _read(table: _Data, folder: Location) -> tuple[Dataset, Dataset]:
     def paths(source: _Source) -> list[str]:
         return [_resolve(path, folder) for path in _listed(source.path or table.path or ())]
 
-    fitted = scored = read(paths(table), **table.options())
-    if validation := table.validation:
-        options = replace(validation, names=validation.names or table.names).options()
+    validation, shared = table.validation, []
+    # Other channels of the same rows are another experiment.
+    if validation and _listed(validation.output) in ([], _listed(table.output)):
+        shared = [path for path in paths(table) if among(path, paths(validation))]
+    if validation and shared and validation.rows and not table.rows:
+        fitted = scored = read_around(paths(table), shared, validation.rows, table.options())
+    else:
+        fitted = scored = read(paths(table), **table.options())
+    if validation:
+        missing = table.missing if validation.missing is None else validation.missing
+        options = replace(validation, names=validation.names or table.names, missing=missing).options()
         scored = read_like(paths(validation), fitted, **options)
+        if shared and table.rows and table.rows != validation.rows:
+            warmup = default_warmup(scored) if table.warmup is None else table.warmup
+            require_apart(table.rows, validation.rows, warmup)
     if table.warmup is not None and all(len(record) <= table.warmup for record in scored.records):
         raise InputError(f"A warm-up of {table.warmup} rows leaves nothing to score.")
     return fitted, scored

@@ -98,6 +98,8 @@ class Campaign(Struct, frozen=True, eq=False):
     plan: Plan
     datasets: dict[str, Dataset]
     """By fingerprint."""
+    file: str | None = None
+    """Where the plan was read from, unless that was its own store."""
 
     def __repr__(self) -> str:
         return str(self.plan)

@@ -3,26 +3,30 @@
 from collections.abc import Iterator
 from itertools import islice
 
+from msgspec.structs import replace
+
 from ctsid.data.locations import Location
 from ctsid.data.records import Dataset
 from ctsid.errors import InputError
 from ctsid.pipelines.campaign.cells import Score
+from ctsid.pipelines.campaign.ownership import claim
 from ctsid.pipelines.campaign.plan import Campaign, Cell, Plan
 from ctsid.pipelines.campaign.table import CampaignResult
 from ctsid.pipelines.jobs import job_for
 from ctsid.pipelines.result import Result
 from ctsid.pipelines.runner import RESULT
 from ctsid.runtime.files import join
-from ctsid.runtime.runs import Run, new_header, shared_data_name
+from ctsid.runtime.runs import REPORT, Run, fingerprint, new_header, shared_data_name
 
 KIND = "campaign"
 TABLE = "table.csv"
+CELLS = "cells"
 _PLAN = ("plan",)
 _READ_AHEAD = 64
 
 
 def cell_folder(cell: Cell) -> str:
-    return f"cells/{cell.run_name}"
+    return f"{CELLS}/{cell.run_name}"
 
 
 class CampaignStore:
@@ -33,10 +37,14 @@ class CampaignStore:
     def start(cls, location: Location, campaign: Campaign) -> "CampaignStore":
         """Make `campaign` the current plan of a new or earlier campaign, whose cells all stay."""
         run = Run.collection(location, KIND)
+        earlier = run.commits.load(_PLAN, Plan)
+        if campaign.file is not None:
+            claim(run, campaign.file, earlier, campaign.plan)
         for digest, data in campaign.datasets.items():
             if run.commits.load(shared_data_name(digest), Dataset) is None:
                 run.commits.commit(shared_data_name(digest), Dataset, data)
-        if run.commits.load(_PLAN, Plan) != campaign.plan:
+        if earlier != campaign.plan:
+            run.files.discard([REPORT, TABLE])
             run.commits.forget(RESULT)
             run.commits.replace(_PLAN, Plan, campaign.plan)
         return cls(run)
@@ -63,6 +71,13 @@ class CampaignStore:
         run = Run.find(join(self.run.location, cell_folder(cell)))
         return run.commits.load(RESULT, job_for(cell.kind).Outcome) if run else None
 
+    def with_warnings(self, cell: Cell, score: Score) -> Score:
+        """A score that was stored without its model's warnings gets them from the cell's run."""
+        if score.warnings is not None:
+            return score
+        fitted = self.fitted(cell)
+        return replace(score, warnings=fitted.warnings if fitted else ())
+
     def keep(self, cell: Cell, result: Result, score: Score) -> None:
         """The score goes last: it is what marks the cell as finished."""
         header = new_header(cell.kind, cell.settings, cell.subject.fitted, campaign_cell=True)
@@ -71,5 +86,7 @@ class CampaignStore:
         self.run.commits.commit(("scores", cell.score_name), Score, score)
 
     def publish(self, result: CampaignResult) -> None:
+        if fingerprint(self.run.commits.load(RESULT, CampaignResult)) != fingerprint(result):
+            self.run.files.discard([REPORT])
         self.run.files.write({TABLE: result.to_csv().encode()})
         self.run.commits.replace(RESULT, CampaignResult, result)

@@ -38,6 +38,8 @@ class Row(Struct, frozen=True, kw_only=True):
     cell: str
     """The cell's run, relative to the campaign's."""
     failure: str | None = None
+    warnings: tuple[str, ...] = ()
+    """The model's own, and any about the rows that it was scored on."""
 
     def job(self, seed: bool = True) -> str:
         """The kind and the named settings, in words."""
@@ -97,6 +99,11 @@ def ranked(rows: Iterable[Row]) -> CampaignResult:
             f"{len(failed):,} of {len(table):,} cells failed; the same command tries them again. "
             f"The first, on {failed[0].data}: {failed[0].failure}"
         )
+    if warned := [row for row in table if row.warnings]:
+        warnings.append(
+            f"{len(warned):,} of {len(table):,} cells have warnings, which the table lists. "
+            f"The first, {warned[0].cell} on {warned[0].data}: {' '.join(warned[0].warnings)}"
+        )
     if any(row.rank and row.scored_on == "training" for row in table):
         warnings.append(
             "Without validation rows, cells are ranked on training error, which favours big models."
@@ -117,7 +124,9 @@ def _flat(row: Row, names: list[str]) -> dict[str, Any]:
     settings = {f"settings.{name}" if name in record else name: row.settings.get(name) for name in names}
     del record["settings"]
     record["rmse"] = row.rmse[0] if len(row.rmse) == 1 else row.rmse or None
-    return record | settings
+    # Last, so that the long texts do not push the settings out of sight.
+    del record["warnings"]
+    return record | settings | {"warnings": " ".join(row.warnings) or None}
 
 
 def _block(name: str, rows: list[Row]) -> str:
@@ -133,4 +142,9 @@ def _block(name: str, rows: list[Row]) -> str:
         lines.append(f"  ... and {len(rows) - SHOWN_PER_DATA_SET:,} more")
     if rows[0].rank:
         lines.append(f"  Best: {rows[0].model}")
+    cells_by_warning: dict[str, list[str]] = {}
+    for row in rows[:SHOWN_PER_DATA_SET]:
+        for text in row.warnings:
+            cells_by_warning.setdefault(text, []).append(f"rank {row.rank}" if row.rank else row.cell)
+    lines += [f"  Warning ({', '.join(cells)}): {text}" for text, cells in cells_by_warning.items()]
     return "\n".join(lines)

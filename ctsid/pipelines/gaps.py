@@ -1,0 +1,44 @@
+"""Where a record's inputs are known well enough to simulate."""
+
+from itertools import pairwise
+
+import numpy as np
+
+from ctsid.data.records import Record
+
+_SHORT_GAP = 4.5
+"""In an input's usual intervals: three missing samples in a row are always bridged."""
+_SMALL_MOVE = 0.5
+"""Of an input's standard deviation."""
+
+
+def known_stretches(record: Record) -> list[slice]:
+    """The ranges of rows between gaps: times in which an input was not measured, and may have moved."""
+    known, resumes = np.ones(len(record), dtype=bool), np.zeros(len(record) + 1, dtype=bool)
+    for values in record.inputs.T:
+        for before, after in _gaps(record.time, values):
+            known[before + 1 : after], resumes[after] = False, True
+    edges = np.flatnonzero(resumes | np.diff(known, prepend=False, append=False)).tolist()
+    return [slice(start, stop) for start, stop in pairwise(edges) if known[start]]
+
+
+def _gaps(time: np.ndarray, values: np.ndarray) -> list[tuple[int, int]]:
+    """The rows of the samples on both sides of each gap. One past either end stands for a missing side."""
+    rows = np.flatnonzero(~np.isnan(values))
+    if len(rows) < 2:
+        return []
+    samples, intervals = values[rows], np.diff(time[rows])
+    # Near the longest, so that an input that is logged slowly, or at odd times, is not all gaps.
+    usual = np.quantile(intervals, 0.9, method="lower")
+    spans = np.concatenate(
+        [[time[rows[0]] - time[0] + usual], intervals, [time[-1] - time[rows[-1]] + usual]]
+    )
+    if spans.max() <= _SHORT_GAP * usual:
+        return []
+    changes, close = np.abs(np.diff(samples)), intervals <= usual
+    # How far the input travels in such a time or, if more, how far it went while its cells were empty.
+    moves = spans * changes[close].sum() / intervals[close].sum()
+    moves[1:-1] = np.maximum(moves[1:-1], changes * (np.diff(rows) > 1))
+    at = np.flatnonzero((spans > _SHORT_GAP * usual) & (moves > _SMALL_MOVE * samples.std()))
+    sides = np.concatenate([[-1], rows, [len(values)]])
+    return list(zip(sides[at].tolist(), sides[at + 1].tolist(), strict=True))

@@ -1,0 +1,151 @@
+"""The rows of new data that a model of any kind can honestly predict, and its free run on those."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from msgspec.structs import replace
+
+from ctsid.data.records import Dataset, Record
+from ctsid.errors import InputError
+from ctsid.pipelines.gaps import known_stretches
+from ctsid.validation.bands import Bands
+
+WARMUP = 50
+EDGES = ("credible_low", "credible_high", "predictive_low", "predictive_high")
+_ROWS_NAMED = 5
+
+
+class Model(Protocol):
+    def simulate(self, data: Dataset, warmup: int) -> list[np.ndarray]:
+        """Each record's free-run outputs, (rows, outputs). Only the first `warmup` outputs are read."""
+
+    def bands(self, data: Dataset, warmup: int, level: float) -> Bands: ...
+
+
+class _Leg(NamedTuple):
+    """Rows that are simulated in one go."""
+
+    record: int
+    rows: slice
+    warmup: int
+
+
+class Stretches:
+    """A data set cut at its input gaps. The state is lost in a gap, so a new warm-up follows each.
+
+    `warmup` is by default `WARMUP` rows, or a quarter of a stretch that those would fill. Rows that cannot
+    be predicted are NaN, `notes` says why, and data without any other rows is refused.
+    """
+
+    def __init__(self, model: Model, data: Dataset, warmup: int | None) -> None:
+        if warmup is not None and warmup < 0:
+            raise InputError(f"The warm-up is a number of samples and cannot be {warmup}.")
+        self._model, self._data, self._warmup = model, data, warmup
+        self._legs: list[_Leg] = []
+        self.notes: list[str] = []
+        for number, record in enumerate(data.records):
+            label = f"Experiment {number + 1}: " * (len(data.records) > 1)
+            self.notes += [label + note for note in self._lay_out(number, record)]
+        if not self._legs:
+            raise InputError(" ".join(["No measured output is left to predict.", *self.notes[:3]]))
+
+    def simulate(self) -> list[np.ndarray]:
+        """Each record's free run, (rows, outputs)."""
+        return self._joined(lambda data, warmup: [self._model.simulate(data, warmup)])[0]
+
+    def bands(self, level: float) -> Bands:
+        def edges(data: Dataset, warmup: int) -> list[Sequence[np.ndarray]]:
+            bands = self._model.bands(data, warmup, level)
+            return [getattr(bands, edge) for edge in EDGES]
+
+        return Bands(level, *map(tuple, self._joined(edges)))
+
+    def covered(self, *, warmups: bool) -> list[np.ndarray]:
+        """For each record, which rows are simulated. Without the warm-ups, those are the predictions."""
+        masks = [np.zeros(len(record), dtype=bool) for record in self._data.records]
+        for leg in self._legs:
+            masks[leg.record][leg.rows][0 if warmups else leg.warmup :] = True
+        return masks
+
+    def _joined(
+        self, respond: Callable[[Dataset, int], Sequence[Sequence[np.ndarray]]]
+    ) -> list[list[np.ndarray]]:
+        """Some quantities, each with an array for every leg, as an array for every record."""
+        records, joined = self._data.records, list[list[np.ndarray]]()
+        for warmup in dict.fromkeys(leg.warmup for leg in self._legs):
+            legs = [leg for leg in self._legs if leg.warmup == warmup]
+            pieces = tuple(records[leg.record].rows(leg.rows.start, leg.rows.stop) for leg in legs)
+            quantities = respond(replace(self._data, records=pieces), warmup)
+            joined = joined or [[np.full(r.outputs.shape, np.nan) for r in records] for _ in quantities]
+            for whole, parts in zip(joined, quantities, strict=True):
+                for leg, part in zip(legs, parts, strict=True):
+                    whole[leg.record][leg.rows] = part
+        return joined
+
+    def _lay_out(self, number: int, record: Record) -> list[str]:
+        """Adds the record's legs, and returns what the user must know about them."""
+        stretches = known_stretches(record)
+        legs = [
+            _Leg(number, rows, warmup)
+            for rows in stretches
+            if (warmup := self._warmup_for(record, rows)) is not None
+        ]
+        self._legs += legs
+        if stretches != [slice(0, len(record))]:
+            notes = [_gap_note(len(record), stretches, legs)]
+        elif not legs:
+            notes = [f"A warm-up of {self._warmup:,} would fit all {len(record):,} rows. Shorten --warmup."]
+        elif self._warmup is None and legs[0].warmup == len(record) // 4 and len(record) <= WARMUP:
+            notes = [f"There are only {len(record):,} rows, so the warm-up is the first {legs[0].warmup}."]
+        else:
+            notes = []
+        return [*notes, *self._bridging_notes(record, legs)]
+
+    def _warmup_for(self, record: Record, rows: slice) -> int | None:
+        """The warm-up that leaves a stretch something to predict. None if there is none."""
+        measured = ~np.isnan(record.outputs[rows]).all(axis=1)
+        length, warmup = len(measured), WARMUP if self._warmup is None else self._warmup
+        if length <= warmup:
+            if not measured[length // 2 :].any():
+                warmup = length // 2  # Only the first outputs were given, so all of those are meant.
+            elif self._warmup is None:
+                warmup = length // 4
+            else:
+                return None
+        if rows.start and measured[:warmup].sum() < max(self._lag or 0, 1):
+            return None
+        return warmup
+
+    def _bridging_notes(self, record: Record, legs: list[_Leg]) -> Iterator[str]:
+        if self._lag is not None:
+            return  # A NARMAX model warns of these itself.
+        for name, values in zip(self._data.input_names, record.inputs.T, strict=True):
+            if missing := sum(int(np.isnan(values[leg.rows]).sum()) for leg in legs):
+                yield f"{missing:,} missing values of the input {name!r} were interpolated."
+
+    @property
+    def _lag(self) -> int | None:
+        """The history that a discrete model needs."""
+        return getattr(self._model, "lag", None)
+
+
+def _gap_note(length: int, stretches: list[slice], legs: list[_Leg]) -> str:
+    stops, starts = [0, *(rows.stop for rows in stretches)], [*(rows.start for rows in stretches), length]
+    gaps = [
+        f"in rows {stop}:{start}" if stop < start else f"in the pause before row {start}"
+        for stop, start in zip(stops, starts, strict=True)
+        if stop < start or 0 < start < length
+    ]
+    note = f"The inputs are missing {_some(gaps)}. No output is given across such a gap."
+    if warmups := [f"{leg.rows.start}:{leg.rows.start + leg.warmup}" for leg in legs if leg.rows.start]:
+        note += f" A new warm-up, in rows {_some(warmups)}, sets the state again."
+    simulated = {leg.rows.start for leg in legs}
+    if lost := [f"{rows.start}:{rows.stop}" for rows in stretches if rows.start not in simulated]:
+        note += f" Rows {_some(lost)} have too few measured outputs for a warm-up, and are left empty too."
+    return note
+
+
+def _some(texts: list[str]) -> str:
+    more = len(texts) - _ROWS_NAMED
+    return ", ".join(texts[:_ROWS_NAMED]) + f" and {more:,} more" * (more > 0)
