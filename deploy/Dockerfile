@@ -1,6 +1,6 @@
 # One image for the Prefect server, its worker, the flows and Dask. From the repository's root:
 #
-#     docker build -f deploy/Dockerfile -t ctsid:0.1.0 .
+#     docker build -f deploy/Dockerfile -t ctsid:0.2.0.dev0 .
 
 FROM python:3.12-slim-bookworm AS build
 RUN pip install --no-cache-dir uv==0.14.0
@@ -14,12 +14,13 @@ COPY ctsid ctsid
 RUN uv sync --frozen --no-dev --extra kubernetes --no-editable
 
 FROM python:3.12-slim-bookworm
-RUN useradd --uid 10001 --user-group --home-dir /tmp --no-create-home ctsid
+RUN useradd --uid 10001 --user-group --home-dir /tmp --no-create-home ctsid \
+    && install --directory --owner ctsid --group ctsid /var/lib/prefect
 COPY --from=build /opt/venv /opt/venv
 WORKDIR /app
 COPY flows flows
-COPY deploy/prefect.yaml deploy/job-template.json deploy/
-# Everything that is written, compiled kernels included, goes under /tmp, so the rest can be read-only.
+COPY deploy/prefect.yaml deploy/job-template.json deploy/*.py deploy/
+# All that is written goes under /tmp, or to the server's volume, so the rest can be read-only.
 ENV PATH=/opt/venv/bin:$PATH PYTHONPATH=/app HOME=/tmp
 USER 10001:10001
 CMD ["ctsid", "--help"]

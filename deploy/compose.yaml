@@ -15,7 +15,7 @@ x-locked: &locked
 
 x-ctsid: &ctsid
   <<: *locked
-  image: ctsid:0.1.0
+  image: ctsid:0.2.0.dev0
   pull_policy: never
   init: true
   env_file: [../k8s/base/common.env]
@@ -71,20 +71,27 @@ services:
         - sh
         - -c
         - >-
-          printf 's3.bucket.create -name ctsid\ns3.bucket.list\n'
-          | weed shell -master=127.0.0.1:9333 -filer=127.0.0.1:8888 | grep -q 'ctsid.*size'
-      start_period: 2m
-      interval: 1h
+          ask() { weed shell -master=127.0.0.1:9333 -filer=127.0.0.1:8888; };
+          listed() { echo s3.bucket.list | ask | grep -q 'ctsid.*size'; };
+          listed || { echo s3.bucket.create -name ctsid | ask && listed; }
+      # Before Docker 25, even the first check waits for a whole interval.
+      interval: 15s
+      retries: 12
 
   prefect-server:
     <<: *ctsid
     build: {context: .., dockerfile: deploy/Dockerfile}
-    command: [prefect, server, start, --host, 0.0.0.0, --port, "4200"]
+    command:
+      - sh
+      - -c
+      - >-
+        rm -f /var/lib/prefect/concurrency_leases/expirations.lock
+        && exec prefect server start --host 0.0.0.0 --port 4200
     env_file: [../k8s/base/common.env, ../k8s/base/server.env]
     environment:
       PREFECT_SERVER_API_AUTH_STRING: ${PREFECT_AUTH:?run deploy/make-secrets}
       PREFECT_SERVER_DATABASE_PASSWORD: ${POSTGRES_PASSWORD:?run deploy/make-secrets}
-    volumes: []
+    volumes: ["prefect-server:/var/lib/prefect"]
     ports: ["127.0.0.1:4200:4200"]
     depends_on:
       postgres: {condition: service_healthy}
@@ -112,7 +119,7 @@ services:
   register-flows:
     <<: *ctsid
     restart: on-failure:12
-    command: [prefect, --no-prompt, deploy, --all, --prefect-file, deploy/prefect.yaml]
+    command: [python, deploy/register.py]
     env_file: [../k8s/base/common.env, ../k8s/base/flows.env]
     environment:
       PREFECT_API_AUTH_STRING: ${PREFECT_AUTH:?run deploy/make-secrets}
@@ -131,10 +138,13 @@ services:
   dask-worker:
     <<: *ctsid
     command:
-      [dask, worker, "tls://dask-scheduler:8786", --nthreads, "1", --memory-limit, "0", --no-nanny, --no-dashboard, --dashboard-address, "127.0.0.1:8791"]
+      [dask, worker, "tls://dask-scheduler:8786", --nthreads, "1", --memory-limit, "0", --no-nanny, --no-dashboard,
+       --preload, ctsid.runtime.retirement, --dashboard-address, "127.0.0.1:8791"]
+    stop_grace_period: 30s
     depends_on: [dask-scheduler]
     deploy: {replicas: 2}
 
 volumes:
   postgres:
+  prefect-server:
   seaweedfs:

@@ -1,4 +1,4 @@
-# Registers every flow:  prefect --no-prompt deploy --all --prefect-file deploy/prefect.yaml
+# Every flow. To register them:  python deploy/register.py
 # The CTSID_ variables come from k8s/base/flows.env. The flows are in the image, so nothing is pulled.
 name: ctsid
 pull: []
@@ -22,6 +22,7 @@ deployments:
     entrypoint: flows.refit.refit
     work_pool: *pool
     # A refit that outlasts the interval is left to finish. The next one sees whatever came meanwhile.
+    # The limit needs leases that outlive the server, which k8s/base/server.env sets up.
     concurrency_limit: {limit: 1, collision_strategy: CANCEL_NEW}
     schedules:
       - {cron: "{{ $CTSID_REFIT_CRON }}", timezone: UTC}

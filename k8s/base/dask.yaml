@@ -51,7 +51,8 @@ spec:
         - {name: dask-tls, secret: {secretName: ctsid-dask-tls, defaultMode: 288}}
 ---
 # One process of one thread to a pod. Kubernetes restarts it, so Dask's nanny is not needed. Workers get
-# their data from the driver, and hold no credentials but Dask's own.
+# their data from the driver, and hold no credentials but Dask's own. The preload retires a worker on SIGTERM,
+# which Dask would otherwise count as a crash of its task.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -69,7 +70,8 @@ spec:
         - name: worker
           image: ctsid
           command:
-            [dask, worker, "tls://dask-scheduler:8786", --nthreads, "1", --memory-limit, "0", --no-nanny, --no-dashboard]
+            [dask, worker, "tls://dask-scheduler:8786", --nthreads, "1", --memory-limit, "0", --no-nanny, --no-dashboard,
+             --preload, ctsid.runtime.retirement]
           args: [--host, $(POD_IP), --worker-port, "8790", --dashboard-address, "$(POD_IP):8791"]
           envFrom:
             - configMapRef: {name: ctsid-common}
@@ -109,4 +111,7 @@ spec:
     - type: Resource
       resource: {name: cpu, target: {type: Utilization, averageUtilization: 50}}
   behavior:
-    scaleDown: {stabilizationWindowSeconds: 600}
+    # A removed worker's task starts over, and the autoscaler cannot tell which workers are busy.
+    scaleDown:
+      stabilizationWindowSeconds: 600
+      policies: [{type: Percent, value: 20, periodSeconds: 120}]

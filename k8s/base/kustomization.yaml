@@ -1,5 +1,5 @@
 # An overlay adds the ConfigMap ctsid-storage. The Secrets ctsid and ctsid-dask-tls are yours to create:
-# see docs/operations.md.
+# see docs/deployment.md.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: ctsid

@@ -69,7 +69,8 @@ spec:
         - podSelector: {matchLabels: {app: dask-scheduler}}
       ports: [{port: 8790}]
 ---
-# The Kubernetes API has no label to select it by. Add its address here if you know it.
+# The Kubernetes API has no label to select it by. Add its address here if you know it. Policies see the
+# server's own port, which is 8443 in minikube and 16443 in MicroK8s.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
@@ -78,4 +79,4 @@ spec:
   podSelector: {matchLabels: {app: prefect-worker}}
   policyTypes: [Egress]
   egress:
-    - ports: [{port: 443}, {port: 6443}]
+    - ports: [{port: 443}, {port: 6443}, {port: 8443}, {port: 16443}]

@@ -6,6 +6,14 @@ spec:
   selector: {app: prefect-server}
   ports: [{name: api, port: 4200}]
 ---
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata:
+  name: prefect-server
+spec:
+  accessModes: [ReadWriteOnce]
+  resources: {requests: {storage: 1Gi}}
+---
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -24,7 +32,13 @@ spec:
       containers:
         - name: server
           image: ctsid
-          command: [prefect, server, start, --host, 0.0.0.0, --port, "4200"]
+          # A killed server's lock names a process id, which in a container the next server has too.
+          command:
+            - sh
+            - -c
+            - >-
+              rm -f /var/lib/prefect/concurrency_leases/expirations.lock
+              && exec prefect server start --host 0.0.0.0 --port 4200
           envFrom:
             - configMapRef: {name: ctsid-common}
             - configMapRef: {name: ctsid-server}
@@ -48,5 +62,7 @@ spec:
             limits: {cpu: "2", memory: 2Gi}
           volumeMounts:
             - {name: tmp, mountPath: /tmp}
+            - {name: home, mountPath: /var/lib/prefect}
       volumes:
+        - {name: home, persistentVolumeClaim: {claimName: prefect-server}}
         - {name: tmp, emptyDir: {sizeLimit: 1Gi}}

@@ -34,9 +34,12 @@ spec:
           startupProbe:
             httpGet: {path: /health, port: health}
             failureThreshold: 30
+          # After an outage of the server, the worker may take two minutes to poll it again.
           livenessProbe:
-            httpGet: {path: /health, port: health}
-            timeoutSeconds: 10
+            exec: {command: [python, deploy/worker_alive.py]}
+            timeoutSeconds: 15
+            periodSeconds: 30
+            failureThreshold: 10
           resources:
             requests: {cpu: 100m, memory: 512Mi}
             limits: {cpu: "1", memory: 1Gi}

@@ -18,7 +18,7 @@ spec:
       containers:
         - name: register
           image: ctsid
-          command: [prefect, --no-prompt, deploy, --all, --prefect-file, deploy/prefect.yaml]
+          command: [python, deploy/register.py]
           envFrom:
             - configMapRef: {name: ctsid-common}
             - configMapRef: {name: ctsid-flows}

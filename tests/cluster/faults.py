@@ -3,19 +3,23 @@
 This is slow, so pytest collects it only by name:  pytest tests/cluster/faults.py
 """
 
+import os
 import random
 import shlex
 import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import pytest
+from distributed import Client, Security
 
 import ctsid
-from tests.cluster.jobs import OPTIONS, identify_command, outcome_of, until_first_generation
-from tests.cluster.pods import Pods
-from tests.cluster.processes import PlainDask, Process, bare_environment, eventually, require
+from ctsid.data.locations import write_file
+from tests.cluster.jobs import OPTIONS, identify_command, outcome_of, record_csv, until_first_generation
+from tests.cluster.pods import EVERY_TEN_SECONDS, Pods, flow_runs
+from tests.cluster.processes import ROOT, PlainDask, Process, bare_environment, eventually, require
 
 SETTINGS = {"order": 2, "particles": 8192}
 FLAGS = [f"--{name}={value}" for name, value in SETTINGS.items()]
@@ -63,6 +67,89 @@ def test_every_worker_killed_and_one_added(launch, dask, expected, tmp_path):
         dask.add_worker()
         assert job.wait() == 0, job.log
     assert outcome_of(ctsid.load(tmp_path / "run")) == expected
+
+
+def test_five_workers_removed_as_kubernetes_does(launch, expected, tmp_path):
+    """Each is the only worker, and goes while it holds the same task. Dask allows three crashes."""
+    with Pods("single-node") as pods:
+        pods.start("dask-scheduler")
+        pods.wait_ready("dask-scheduler")
+        address, tls = f"tls://127.0.0.1:{pods.ports['8786']}", pods.folder / "secrets/tls"
+        keys = {"tls_ca_file": "ca.crt", "tls_client_cert": "tls.crt", "tls_client_key": "tls.key"}
+        security = Security(require_encryption=True, **{key: str(tls / name) for key, name in keys.items()})
+        dask_settings = {
+            key: value for key, value in pods.environment("dask-worker").items() if "DASK" in key
+        }
+        numerical = {key: value for key, value in bare_environment(tmp_path).items() if key != "HOME"}
+        with (
+            Client(address, security=security, set_as_default=False) as client,
+            launch(tmp_path / "run", f"--scheduler={address}", env=dask_settings) as job,
+        ):
+
+            def tasks():
+                return {key for held in client.processing().values() for key in held if "shared" not in key}
+
+            interrupted = []
+            for _ in range(5):
+                # An empty cache makes the task last, since the worker must compile first.
+                worker = pods.start(
+                    "dask-worker", {"NUMBA_CACHE_DIR": str(tmp_path / f"{time.monotonic_ns()}")}
+                )
+                interrupted.append(eventually(tasks, "a task", watching=[job, worker], pause=0.01))
+                worker.popen.terminate()
+                assert worker.wait(30) == 0, worker.log
+            pods.start("dask-worker", numerical)
+            assert job.wait() == 0, job.log
+    assert set.intersection(*interrupted)
+    assert outcome_of(ctsid.load(tmp_path / "run")) == expected
+
+
+@pytest.mark.parametrize("lost", [["prefect-server"], ["prefect-server", "prefect-worker"]], ids="+".join)
+def test_the_prefect_server_restarted_during_a_scheduled_refit(lost, monkeypatch):
+    """The refit outlives the server, or dies with it as when their node is rebooted."""
+    require("weed")
+    with Pods("single-node") as pods, pods.prefect() as prefect:
+        pods.start_postgres()
+        pods.wait_ready("postgres")
+        for name in ("seaweedfs", "dask-scheduler", "prefect-server", "prefect-worker"):
+            pods.start(name)
+            pods.wait_ready(name)
+        pods.use_storage(monkeypatch)
+        write_file("s3://ctsid/incoming/monday.csv", record_csv(seed=0, samples=300))
+        assert pods.start("register-flows", {"CTSID_REFIT_CRON": EVERY_TEN_SECONDS}).wait() == 0
+        # Without a Dask worker, the refit stays in its first stage.
+        worker = pods.running["prefect-worker"]
+        eventually(lambda: "has no workers" in worker.log, "a refit", watching=[worker])
+        [first] = flow_runs(prefect, "RUNNING")
+        lease = first["state"]["state_details"]["deployment_concurrency_lease_id"]
+
+        def renew(seconds):
+            return prefect.post(
+                f"/v2/concurrency_limits/leases/{lease}/renew", json={"lease_duration": seconds}
+            )
+
+        renew(60).raise_for_status()  # The shortest that Prefect allows, in place of five minutes.
+        for name in lost:
+            pods.running[name].kill()
+        # As if it had died with the lock in hand, and in a container, where its process id comes back.
+        for leases in Path(pods.folder, "prefect-server").rglob("concurrency_leases"):
+            (leases / "expirations.lock").write_text(str(os.getpid()))
+        for name in lost:
+            pods.start(name)
+            pods.wait_ready(name)
+        survives = "prefect-worker" not in lost
+        if survives:
+            renew(300).raise_for_status()  # As the refit does every few minutes, and it dies if that fails.
+        pods.start("dask-worker", {"XDG_CACHE_HOME": bare_environment(ROOT)["XDG_CACHE_HOME"]})
+
+        def refitted(*files):
+            return flow_runs(prefect, "COMPLETED") and ctsid.load("s3://ctsid/refit").files == files
+
+        watching = [pods.running["prefect-worker"], pods.running["prefect-server"]]
+        eventually(lambda: refitted("monday.csv"), "the interrupted refit", 300, watching, pause=1)
+        assert (flow_runs(prefect, "COMPLETED")[0]["id"] == first["id"]) == survives
+        write_file("s3://ctsid/incoming/tuesday.csv", record_csv(seed=1, samples=300))
+        eventually(lambda: refitted("tuesday.csv"), "the next refit", 300, watching, pause=1)
 
 
 def test_the_scheduler_lost_and_the_run_resumed(launch, dask, expected, tmp_path):
@@ -162,3 +249,8 @@ def test_a_truncated_chunk(launch, expected, tmp_path, caplog):
         chunk.write_bytes(chunk.read_bytes()[:-8])
     assert outcome_of(ctsid.resume(tmp_path / "run")) == expected
     assert "fails its checksum" in caplog.text
+
+
+def test_the_demo_with_the_lowest_versions_allowed(tmp_path):
+    with Process([ROOT / ".ci/lowest"], tmp_path / "log", os.environ) as demo:
+        assert demo.wait(900) == 0 and "y'' = " in demo.log and "Warning:" not in demo.log, demo.log

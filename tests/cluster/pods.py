@@ -19,6 +19,7 @@ import yaml
 from tests.cluster.processes import ROOT, Process, answers, bare_environment, eventually, free_port, require
 
 OVERLAYS = sorted(folder.name for folder in (ROOT / "k8s" / "overlays").iterdir())
+EVERY_TEN_SECONDS = "* * * * * */10"
 _PORTS = "4200|5432|8080|8333|8786|8787|8790|8791|8888|9333|9340"
 
 
@@ -35,6 +36,11 @@ def workloads(objects):
 
 def command_of(container):
     return [*container.get("command", []), *container.get("args", [])]
+
+
+def flow_runs(prefect, *states):
+    query = {"flow_runs": {"state": {"type": {"any_": states}}}, "sort": "START_TIME_ASC"}
+    return prefect.post("/flow_runs/filter", json=query).json()
 
 
 class Pods(ExitStack):
@@ -92,7 +98,7 @@ class Pods(ExitStack):
             if probe := container.get(kind):
                 watching = [self.running[name]]
                 eventually(
-                    lambda probe=probe: self._passes(name, probe), f"{name}'s {kind}", watching=watching
+                    lambda probe=probe: self.passes(name, probe), f"{name}'s {kind}", watching=watching
                 )
 
     def prefect(self):
@@ -135,7 +141,7 @@ class Pods(ExitStack):
             return "127.0.0.1"
         text = re.sub(rf"\b({_PORTS})\b", lambda match: self.ports[match[1]], text)
         mounts = self._mounts(name)
-        return re.sub(f"(?:^|(?<==))({'|'.join(mounts)})(?=/|$)", lambda match: mounts[match[1]], text)
+        return re.sub(f"(?:^|(?<=[= ]))({'|'.join(mounts)})(?=/|$)", lambda match: mounts[match[1]], text)
 
     def reached_outside(self):
         """The start of the first request that any process sent towards another host, if one did."""
@@ -167,7 +173,7 @@ class Pods(ExitStack):
         fields |= {"status.podIP": "127.0.0.1", "metadata.namespace": "ctsid"}
         return fields[source["fieldRef"]["fieldPath"]]
 
-    def _passes(self, name, probe):
+    def passes(self, name, probe):
         if "exec" in probe:
             command = [self.translate(name, part) for part in probe["exec"]["command"]]
             log_file = self.folder / f"{name}-probe.log"

@@ -8,17 +8,17 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import numpy as np
 import pytest
+import yaml
 
 import ctsid
 from ctsid.data.locations import write_file
 from ctsid.runtime.commits import Commits
 from ctsid.runtime.files import Files
 from tests.cluster.jobs import OPTIONS, outcome_of, record_csv
-from tests.cluster.pods import Pods
-from tests.cluster.processes import Process, eventually, require
+from tests.cluster.pods import EVERY_TEN_SECONDS, Pods, flow_runs
+from tests.cluster.processes import ROOT, Process, eventually, require
 
 pytestmark = pytest.mark.xdist_group("stack")
-EVERY_TEN_SECONDS = "* * * * * */10"
 
 
 @pytest.fixture(scope="module")
@@ -36,11 +36,6 @@ def pods():
         pods.wait_ready("prefect-worker")
         pods.use_storage(patch)
         yield pods
-
-
-def flow_runs(prefect, *states):
-    query = {"flow_runs": {"state": {"type": {"any_": states}}}, "sort": "START_TIME_ASC"}
-    return prefect.post("/flow_runs/filter", json=query).json()
 
 
 def of_flow_run(prefect, what, run):
@@ -96,6 +91,35 @@ def test_a_schedule_refits_from_the_bucket_on_the_cluster(pods):
     assert len(written) > 50 and not any(
         each.encode() in content for each in passwords for content in written
     )
+
+
+def test_registering_again_keeps_the_job_variables_set_in_the_ui(pods):
+    def register(image):
+        process = pods.start("register-flows", {"CTSID_IMAGE": image, "CTSID_REFIT_CRON": "0 0 29 2 *"})
+        assert process.wait() == 0, process.log
+
+    with pods.prefect() as prefect:
+        if not prefect.post("/deployments/filter").json():
+            register("old")
+        prefect.post("/variables/", json={"name": "site", "value": "lab"}).raise_for_status()
+        deployment = prefect.get("/deployments/name/ctsid-sweep/sweep").json()
+        chosen = {"cpu": "4", "env": {"SITE": "{{ prefect.variables.site }}"}}
+        change = {"job_variables": deployment["job_variables"] | chosen}
+        prefect.patch(f"/deployments/{deployment['id']}", json=change).raise_for_status()
+        register("new")
+        variables = {
+            each["name"]: each["job_variables"] for each in prefect.post("/deployments/filter").json()
+        }
+    assert variables["identify"] == {"image": "new", "namespace": "ctsid"}
+    assert variables["sweep"] == variables["identify"] | chosen
+
+
+def test_composes_check_of_the_storage_makes_a_missing_bucket_and_spares_a_full_one(pods):
+    check = yaml.safe_load((ROOT / "deploy/compose.yaml").read_text())["services"]["seaweedfs"]["healthcheck"]
+    probe = {"exec": {"command": [part.replace("ctsid", "composed") for part in check["test"][1:]]}}
+    assert pods.passes("seaweedfs", probe)
+    write_file("s3://composed/kept", b"kept")
+    assert pods.passes("seaweedfs", probe) and Files("s3://composed").read("kept") == b"kept"
 
 
 def test_clients_without_credentials_are_refused(pods, data, monkeypatch, tmp_path):

@@ -83,6 +83,13 @@ def where(shared, item):
     return item, os.getpid()
 
 
+def stall_once(marker, item):
+    if not marker.exists():
+        marker.touch()
+        time.sleep(3600)
+    return item
+
+
 def fail(shared, item):
     raise shared
 

@@ -5,10 +5,11 @@ namespace: ctsid
 
 resources:
   - ../../base
+  - flow-account.yaml
   - storage-policy.yaml
 
 images:
-  - {name: ctsid, newName: registry.example.com/ctsid, newTag: 0.1.0}
+  - {name: ctsid, newName: registry.example.com/ctsid, newTag: 0.2.0.dev0}
 
 configMapGenerator:
   - name: ctsid-storage
