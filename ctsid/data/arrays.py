@@ -7,10 +7,11 @@ import numpy as np
 
 from ctsid.data.cells import Cells, Column
 from ctsid.data.channels import Wanted
+from ctsid.data.table import Table
 from ctsid.errors import InputError
 
 
-def columns_in_memory(data: Any, wanted: Wanted) -> dict[str, Column]:
+def columns_in_memory(data: Any, wanted: Wanted) -> Table:
     if isinstance(data, Mapping):
         return mapping_columns(data, wanted)
     if isinstance(data, np.ndarray):
@@ -25,7 +26,7 @@ def columns_in_memory(data: Any, wanted: Wanted) -> dict[str, Column]:
     )
 
 
-def mapping_columns(variables: Mapping[Any, Any], wanted: Wanted) -> dict[str, Column]:
+def mapping_columns(variables: Mapping[Any, Any], wanted: Wanted) -> Table:
     """Variables that are vectors are channels. With names for its columns, a lone matrix is a table."""
     keys = list(variables)
     header = [str(key) for key in keys]
@@ -39,7 +40,7 @@ def mapping_columns(variables: Mapping[Any, Any], wanted: Wanted) -> dict[str, C
     return select_columns(header, lambda index: variables[keys[index]], wanted)
 
 
-def matrix_columns(matrix: np.ndarray, wanted: Wanted) -> dict[str, Column]:
+def matrix_columns(matrix: np.ndarray, wanted: Wanted) -> Table:
     """Samples run along the longer axis, unless the number of names says otherwise."""
     if fields := matrix.dtype.names:
         return select_columns(fields, lambda index: matrix[fields[index]], wanted)
@@ -51,9 +52,26 @@ def matrix_columns(matrix: np.ndarray, wanted: Wanted) -> dict[str, Column]:
     return select_columns(wanted.names_for(table.shape[1]), lambda index: table[:, index], wanted)
 
 
-def select_columns(header: Sequence[str], values: Callable[[int], Any], wanted: Wanted) -> dict[str, Column]:
+def select_columns(header: Sequence[str], values: Callable[[int], Any], wanted: Wanted) -> Table:
     """The wanted channels, where `values(index)` gives a column. Other columns are never touched."""
-    return {name: _column(name, values(index)) for name, index in wanted.locate(header).items()}
+    located = wanted.locate(header)
+    columns = {name: as_column(name, values(index)) for name, index in located.items()}
+    return Table.of(columns, located, header, values)
+
+
+def arrow_columns(schema: Any, column: Callable[[str], Any], rows: int, wanted: Wanted) -> Table:
+    """pandas saves an index of even steps as three numbers in the schema, rather than as a column."""
+    indices = (schema.pandas_metadata or {}).get("index_columns", ())
+    ranges = {
+        str(index["name"] or "index"): range(index["start"], index["stop"], index["step"])
+        for index in indices
+        if isinstance(index, dict)
+    }
+    stored = schema.names
+    header = [*stored, *(name for name in ranges if name not in stored and len(ranges[name]) == rows)]
+    return select_columns(
+        header, lambda at: from_arrow(column(header[at])) if at < len(stored) else ranges[header[at]], wanted
+    )
 
 
 def from_arrow(column: Any) -> np.ndarray:
@@ -63,10 +81,12 @@ def from_arrow(column: Any) -> np.ndarray:
     plain = pyarrow.types.is_floating(column.type) or pyarrow.types.is_integer(column.type)
     if plain and len(column) and not column.null_count:
         return np.concatenate([np.from_dlpack(chunk) for chunk in column.chunks])
-    return np.asarray(column.to_numpy())
+    values = np.asarray(column.to_numpy())
+    # Stamps with a zone come out in UTC, and must not pass for the readings of a local clock.
+    return values - np.datetime64(0, "s") if getattr(column.type, "tz", None) else values
 
 
-def _frame_columns(frame: Any, wanted: Wanted) -> dict[str, Column]:
+def _frame_columns(frame: Any, wanted: Wanted) -> Table:
     labels = list(getattr(frame, "column_names", frame.columns))
     header = [str(label) for label in labels]
     # A pandas index is one more column, often the time.
@@ -82,7 +102,7 @@ def _is_matrix(values: Any) -> bool:
     return len(shape) == 2 and min(shape) > 1
 
 
-def _column(name: str, values: Any) -> Column:
+def as_column(name: str, values: Any) -> Column:
     if isinstance(values, np.ma.MaskedArray):
         values = np.where(np.ma.getmaskarray(values), np.nan, values.data)
     try:

@@ -5,33 +5,41 @@ from collections.abc import Sequence
 import numpy as np
 
 from ctsid.data.cells import Cells, Column
-from ctsid.data.missing import Codes
+from ctsid.data.missing import NO_CODES, Codes, suspected_code
 from ctsid.data.records import Record
 from ctsid.data.request import Request
-from ctsid.data.timestamps import elapsed_seconds, holds_time_stamps, refuse_serial_dates
+from ctsid.data.time_checks import TimeChannel
+from ctsid.data.timestamps import elapsed_seconds, holds_time_stamps, parse_stamps
 from ctsid.errors import InputError
 
-_REMEDIES = {
-    "repeats": "If the stamps are rounded too coarsely, give the sample time with --dt.",
-    "runs backwards": "Sort the rows, or give separate experiments as separate files.",
-}
 
-
-def build_record(columns: dict[str, Column], request: Request) -> Record:
+def build_record(columns: dict[str, Column], request: Request, *, checked: bool = False) -> Record:
+    """`checked` columns come from a `Dataset`, whose values were accepted when it was read."""
     numbers = _row_numbers(columns, request.rows)
     chosen = {name: column[request.rows] for name, column in columns.items()}
     inputs, outputs = (
-        _matrix(chosen, names, numbers, request.codes) for names in (request.inputs, request.outputs)
+        _matrix(chosen, names, numbers, request.codes, checked) for names in (request.inputs, request.outputs)
     )
     if request.time not in chosen:
         return Record(np.arange(len(numbers)) * (request.dt or 1.0), inputs, outputs)
     name, column = request.time, chosen[request.time]
-    time = elapsed_seconds(column, name) if holds_time_stamps(column) else _values(name, column, numbers)
+    stamps = parse_stamps(column, name) if holds_time_stamps(column) else None
+    # A time of 0 or -1 is real even where that number marks a missing sample.
+    words = Codes(words=request.codes.words)
+    time = _values(name, column, numbers, words) if stamps is None else elapsed_seconds(stamps)
     # A row with neither a time nor a value is a gap in the table, not a sample.
-    kept = ~np.isnan(time) | ~np.isnan(inputs).all(axis=1) | ~np.isnan(outputs).all(axis=1)
-    _require_increasing(name, time[kept], np.flatnonzero(kept) + numbers.start, columns[name])
-    refuse_serial_dates(time[kept], name)
-    return Record(time, inputs, outputs) if kept.all() else Record(time[kept], inputs[kept], outputs[kept])
+    kept = np.flatnonzero(~np.isnan(time) | ~np.isnan(inputs).all(axis=1) | ~np.isnan(outputs).all(axis=1))
+    if not len(kept):
+        raise InputError("There are no rows of data in these channels.")
+    if len(kept) < len(time):
+        time, inputs, outputs = time[kept], inputs[kept], outputs[kept]
+        stamps = None if stamps is None else stamps[kept]
+    channel = TimeChannel(name, time, stamps, lambda at: _cell(column, int(kept[at]), numbers))
+    channel.require_present()
+    if not checked:
+        channel.refuse_disguises(inputs, outputs)
+    channel.require_order()
+    return Record(time, inputs, outputs)
 
 
 def _row_numbers(columns: dict[str, Column], rows: slice) -> range:
@@ -48,17 +56,23 @@ def _row_numbers(columns: dict[str, Column], rows: slice) -> range:
     return range(count)[rows]
 
 
-def _matrix(columns: dict[str, Column], names: Sequence[str], numbers: range, codes: Codes) -> np.ndarray:
-    matrix = np.empty((len(numbers), len(names)))
+def _matrix(
+    columns: dict[str, Column], names: Sequence[str], numbers: range, codes: Codes, checked: bool
+) -> np.ndarray:
+    matrix = np.full((len(numbers), len(names)), np.nan)
     for index, name in enumerate(names):
-        matrix[:, index] = codes.blanked(_values(name, columns[name], numbers)) if name in columns else np.nan
+        if name in columns:
+            matrix[:, index] = values = _values(name, columns[name], numbers, codes)
+            if not checked and NO_CODES not in codes.words:
+                _refuse_code(name, values, columns[name], numbers)
     return matrix
 
 
-def _values(name: str, column: Column, numbers: range) -> np.ndarray:
+def _values(name: str, column: Column, numbers: range, codes: Codes) -> np.ndarray:
     if isinstance(column, np.ndarray) and holds_time_stamps(column):
         raise InputError(f"The channel {name!r} holds time stamps. Name it with --time.")
-    values = column.numbers(name) if isinstance(column, Cells) else column.astype(float)
+    values = column.numbers(name, codes.words) if isinstance(column, Cells) else column.astype(float)
+    values = codes.blanked(values)
     if (infinite := np.isinf(values)).any():
         row = int(infinite.argmax())
         where = column.describe(row) if isinstance(column, Cells) else f"row {numbers[row]}"
@@ -66,18 +80,20 @@ def _values(name: str, column: Column, numbers: range) -> np.ndarray:
     return values
 
 
-def _require_increasing(name: str, time: np.ndarray, rows: np.ndarray, column: Column) -> None:
-    def where(index: int) -> str:
-        row = int(rows[index])
-        return column.describe(row) if isinstance(column, Cells) else f"{column[row]} in row {row}"
-
-    if not len(time):
-        raise InputError("There are no rows of data in these channels.")
-    if (missing := np.isnan(time)).any():
-        raise InputError(f"The time channel {name!r} is missing a value: {where(int(missing.argmax()))}.")
-    if (faults := np.flatnonzero(np.diff(time) <= 0)).size:
-        at = int(faults[0])
-        fault = "repeats" if time[at] == time[at + 1] else "runs backwards"
-        raise InputError(
-            f"The time channel {name!r} {fault}: {where(at + 1)} follows {where(at)}. {_REMEDIES[fault]}"
+def _refuse_code(name: str, values: np.ndarray, column: Column, numbers: range) -> None:
+    if (row := suspected_code(values)) is not None:
+        code = f"{values[row]:.10g}"
+        line = (
+            f" ({column.unit} {column.lines[row]})"
+            if isinstance(column, Cells) and column.unit != "row"
+            else ""
         )
+        raise InputError(
+            f"The channel {name!r} holds {code} in row {numbers[row]}{line}, which is far from its other "
+            f"values and looks like a code for a missing sample. If it is one, give --missing {code}. "
+            f"If it was measured, give --missing {NO_CODES}."
+        )
+
+
+def _cell(column: Column, row: int, numbers: range) -> str:
+    return column.describe(row) if isinstance(column, Cells) else f"{column[row]} in row {numbers[row]}"

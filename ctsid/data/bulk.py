@@ -10,7 +10,8 @@ from ctsid.data.arrays import from_arrow
 from ctsid.data.cells import MISSING, Cells, Column, is_time_stamp
 from ctsid.data.channels import Wanted
 from ctsid.data.dialect import SPACES, numbered_rows
-from ctsid.data.layout import Layout, is_comment
+from ctsid.data.layout import Layout
+from ctsid.data.rows import Pattern
 
 
 def regular_columns(text: str, separator: str, layout: Layout, wanted: Wanted) -> dict[str, Column] | None:
@@ -22,7 +23,7 @@ def regular_columns(text: str, separator: str, layout: Layout, wanted: Wanted) -
     _, first = next(rows, (0, ()))
     if len(first) != len(header) or not located:
         return None
-    body = _without_comments(text.split("\n", lines_above)[-1], separator)
+    body = _without_asides(text.split("\n", lines_above)[-1], separator, layout.pattern)
     if separator == SPACES:
         columns = _parse_aligned(body, len(header)) if layout.mark != "," else None
     else:
@@ -31,11 +32,14 @@ def regular_columns(text: str, separator: str, layout: Layout, wanted: Wanted) -
     return {name: columns[index] for name, index in located.items()} if columns else None
 
 
-def _without_comments(text: str, separator: str) -> str:
-    def unless_comment(line: re.Match[str]) -> str:
-        return "" if any(is_comment(row) for _, row in numbered_rows(line[0][1:], separator)) else line[0]
+def _without_asides(text: str, separator: str, pattern: Pattern) -> str:
+    def unless_aside(line: re.Match[str]) -> str:
+        return (
+            "" if any(pattern.is_aside(row) for _, row in numbered_rows(line[0][1:], separator)) else line[0]
+        )
 
-    return re.sub(r"\n[ \t]*[#%/].*", unless_comment, text) if any(sign in text for sign in "#%/") else text
+    opening = r'"?[#%/A-Za-z]' if pattern.clock == 0 else "[#%/]"
+    return re.sub(rf"\n[ \t]*{opening}.*", unless_aside, text)
 
 
 def _parse_aligned(text: str, width: int) -> dict[int, Column] | None:

@@ -10,8 +10,11 @@ from msgspec import Struct
 
 from ctsid.errors import InputError
 
-MISSING = frozenset({"", "nan", "na", "n/a", "#n/a", "<na>", "nat", "null", "none", "-nan", "-nan(ind)"})
-"""The last two are what C's printf writes on Linux and on Windows."""
+MISSING = frozenset(
+    {"", "nan", "na", "n/a", "#n/a", "<na>", "nat", "null", "none"}
+    | {"-nan", "-nan(ind)"}  # What C's printf writes on Linux and on Windows.
+    | {"bad", "ovld", "overload"}  # What plant historians and meters write.
+)
 
 _WORDS = {"true": 1.0, "false": 0.0} | dict.fromkeys(MISSING, math.nan)
 _OTHER_MARK = {".": ",", ",": "."}
@@ -23,34 +26,38 @@ _SPELLINGS = {
     for mark, other in _OTHER_MARK.items()
 }
 _TO_PYTHON = {mark: str.maketrans(f"{mark}d", ".e", f"{other} '") for mark, other in _OTHER_MARK.items()}
-_TIME_STAMP = re.compile(
-    r"\d{1,4}[-/. ](?:\d\d?|[a-z]{3,9})[-/. ]\d{1,4}(?:[t ]\d.*)?|\d+:\d\d[\d:.,]*( [ap]m)?"
+STAMP = re.compile(
+    r"(?:(?P<days>\d+) days?|(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?(?P<date>"
+    r"\d{1,4}[-/. ]+(?:\d\d?|[a-z]{3,9})[-/., ]+\d{1,4}|[a-z]{3,9}\.? \d\d?,? \d{4}|\d{8}(?:t\d{4}[\d.z+-]*)?"
+    r"))?(?:(?:^|[t_ ,]+)(?P<clock>\d+:\d\d[\d:.,]*) ?(?:(?P<half>[ap])\.?m\b\.?)? ?"
+    r"(?P<zone>[a-z+-][\w:/+-]*)?)?"
 )
+"""A time stamp's parts, in lower case. Any may be absent."""
 
 
-def _plain(cell: str) -> str:
+def plain(cell: str) -> str:
     return unicodedata.normalize("NFKC", cell).strip().lower().replace("−", "-")
 
 
 def is_number(cell: str) -> bool:
-    plain = _plain(cell)
-    return any(spelling.fullmatch(plain) for spelling in _SPELLINGS.values())
+    text = plain(cell)
+    return any(spelling.fullmatch(text) for spelling in _SPELLINGS.values())
 
 
 def is_time_stamp(cell: str) -> bool:
-    return bool(_TIME_STAMP.fullmatch(_plain(cell))) and not is_number(cell)
+    return bool(cell.strip() and STAMP.fullmatch(plain(cell))) and not is_number(cell)
 
 
 def is_value(cell: str) -> bool:
     """Whether the cell holds a number, a time stamp or a word for one, such as NaN."""
-    return bool(cell.strip()) and (is_number(cell) or _plain(cell) in _WORDS or is_time_stamp(cell))
+    return bool(cell.strip()) and (is_number(cell) or plain(cell) in _WORDS or is_time_stamp(cell))
 
 
 def proven_mark(cells: Iterable[str]) -> str | None:
     """The decimal mark of the first cell that can be read in one way only: 0,5 but not 1,234."""
     for cell in cells:
         if "." in cell or "," in cell:
-            marks = [mark for mark, spelling in _SPELLINGS.items() if spelling.fullmatch(_plain(cell))]
+            marks = [mark for mark, spelling in _SPELLINGS.items() if spelling.fullmatch(plain(cell))]
             if len(marks) == 1:
                 return marks[0]
     return None
@@ -75,16 +82,20 @@ class Cells(Struct, frozen=True):
     def describe(self, row: int) -> str:
         return f"{self.texts[row].strip()[:40]!r} in {self.unit} {self.lines[row]}"
 
-    def numbers(self, channel: str) -> np.ndarray:
-        """The column's values, with NaN where one is missing."""
+    def numbers(self, channel: str, codes: Sequence[str] = ()) -> np.ndarray:
+        """The column's values, with NaN where one is missing or is among the words in `codes`."""
         mark = proven_mark(self.texts) or self.table_mark or self._unproven_mark(channel)
         values = [_number(text, mark) for text in self.texts]
+        if codes:
+            values = [
+                math.nan if plain(text) in codes else x for text, x in zip(self.texts, values, strict=True)
+            ]
         if None in values:
             row = values.index(None)
             problem = "mixes decimal points and commas" if is_number(self.texts[row]) else "is not a number"
             raise InputError(
                 f"The channel {channel!r} {problem}: {self.describe(row)}. "
-                "Correct the cell, or leave it empty if the value is missing."
+                "Correct the cell or, if it stands for a missing sample, name it with --missing."
             )
         return np.array(values, dtype=float)
 
@@ -107,7 +118,5 @@ def _number(cell: str, mark: str) -> float | None:
             return float(cell.replace(mark, "."))
         except ValueError:
             pass
-    plain = _plain(cell)
-    return (
-        float(plain.translate(_TO_PYTHON[mark])) if _SPELLINGS[mark].fullmatch(plain) else _WORDS.get(plain)
-    )
+    text = plain(cell)
+    return float(text.translate(_TO_PYTHON[mark])) if _SPELLINGS[mark].fullmatch(text) else _WORDS.get(text)

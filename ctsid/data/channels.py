@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 
 from msgspec import Struct
 
+from ctsid.data.units import UNIT_SUFFIX
 from ctsid.errors import InputError, known_names, unknown_name
 
 
@@ -19,7 +20,7 @@ def _caseless(name: str) -> str:
 
 
 def _unitless(name: str) -> str:
-    return re.sub(r" ?(\([^()]*\)|\[[^\[\]]*\])$", "", _caseless(name))
+    return UNIT_SUFFIX.sub("", _caseless(name))
 
 
 # How a column's name and the wanted name are compared, from the strictest way to the loosest.
@@ -59,6 +60,15 @@ class Wanted(Struct, frozen=True):
     """Whether they also replace a header that lacks the channels. Names from an earlier run do not."""
     open_ended: bool = False
     """Whether empty rows at the end count. They are all that says how far to simulate without an input."""
+    time: str | None = None
+    """The channel that is neither an input nor an output."""
+    codes: tuple[str, ...] = ()
+    """Words that stand for a missing sample."""
+
+    def is_signal(self, index: int, header: Sequence[str]) -> bool:
+        """Whether the column is wanted as an input or an output."""
+        signals = (name for name in (*self.required, *self.optional) if name != self.time)
+        return any(index in matching_columns(name, header) for name in signals)
 
     def named_in(self, header: Sequence[str]) -> bool:
         """Whether these names are a header that the channels can be taken from."""

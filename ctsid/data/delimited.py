@@ -2,31 +2,33 @@
 
 import csv
 import io
+from collections.abc import Iterator
 from itertools import islice
 
 from bs4 import UnicodeDammit
 
 from ctsid.data.bulk import regular_columns
-from ctsid.data.cells import Column
 from ctsid.data.channels import Wanted
 from ctsid.data.dialect import SPACES, find_dialect, numbered_rows
-from ctsid.data.layout import is_footer, take_columns
+from ctsid.data.layout import Layout, take_columns
+from ctsid.data.rows import Row
+from ctsid.data.table import Table
 from ctsid.errors import InputError
 
 LONG_CHARACTERS = 1_000_000
 """From this size on, a compiled parser repays its import."""
 
 
-def read_text_table(content: bytes, wanted: Wanted) -> dict[str, Column]:
+def read_text_table(content: bytes, wanted: Wanted) -> Table:
     text = _decoded(content)
     try:
         separator, layout = find_dialect(text, wanted)
-        text = text if wanted.open_ended else _cut_footer(text, separator)
+        text = text if wanted.open_ended else _cut_footer(text, separator, layout)
         if len(text) >= LONG_CHARACTERS and (columns := regular_columns(text, separator, layout, wanted)):
-            return columns
+            return layout.table(columns, wanted)
         body = islice(numbered_rows(text, separator, strict=True), layout.start, None)
         padded = separator != SPACES and layout.header is not None
-        return take_columns(body, layout, wanted, unit="line", padded=padded)
+        return layout.table(take_columns(body, layout, wanted, unit="line", padded=padded), wanted)
     except csv.Error as error:
         raise InputError(f"The file is not a text table, or a quote is never closed ({error}).") from error
 
@@ -40,11 +42,12 @@ def _decoded(content: bytes) -> str:
     return io.IncrementalNewlineDecoder(None, translate=True).decode(decoded.unicode_markup, final=True)
 
 
-def _cut_footer(text: str, separator: str) -> str:
-    end = len(text)
-    while end > 0:
-        start = text.rfind("\n", 0, end - 1) + 1
-        if not all(is_footer(row) for _, row in numbered_rows(text[start:end], separator)):
-            break
-        end = start
-    return text[:end]
+def _cut_footer(text: str, separator: str, layout: Layout) -> str:
+    ends = [len(text)]
+
+    def rows_upwards() -> Iterator[Row]:
+        while end := ends[-1]:
+            ends.append(text.rfind("\n", 0, end - 1) + 1)
+            yield next(numbered_rows(text[ends[-1] : end], separator))[1]
+
+    return text[: ends[layout.pattern.footer_length(rows_upwards())]]

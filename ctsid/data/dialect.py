@@ -1,7 +1,8 @@
 """The separator of a text table, and its rows of cells.
 
-The separator is the one under which the user's channels appear. General sniffers don't know the
-channels, and take the decimal comma of a lone column, or of aligned ones, for a separator.
+The separator is the one under which the user's channels appear. General sniffers, such as the standard
+library's and CleverCSV, don't know the channels. They take the decimal comma of a lone column, or of aligned
+ones, for a separator.
 """
 
 import csv
@@ -14,7 +15,8 @@ from msgspec.structs import replace
 
 from ctsid.data.cells import is_value
 from ctsid.data.channels import Wanted
-from ctsid.data.layout import HEAD_ROWS, SAMPLE_ROWS, Layout, Row, filled_width, find_layout, without_footer
+from ctsid.data.layout import HEAD_ROWS, Layout, find_layout
+from ctsid.data.rows import SAMPLE_ROWS, Row, filled_width, up_to_last_values
 from ctsid.errors import InputError
 
 SPACES = " "
@@ -36,7 +38,7 @@ def find_dialect(text: str, wanted: Wanted) -> tuple[str, Layout]:
     layouts, misfits = {}, {}
     for separator in _SEPARATORS:
         top = [row for _, row in islice(numbered_rows(text, separator), HEAD_ROWS)]
-        if head := without_footer(top):
+        if head := up_to_last_values(top):
             layouts[separator] = _layout(head, separator, wanted)
             misfits[separator] = _misfit(top[max(0, len(head) - SAMPLE_ROWS) :], layouts[separator], wanted)
     if not misfits:

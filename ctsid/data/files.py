@@ -9,18 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from ctsid.data.arrays import from_arrow, mapping_columns, matrix_columns, select_columns
-from ctsid.data.cells import Column
+from ctsid.data.arrays import arrow_columns, mapping_columns, matrix_columns
 from ctsid.data.channels import Wanted
 from ctsid.data.delimited import read_text_table
-from ctsid.data.layout import HEAD_ROWS, find_layout, take_columns, without_footer
 from ctsid.data.locations import MAX_FILE_BYTES, Location, read_file
+from ctsid.data.table import Table
+from ctsid.data.workbooks import read_workbook
 from ctsid.errors import InputError, unknown_name
 
-Columns = dict[str, Column]
 
-
-def columns_in_file(location: Location, wanted: Wanted) -> Columns:
+def table_in_file(location: Location, wanted: Wanted) -> Table:
     """`FILE::PART` chooses a workbook's sheet, or a matrix or struct among a file's variables."""
     path, _, part = os.fspath(location).partition("::")
     suffix = PurePath(path).suffix.lower()
@@ -56,24 +54,23 @@ def _refuse_huge(what: str, size: int) -> None:
         raise InputError(f"{what} unpacks to {size:,} bytes; the limit is {MAX_FILE_BYTES:,}.")
 
 
-def _npy(content: bytes, wanted: Wanted) -> Columns:
+def _npy(content: bytes, wanted: Wanted) -> Table:
     return matrix_columns(np.lib.format.read_array(io.BytesIO(content), allow_pickle=False), wanted)
 
 
-def _npz(content: bytes, part: str, wanted: Wanted) -> Columns:
+def _npz(content: bytes, part: str, wanted: Wanted) -> Table:
     return _variables(np.lib.npyio.NpzFile(io.BytesIO(content), allow_pickle=False), part, wanted)
 
 
-def _parquet(content: bytes, wanted: Wanted) -> Columns:
+def _parquet(content: bytes, wanted: Wanted) -> Table:
     import pyarrow.parquet
 
     file = pyarrow.parquet.ParquetFile(pyarrow.BufferReader(content))
     _refuse_huge("Each column", 8 * file.metadata.num_rows)
-    header = file.schema_arrow.names
-    return select_columns(header, lambda index: from_arrow(file.read([header[index]])[0]), wanted)
+    return arrow_columns(file.schema_arrow, lambda name: file.read([name])[0], file.metadata.num_rows, wanted)
 
 
-def _mat(content: bytes, part: str, wanted: Wanted) -> Columns:
+def _mat(content: bytes, part: str, wanted: Wanted) -> Table:
     if content.startswith(b"MATLAB 7.3"):
         import h5py
 
@@ -102,7 +99,7 @@ def _is_matlab_number(attributes: Mapping[str, Any]) -> bool:
     return not special and attributes.get("MATLAB_class") != b"char"
 
 
-def _variables(variables: Mapping[str, Any], part: str, wanted: Wanted) -> Columns:
+def _variables(variables: Mapping[str, Any], part: str, wanted: Wanted) -> Table:
     if part:
         if part not in variables:
             raise unknown_name("variable", part, variables)
@@ -128,40 +125,13 @@ def _dotted(variables: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[st
             yield prefix + name, value
 
 
-def _workbook(content: bytes, part: str, wanted: Wanted) -> Columns:
-    from python_calamine import CalamineWorkbook
-
-    book = CalamineWorkbook.from_filelike(io.BytesIO(content))
-    if part and part not in book.sheet_names:
-        raise unknown_name("sheet", part, book.sheet_names)
-    tables = {}
-    for name in [part] if part else book.sheet_names:
-        sheet = book.get_sheet_by_name(name, load_merged_cells=False)
-        rows = without_footer([[*map(_cell_text, row)] for row in sheet.to_python()])
-        if rows:
-            numbered = list(enumerate(rows, start=(sheet.start or (0, 0))[0] + 1))
-            tables[name] = numbered, find_layout(rows[:HEAD_ROWS], wanted)
-    if not tables:
-        raise InputError("The workbook holds no rows of numbers.")
-    named = [name for name, (_, layout) in tables.items() if wanted.named_in(layout.header or ())]
-    choices = named or list(tables)
-    if len(choices) > 1 and (named or wanted.column_names):
-        raise InputError(f"Several sheets fit ({', '.join(choices)}). Choose one as FILE::{choices[0]}.")
-    numbered, layout = tables[choices[0]]
-    return take_columns(numbered[layout.start :], layout, wanted, unit="sheet row", padded=True)
-
-
-def _cell_text(cell: object) -> str:
-    return str(cell).removesuffix(".0") if isinstance(cell, float) else str(cell)
-
-
-_READERS: dict[str, Callable[[bytes, Wanted], Columns]] = {
+_READERS: dict[str, Callable[[bytes, Wanted], Table]] = {
     ".npy": _npy,
     ".parquet": _parquet,
     ".pq": _parquet,
 }
-_READERS_OF_PARTS: dict[str, Callable[[bytes, str, Wanted], Columns]] = {
+_READERS_OF_PARTS: dict[str, Callable[[bytes, str, Wanted], Table]] = {
     ".mat": _mat,
     ".npz": _npz,
-    **dict.fromkeys((".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), _workbook),
+    **dict.fromkeys((".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), read_workbook),
 }

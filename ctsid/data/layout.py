@@ -1,125 +1,104 @@
 """Where the header and the samples lie in rows of text, from a text file or a spreadsheet."""
 
-import re
-from collections import Counter
 from collections.abc import Iterable, Sequence
-from itertools import chain
+from itertools import chain, zip_longest
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from ctsid.data.cells import Cells, Column, is_value, proven_mark
+from ctsid.data.cells import Cells, Column, is_value, plain, proven_mark
 from ctsid.data.channels import Wanted, matching_columns
+from ctsid.data.rows import COMMENT, SAMPLE_ROWS, Pattern, Row, filled_width, has_letters, is_comment
+from ctsid.data.table import Table
+from ctsid.data.units import stated_unit
 from ctsid.errors import InputError
-
-Row = Sequence[str]
 
 HEAD_ROWS = 300
 """The header is looked for in this many rows from the top."""
-SAMPLE_ROWS = 20
-"""This many of them, the last ones, show what a row of samples looks like."""
-
-_COMMENT = re.compile(r"\s*(?:#+|%+|//)\s*")
-_SUMMARY = re.compile(
-    r"((grand )?totals?|sum|count|mean|average|avg|median|(min|max)(imum)?|rms|std|std?\.? ?dev)[.:]?",
-    re.IGNORECASE,
-)
-
-
-def filled_width(row: Row) -> int:
-    """The number of cells up to the last one that holds anything."""
-    return next((index for index in range(len(row), 0, -1) if row[index - 1].strip()), 0)
-
-
-def is_footer(row: Row) -> bool:
-    """Whether a row at the table's end is no sample: blank, a remark or a statistic such as a total."""
-    label = next((cell.strip() for cell in row if cell.strip()), "")
-    return not any(map(is_value, row)) or bool(_SUMMARY.fullmatch(label))
-
-
-def without_footer(rows: Sequence[Row]) -> Sequence[Row]:
-    return rows[: next((end for end in range(len(rows), 0, -1) if not is_footer(rows[end - 1])), 0)]
 
 
 class Layout(Struct, frozen=True):
     header: Row | None
     """The table's own names, if it has any."""
+    units: Row
+    """The row of units below them, which may be empty."""
     start: int
     """The index of the first row of samples."""
+    samples: Sequence[Row]
+    """The first ones."""
     width: int
     """The number of columns that the samples fill."""
     mark: str | None
     """The decimal mark, where the first samples show one."""
+    pattern: Pattern
+
+    def table(self, columns: dict[str, Column], wanted: Wanted) -> Table:
+        """The columns that were taken from these rows, with what the top of the table says about them."""
+
+        def first_cells(index: int) -> list[str]:
+            return [row[index] for row in self.samples if index < len(row)]
+
+        header = wanted.header_for(self.header, self.width)
+        cells = zip_longest(header, self.header or (), self.units, fillvalue="")
+        units = [stated_unit(name) or stated_unit(own, below) for name, own, below in cells]
+        return Table.of(columns, wanted.locate(header), header, first_cells, units)
 
 
 def find_layout(head: Sequence[Row], wanted: Wanted) -> Layout:
     """The header is the row that names the wanted channels, or else the fullest above the samples."""
-    samples = [row for row in head[-SAMPLE_ROWS:] if any(map(is_value, row))]
-    counts = Counter(index for row in samples for index, cell in enumerate(row) if is_value(cell))
-    numeric = {index for index, count in counts.items() if 2 * count >= len(samples)}
-    first = next((index for index, row in enumerate(head) if _value_lead(row, numeric) > 0), len(head))
+    pattern = Pattern.of(head, wanted.codes)
+    first = next((index for index, row in enumerate(head) if pattern.value_lead(row) > 0), len(head))
+    first -= pattern.spoilt_rows_above(head, first)
     titles = [_without_comment_sign(row, wanted) for row in head]
     at = _header_index(titles, first, wanted)
+    names: Row = wanted.column_names or ()
     if at is not None and wanted.named_in(titles[at]):
-        start = _after_units(head, at, numeric)
-    else:
-        start = _with_spoilt_rows(head, first, numeric)
-    width = _width(head[start:], wanted)
-    return Layout(None if at is None else titles[at], start, width, proven_mark(chain(*head[start:])))
+        first, names = at + 1, titles[at]
+    if pattern.clock is not None and wanted.is_signal(pattern.clock, names):
+        pattern = replace(pattern, clock=None)
+    start = first + pattern.preamble_length(head[first:])
+    body = head[start : len(head) - pattern.footer_length(reversed(head[start:]))]
+    samples = [row for row in body if any(map(is_value, row)) and not pattern.is_aside(row)]
+    header, units = (None, ()) if at is None else (titles[at], _units(head[at + 1 : start], titles[at]))
+    return Layout(header, units, start, samples, _width(samples, wanted), proven_mark(chain(*body)), pattern)
 
 
-def _width(body: Sequence[Row], wanted: Wanted) -> int:
+def _width(samples: Sequence[Row], wanted: Wanted) -> int:
     """Only the user's names can tell an empty last column from a trailing separator."""
-    samples = [row for row in body if any(map(is_value, row)) and not is_comment(row)]
     filled = max(map(filled_width, samples), default=0)
     named = len(wanted.column_names or ())
     return named if filled < named <= max(map(len, samples), default=0) else filled
 
 
-def _value_lead(row: Row, numeric: set[int]) -> int:
-    """How many more values than words the row has in the columns that hold values further down."""
-    cells = [cell for index, cell in enumerate(row) if cell.strip() and (index in numeric or not numeric)]
-    lead = sum(1 if is_value(cell) else -1 for cell in cells)
-    return min(lead, -1) if is_comment(row) else lead
-
-
-def is_comment(row: Row) -> bool:
-    # A row number such as #12 and a spreadsheet error such as #DIV/0! begin samples, not comments.
-    return bool(row and _COMMENT.match(row[0])) and not re.fullmatch(r"#(?:\d+|[A-Z/0]+[!?]|N/A)", row[0])
-
-
 def _without_comment_sign(row: Row, wanted: Wanted) -> Row:
     if not is_comment(row) or any(matching_columns(name, row[:1]) for name in wanted.required):
         return row
-    return [_COMMENT.sub("", row[0], count=1), *row[1:]]
+    return [COMMENT.sub("", row[0], count=1), *row[1:]]
 
 
 def _header_index(titles: Sequence[Row], first: int, wanted: Wanted) -> int | None:
     def fullness(index: int) -> int:
         return sum(bool(cell.strip()) for cell in titles[index])
 
-    # Export details that look like samples may stand above the header, so look a little further.
-    below = range(first, min(len(titles), first + SAMPLE_ROWS))
+    # Export details that look like samples may stand above the header, so look below them too.
+    below = range(first, len(titles))
     # With names of the user's own, such as 1 and 2, a row that holds only values is a sample.
-    further = [index for index in below if not (wanted.column_names and all(map(is_value, titles[index])))]
-    nearest_first = [*reversed(range(first)), *further]
-    if named := [index for index in nearest_first if wanted.named_in(titles[index])]:
-        return max(named, key=fullness)
+    near = [at for at in below[:SAMPLE_ROWS] if not (wanted.column_names and all(map(is_value, titles[at])))]
+    far = (index for index in below[SAMPLE_ROWS:] if has_letters(titles[index]))
+    for rows in ([*reversed(range(first)), *near], far):
+        if named := [index for index in rows if wanted.named_in(titles[index])]:
+            return max(named, key=fullness)
     worded = [index for index in range(first) if fullness(index) and not any(map(is_value, titles[index]))]
     return max(worded, key=fullness, default=None)
 
 
-def _after_units(head: Sequence[Row], header: int, numeric: set[int]) -> int:
-    below = range(header + 1, len(head))
-    return next(
-        (index for index in below if head[index] and _value_lead(head[index], numeric) >= 0), len(head)
-    )
-
-
-def _with_spoilt_rows(head: Sequence[Row], start: int, numeric: set[int]) -> int:
-    """Without a header, a row of half words and half values just above the samples is one of them."""
-    while start and any(map(is_value, head[start - 1])) and _value_lead(head[start - 1], numeric) == 0:
-        start -= 1
-    return start
+def _units(preamble: Sequence[Row], header: Row) -> Row:
+    """The row below the header that says it holds units, or else the first that is more than a remark."""
+    rows = [row for row in preamble if filled_width(row) and not is_comment(row)]
+    for row in rows:
+        if plain(row[0]).rstrip(":") in ("unit", "units"):
+            return ["", *row[1:]]
+    return next((row for row in rows if min(2, len(header)) <= filled_width(row) <= len(header)), ())
 
 
 def take_columns(
@@ -131,10 +110,10 @@ def take_columns(
     texts: dict[int, list[str]] = {index: [] for index in wanted.locate(header).values()}
     lines = []
     for line, row in rows:
-        if not row or not row[0][:1].isdigit():
+        if not row or not row[0].lstrip("+-")[:1].isdigit():
             # In a table of one column, a blank line is how an empty cell is saved.
             blank = len(row) <= 1 and not filled_width(row)
-            if (blank and width > 1) or is_comment(row):
+            if (blank and width > 1) or layout.pattern.is_aside(row):
                 continue
         if len(row) != width:
             if filled_width(row) > width or (row and len(row) < width and not padded):

@@ -6,6 +6,7 @@ from numbers import Real
 import numpy as np
 from msgspec import Struct
 
+from ctsid.data.cells import plain
 from ctsid.errors import InputError
 
 Missing = float | str | Sequence[float | str]
@@ -38,7 +39,7 @@ def parse_codes(missing: Missing | None) -> Codes:
     for code in () if missing is None else given:
         if isinstance(code, bool) or not isinstance(code, str | Real):
             raise InputError(f"A code for a missing sample is a number or a word, not {code!r}.")
-        text = str(code).strip().lower().replace("−", "-")
+        text = plain(str(code))
         try:
             numbers.append(float(text.replace(",", ".")))
         except ValueError:

@@ -4,17 +4,24 @@ import os
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from msgspec import UNSET
 from msgspec.structs import replace
 
 from ctsid.data.arrays import columns_in_memory
 from ctsid.data.assembly import build_record
-from ctsid.data.cells import Column
 from ctsid.data.channels import Wanted
-from ctsid.data.missing import Missing, parse_codes
+from ctsid.data.missing import Codes, Missing, parse_codes
+from ctsid.data.other_clocks import refuse_other_clock
 from ctsid.data.records import Dataset
 from ctsid.data.request import Names, Request, Rows, name_tuple, parse_request
 from ctsid.data.sampling import even_out
+from ctsid.data.table import Table
+from ctsid.data.timestamps import holds_time_stamps
+from ctsid.data.units import same_unit
 from ctsid.errors import InputError
+
+Stated = dict[str, tuple[str, str]]
+"""By channel, its unit and the data that states it."""
 
 
 def read(
@@ -62,7 +69,7 @@ def read(
     if not name_tuple(output):
         # Asking for no channel at all gets a refusal that lists the data's own.
         input, time = (), None
-    return _read(sources, parse_request(output, input, time, dt, names, rows, codes))
+    return _read(sources, parse_request(output, input, time, dt, names, rows, codes), {})
 
 
 def read_like(
@@ -78,9 +85,10 @@ def read_like(
     missing: Missing | None = None,
     outputs_optional: bool = False,
 ) -> Dataset:
-    """Read data for a model that was fitted to `fitted`, whose channels and timing are the defaults.
+    """Read data for a model that was fitted to `fitted`, whose channels, timing and codes are the defaults.
 
     The options are those of `read`. With `outputs_optional`, an absent output is all missing.
+    Units that differ from the fitted ones are refused.
     """
     sources = _sources(data)
     given = sources[0] if isinstance(sources[0], Dataset) else fitted
@@ -103,8 +111,11 @@ def read_like(
         optional += (timing.time_name,) if timing.time_name and timing.dt else ()
     if names is None:
         request = replace(request, column_names=fitted.column_names, renames=False)
+    if request.codes == Codes() and fitted.codes is not UNSET:
+        request = replace(request, codes=fitted.codes)
     _require_channels_of(fitted, request)
-    return _read(sources, replace(request, optional=optional, open_ended=not request.inputs))
+    request = replace(request, optional=optional, open_ended=not request.inputs)
+    return _read(sources, request, _units_of(fitted, request))
 
 
 def _require_channels_of(fitted: Dataset, request: Request) -> None:
@@ -119,6 +130,18 @@ def _require_channels_of(fitted: Dataset, request: Request) -> None:
             )
 
 
+def _units_of(fitted: Dataset, request: Request) -> Stated:
+    """The fitted units, under the names that their channels have now."""
+    then = (*fitted.input_names, *fitted.output_names, fitted.time_name)
+    now = (*request.inputs, *request.outputs, request.time)
+    units = {} if fitted.units is UNSET else fitted.units
+    return {
+        new: (units[old], "the model's data")
+        for old, new in zip(then, now, strict=True)
+        if new and old and old in units
+    }
+
+
 def _sources(data: Any) -> list[Any]:
     sources = list(data) if isinstance(data, list | tuple) else [data]
     if not sources:
@@ -129,44 +152,73 @@ def _sources(data: Any) -> list[Any]:
     return sources
 
 
-def _read(sources: Sequence[Any], request: Request) -> Dataset:
-    wanted = request.wanted()
-    records, clocked = [], []
-    for number, source in enumerate(_experiments(sources), start=1):
+def _read(sources: Sequence[Any], request: Request, stated: Stated) -> Dataset:
+    wanted, codes = request.wanted(), request.codes
+    records, clocked = [], False
+    for number, (source, origin) in enumerate(_experiments(sources), start=1):
+        label = os.fspath(source) if _is_location(source) else f"Experiment {number}" * (len(sources) > 1)
         try:
-            columns = _columns(source, wanted)
-            records.append(build_record(columns, request))
-            clocked.append(request.time in columns)
+            table = _table(source, wanted)
+            stated = _agreed(stated, _units(table, request, origin), label)
+            records.append(build_record(table.columns, request, checked=origin is not None))
+            if request.time in table.columns:
+                clocked = True
+            elif request.time and request.dt:
+                refuse_other_clock(table, request.time, request.dt)
         except InputError as error:
-            label = os.fspath(source) if _is_location(source) else f"Experiment {number}" * (len(sources) > 1)
             raise InputError(f"{label}: {error}" if label else str(error)) from error.__cause__
-    if not any(clocked):
-        return Dataset(
-            tuple(records), request.inputs, request.outputs, None, request.dt, request.column_names
-        )
-    times, dt = even_out([record.time for record in records])
-    evened = (replace(record, time=time) for record, time in zip(records, times, strict=True))
-    return Dataset(tuple(evened), request.inputs, request.outputs, request.time, dt, request.column_names)
+        if codes == Codes() and origin is not None and origin.codes is not UNSET:
+            codes = origin.codes
+    dt = request.dt
+    if clocked:
+        times, dt = even_out([record.time for record in records])
+        records = [replace(record, time=time) for record, time in zip(records, times, strict=True)]
+    return Dataset(
+        *(tuple(records), request.inputs, request.outputs, request.time if clocked else None, dt),
+        column_names=request.column_names,
+        units={name: unit for name, (unit, _) in stated.items()} or UNSET,
+        codes=UNSET if codes == Codes() else codes,
+    )
 
 
-def _experiments(sources: Sequence[Any]) -> Iterator[Any]:
+def _units(table: Table, request: Request, origin: Dataset | None) -> dict[str, str]:
+    if origin is not None and origin.units is not UNSET:
+        return {name: unit for name, unit in origin.units.items() if name in table.columns}
+    if request.time in table.columns and holds_time_stamps(table.columns[request.time]):
+        return table.units | {request.time: "s"}
+    return table.units
+
+
+def _agreed(stated: Stated, units: dict[str, str], label: str) -> Stated:
+    for name, unit in units.items():
+        if name in stated and not same_unit(unit, stated[name][0]):
+            earlier, where = stated[name]
+            raise InputError(
+                f"The channel {name!r} is in {unit}, but in {where} it is in {earlier}. "
+                "Convert it, since ctsid does not. If the two are the same unit, spell them alike."
+            )
+    return {name: (unit, label) for name, unit in units.items()} | stated
+
+
+def _experiments(sources: Sequence[Any]) -> Iterator[tuple[Any, Dataset | None]]:
+    """Each with the `Dataset` that it is part of, if any."""
     for source in sources:
         if not isinstance(source, Dataset):
-            yield source
+            yield source, None
             continue
         for record in source.records:
             channels = dict(zip(source.input_names, record.inputs.T, strict=True))
             channels |= dict(zip(source.output_names, record.outputs.T, strict=True))
-            yield channels | ({source.time_name: record.time} if source.time_name else {})
+            yield channels | ({source.time_name: record.time} if source.time_name else {}), source
 
 
 def _is_location(source: Any) -> bool:
     return isinstance(source, str | os.PathLike)
 
 
-def _columns(source: Any, wanted: Wanted) -> dict[str, Column]:
+def _table(source: Any, wanted: Wanted) -> Table:
     if not _is_location(source):
         return columns_in_memory(source, wanted)
-    from ctsid.data.files import columns_in_file
+    from ctsid.data.files import table_in_file
 
-    return columns_in_file(source, wanted)
+    return table_in_file(source, wanted)

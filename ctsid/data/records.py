@@ -1,14 +1,16 @@
 """Measured experiments."""
 
 import numpy as np
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
+
+from ctsid.data.missing import Codes
 
 
 class Record(Struct, frozen=True, eq=False):
     """One experiment. All arrays are C-contiguous float64 with one row per sample."""
 
     time: np.ndarray
-    """(rows,), strictly increasing, perhaps uneven. The row number where the data has no time."""
+    """(rows,), never decreasing: it may be uneven, or repeat. The row number where the data has no time."""
     inputs: np.ndarray
     """(rows, inputs). NaN marks a missing value."""
     outputs: np.ndarray
@@ -35,6 +37,11 @@ class Dataset(Struct, frozen=True, eq=False):
     """The sample time when every record is evenly sampled at one rate; None if uneven or untimed."""
     column_names: tuple[str, ...] | None = None
     """The names given to the columns of a file without any."""
+    # An unset field is not stored, so data without these has the digest that it has in every version.
+    units: dict[str, str] | UnsetType = UNSET
+    """By channel, those that the source stated. They only label the data, and decide no result."""
+    codes: Codes | UnsetType = UNSET
+    """What stood for a missing sample."""
 
     @property
     def timed(self) -> bool:

@@ -37,7 +37,15 @@ class Request(Struct, frozen=True, kw_only=True):
             if channels.count(name) > 1:
                 raise InputError(f"The channel {name!r} is named twice. Give each channel one role.")
         required = tuple(name for name in channels if name not in self.optional)
-        return Wanted(required, self.optional, self.column_names, self.renames, self.open_ended)
+        return Wanted(
+            required,
+            self.optional,
+            self.column_names,
+            self.renames,
+            self.open_ended,
+            self.time,
+            self.codes.words,
+        )
 
 
 def name_tuple(names: Names | None) -> tuple[str, ...]:

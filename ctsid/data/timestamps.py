@@ -1,74 +1,148 @@
-"""Dates and clock times as a time channel, in seconds from the first one."""
+"""Dates, times of day and durations as a time channel.
+
+pandas reads each part of a stamp. Its guess at a whole format fails on two-digit years, afternoons and zone
+names, and dateutil swaps day and month from row to row, so each order of a date is tried on all the rows.
+"""
 
 import re
-import warnings
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ctsid.data.cells import Cells, Column, is_time_stamp, is_value
+from ctsid.data.cells import MISSING, STAMP, Cells, Column, is_number, is_time_stamp
+from ctsid.data.zones import zone_offsets
 from ctsid.errors import InputError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_ORDERS = ("%d {} %Y", "{} %d %Y", "%Y {} %d", "%d {} %y", "{} %d %y")
+_DATE_FORMATS = (
+    *(order.format(month) for month in ("%m", "%b", "%B") for order in _ORDERS),
+    "%y %m %d",
+    "%Y%m%d",
+)
+_EPOCH, _DAY = np.datetime64(0, "s"), np.timedelta64(1, "D")
 
 
 def holds_time_stamps(column: Column) -> bool:
     if isinstance(column, np.ndarray):
         return column.dtype.kind in "mM"
-    return is_time_stamp(next((text for text in column.texts if is_value(text)), ""))
+    return is_time_stamp(next((text for text in column.texts if is_number(text) or is_time_stamp(text)), ""))
 
 
-def elapsed_seconds(column: Column, channel: str) -> np.ndarray:
-    """NaN where a stamp is missing. Stamps without an offset are taken as written, in no time zone."""
+def parse_stamps(column: Column, channel: str) -> np.ndarray:
+    """datetime64 for what a local clock showed, and timedelta64 for time that no change of clocks affects.
+
+    A missing stamp is NaT.
+    """
     if isinstance(column, np.ndarray):
-        return _since_first(column)
-    readings = [_since_first(stamps) for stamps in _readings(column)]
-    blank = np.array([not text.strip() for text in column.texts])
-    unread = min((np.isnan(seconds) & ~blank for seconds in readings), key=np.sum)
+        coarse = np.datetime_data(column.dtype)[0] in ("Y", "M")
+        return column.astype(f"{column.dtype.kind}8[s]") if coarse else column
+    texts = [text.strip() for text in column.texts]
+    given = np.array([text.lower() not in MISSING for text in texts])
+    readings = _readings(texts, given)
+    unread = min((np.isnat(stamps) & given for stamps in readings), key=np.sum)
     if unread.any():
         raise InputError(
             f"The time channel {channel!r} cannot be read: {column.describe(int(unread.argmax()))}. "
             "Write stamps like 2024-01-31 14:05:00.25 or 14:05:00.25, or give the sample time with --dt."
         )
-    whole = [seconds for seconds in readings if not np.isnan(seconds[~blank]).any()]
-    rising = [seconds for seconds in whole if (np.diff(seconds[~blank]) > 0).all()] or whole[:1]
-    if not np.array_equal(rising[0], rising[-1], equal_nan=True):
+    likeliest = _likeliest([stamps for stamps in readings if not np.isnat(stamps[given]).any()], given)
+    _refuse_ambiguity(likeliest, column, channel, int(given.argmax()))
+    return likeliest[0]
+
+
+def elapsed_seconds(stamps: np.ndarray) -> np.ndarray:
+    """Since the first stamp, and NaN where one is missing."""
+    return (stamps - stamps[np.isnat(stamps).argmin()]) / np.timedelta64(1, "s")
+
+
+def _likeliest(readings: list[np.ndarray], given: np.ndarray) -> list[np.ndarray]:
+    """Those that run backwards least, and then those that do not make a log skip a year overnight."""
+
+    def faults(stamps: np.ndarray) -> tuple[int, bool]:
+        days = np.diff(stamps[given]) / _DAY
+        return int(np.sum(days < 0)), bool(len(days) and days.max() >= 365 and np.median(days) < 1)
+
+    least = min(map(faults, readings))
+    best = [stamps for stamps in readings if faults(stamps) == least]
+    return best[:1] if least[0] else best
+
+
+def _refuse_ambiguity(readings: list[np.ndarray], column: Cells, channel: str, row: int) -> None:
+    first, *others = map(elapsed_seconds, readings)
+    if not all(np.array_equal(first, other, equal_nan=True) for other in others):
+        one, other = (stamps[row] for stamps in (readings[0], readings[-1]))
+        swapped = "the day or the month" if abs(one - other) < 365 * _DAY else "the day, month or year"
         raise InputError(
-            f"The time channel {channel!r} is ambiguous: in {column.describe(int(blank.argmin()))} either "
-            "the day or the month may come first. Write dates like 2024-01-31, or use --dt."
-        )
-    return rising[0]
-
-
-def refuse_serial_dates(time: np.ndarray, channel: str) -> None:
-    """Spreadsheets count days from 1900. Read as plain numbers, they would change the unit of time."""
-    in_range = ((time > 25_000) & (time < 75_000)).all()
-    whole_seconds = in_range and np.allclose(time * 86_400, (time * 86_400).round(), rtol=0, atol=1e-3)
-    if whole_seconds and not np.allclose(time, time.round(6), rtol=0, atol=1e-9):
-        raise InputError(
-            f"The time channel {channel!r} is ambiguous: {time[0]} looks like a spreadsheet's date, counted "
-            "in days. Format the column as dates, or give the sample time with --dt."
+            f"The time channel {channel!r} is ambiguous: in {column.describe(row)} either {swapped} may come "
+            "first. Write dates like 2024-01-31, or use --dt."
         )
 
 
-def _readings(column: Cells) -> list[np.ndarray]:
-    """The stamps under each format that the first one fits, with NaT where another does not."""
+def _readings(texts: list[str], given: np.ndarray) -> list[np.ndarray]:
+    """The stamps under each order of day, month and year, with NaT where one does not fit."""
     import pandas as pd
-    from pandas.tseries.api import guess_datetime_format
 
-    texts = [text.strip().replace(",", ".") for text in column.texts]
-    first = next(filter(is_time_stamp, texts))
-    if re.fullmatch(r"\d+:\d\d:[\d.]+", first):
-        return [pd.to_timedelta(texts, errors="coerce").to_numpy()]
-    formats = ["ISO8601"]
-    if not re.match(r"\d{4}", first):
-        with warnings.catch_warnings(action="ignore"):
-            guesses = [guess_datetime_format(first, dayfirst=day_first) for day_first in (True, False)]
-        formats = list(dict.fromkeys(filter(None, guesses))) or formats
-    return [
-        pd.to_datetime(texts, format=form, utc=True, errors="coerce").tz_localize(None).to_numpy()
-        for form in formats
+    first = STAMP.fullmatch(texts[given.argmax()].lower())
+    if first and re.match(r"\d{4}", first["date"] or ""):
+        stamps = (
+            pd.to_datetime(texts, format="ISO8601", utc=True, errors="coerce").tz_localize(None).to_numpy()
+        )
+        if not np.isnat(stamps[given]).any():
+            return [stamps - _EPOCH if first["zone"] else stamps]
+    parts = _parts(texts)
+    clock = _clock(parts)
+    if (parts["date"] == "").all():
+        days = [_days_of_undated(parts, clock)]
+    else:
+        numbers, dates = pd.factorize(parts["date"])
+        spaced = [re.sub(r"\W+", " ", date) for date in dates]
+        parsed = [pd.to_datetime(spaced, format=form, errors="coerce") for form in _DATE_FORMATS]
+        days = [each.to_numpy()[numbers] for each in parsed if each.notna().any()]
+    return [_without_zones(day + clock, parts["zone"]) for day in days] or [
+        np.full(len(texts), "NaT", "M8[s]")
     ]
 
 
-def _since_first(stamps: np.ndarray) -> np.ndarray:
-    if np.datetime_data(stamps.dtype)[0] in ("Y", "M"):
-        stamps = stamps.astype(f"{stamps.dtype.kind}8[s]")
-    return (stamps - stamps[np.isnat(stamps).argmin()]) / np.timedelta64(1, "s")
+def _parts(texts: list[str]) -> "pd.DataFrame":
+    """A column for each group of `STAMP`. Arrow's matcher is many times faster than pandas' own."""
+    import pyarrow
+    from pyarrow import compute
+
+    lowered = compute.utf8_lower(compute.utf8_normalize(texts, "NFKC"))
+    groups = compute.extract_regex(lowered, f"^(?:{STAMP.pattern})$")
+    return pyarrow.Table.from_struct_array(groups).to_pandas().fillna("")
+
+
+def _clock(parts: "pd.DataFrame") -> np.ndarray:
+    """The time since each day's start."""
+    import pandas as pd
+
+    clock, half = parts["clock"].str.replace(",", "."), parts["half"]
+    # With neither a date nor AM or PM, 14:05 may be hours or minutes.
+    of_day = (parts["date"] != "") | (half != "")
+    clock = clock.mask(of_day & (clock == ""), "0:00")
+    clock = clock.mask(of_day & (clock.str.count(":") == 1), clock + ":00")
+    since = pd.to_timedelta(clock.where(clock.str.count(":") == 2), errors="coerce")
+    noon = pd.Timedelta(hours=12)
+    return since.mask(half == "a", since % noon).mask(half == "p", since % noon + noon).to_numpy()
+
+
+def _days_of_undated(parts: "pd.DataFrame", clock: np.ndarray) -> np.ndarray:
+    """A duration's whole days, or the midnights that times of day have passed."""
+    known = ~np.isnat(clock)
+    if (parts["days"] != "").any() or (clock[known] >= _DAY).any():
+        return parts["days"].replace("", "0").astype(float).to_numpy().astype(int) * _DAY
+    midnights = np.zeros(len(clock), dtype=int)
+    midnights[np.flatnonzero(known)[1:]] = np.diff(clock[known]) / _DAY < -0.5
+    return _EPOCH + midnights.cumsum() * _DAY
+
+
+def _without_zones(stamps: np.ndarray, zones: "pd.Series") -> np.ndarray:
+    known = ~np.isnat(stamps)
+    if stamps.dtype.kind == "m" or not known.any():
+        return stamps
+    offsets = zone_offsets(set(zones[known]), stamps[known][0])
+    return stamps if offsets is None else stamps - _EPOCH - zones.map(offsets).to_numpy(float).astype("m8[s]")

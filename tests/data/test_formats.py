@@ -105,6 +105,33 @@ def test_a_workbook_gives_the_sheet_with_the_channels_and_its_dates(tmp_path):
     assert_array_equal(data.records[0].outputs[:, 0], [0, 0.25, 0.5])
 
 
+def test_a_workbooks_durations_pass_a_day(tmp_path):
+    rows = [[datetime.timedelta(hours=hours), hours % 5] for hours in range(0, 60, 6)]
+    save_workbook(tmp_path / "book.xlsx", log=[["t", "y"], *rows])
+    assert read(tmp_path / "book.xlsx", time="t", output="y").dt == 6 * 3600
+
+
+def test_a_far_stray_cell_is_named_before_the_sheet_is_loaded(tmp_path, monkeypatch):
+    book = openpyxl.Workbook()
+    for row in [["y"], [1], [2]]:
+        book.active.append(row)
+    book.active["Z1000000"].number_format = "0.00"
+    book.save(tmp_path / "formatted.xlsx")
+    assert read(tmp_path / "formatted.xlsx", output="y").rows == 2
+    book.active["Z1000000"] = "x"
+    book.save(tmp_path / "stray.xlsx")
+    monkeypatch.setattr("python_calamine.CalamineWorkbook", None)
+    with pytest.raises(InputError, match="reach to Z1000000"):
+        read(tmp_path / "stray.xlsx", output="y")
+
+
+def test_an_index_that_parquet_keeps_as_a_range_is_a_column(tmp_path):
+    FRAME.set_index(pd.RangeIndex(5, 45, 10, name="t")).to_parquet(tmp_path / "frame.parquet")
+    assert_array_equal(
+        read(tmp_path / "frame.parquet", time="t", output="y").records[0].time, [5, 15, 25, 35]
+    )
+
+
 @pytest.mark.parametrize("name", ["sheets.xlsx", "matrices.mat", "structs.mat"])
 def test_one_of_several_parts_must_be_chosen(tmp_path, name):
     path = tmp_path / name

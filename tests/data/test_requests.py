@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
@@ -103,6 +104,24 @@ def test_new_data_takes_the_fitted_channels_and_sample_time():
     assert read_like({"volts": RAMP, "y": RAMP}, FITTED, input="volts", dt=2).input_names == ("volts",)
     with pytest.raises(InputError, match=r"1 input.*2 were given"):
         read_like(TABLE, FITTED, input=["u", "t"], dt=1)
+
+
+@pytest.mark.parametrize("clock", [RAMP / 4, RAMP, [f"2024-01-31 10:00:0{second}" for second in range(10)]])
+def test_a_time_column_under_another_name_is_not_ignored(tmp_path, clock):
+    frame = pd.DataFrame({"Time": clock, "u": TABLE["u"], "y": TABLE["y"]})
+    frame.to_csv(tmp_path / "test.csv")
+    for source in (frame, tmp_path / "test.csv"):
+        with pytest.raises(InputError, match=r"no time channel 't', but 'Time' looks like one.*--time Time"):
+            read_like(source, FITTED)
+        assert read_like(source, FITTED, time="Time").dt in (0.25, 1)
+        assert read_like(source, FITTED, dt=3).dt == 3
+
+
+@pytest.mark.parametrize(
+    "other", [{"Time": RAMP / 2}, {"sample": RAMP}, {"z": RAMP % 4}, {"note": ["a"] * 10}, {"Ts": 4}]
+)
+def test_the_fitted_sample_time_serves_where_no_clock_disagrees(other):
+    assert read_like({"u": TABLE["u"], "y": TABLE["y"]} | other, FITTED).dt == 0.5
 
 
 def test_outputs_may_be_absent_only_when_that_is_allowed(tmp_path):

@@ -46,6 +46,11 @@ DIALECTS = {
     "blank lines": CLEAN.replace("\n1,", "\n\n  \n,,\n1,") + "\n,,\n,,\n",
     "total and remark": CLEAN + "Total,-1227.75,1500.25\nEnd of export\n",
     "statistics": "id," + CLEAN.replace("\n", "\nk,")[:-2] + "Average,1,2,3\nMax:,1,2,3\nStd Dev,1,2,3\n",
+    "labelled details": "t,u,y\nUnit,V,m\nSample rate,2,2\nSerial number,17,18\n" + BODY,
+    "labelled statistics": CLEAN + "Mean,1,2\nKurtosis,3,4\nN,4,4\n",
+    "subtotal": CLEAN.replace("\n1,", "\nSubtotal,5,6\n1,"),
+    "long preamble of numbers": "".join(f"Setting {n},{n},{n}\n" for n in range(40)) + CLEAN,
+    "ruled": "t u y\n--- --- ---\n" + ALIGNED + "--- --- ---\nEnd of export\n",
     "commas in the names": GERMAN.replace("t;u;y", "t (time, s);u (force, N);y (position, m)"),
     "other columns": "note,note,t,u,y\n" + "".join(f'"a,\nb",#REF!,{line}\n' for line in BODY.split()),
 }
@@ -87,6 +92,8 @@ def test_a_dialect_reads_like_the_clean_file(table, dialect):
         "Report,,\n,,\n" + BODY,
         "% 1 2 3\n" + ALIGNED,
         "a,b,c\n" + BODY,
+        "x-axis,1,2\nsecond,Volt,Volt\n" + BODY,
+        "Version,2\n***,,\nDelta,5,5\nX,A,B,Comment\n" + BODY,
     ],
 )
 def test_names_serve_a_table_without_them(table, content):
@@ -102,6 +109,7 @@ def test_names_serve_a_table_without_them(table, content):
         (CLEAN.replace("y", "yy"), "Unknown channel 'y'. Did you mean 'yy'"),
         ("t,u,y,y\n0,1,2,3\n1,2,3,4\n", "'y' is ambiguous: it fits columns 3 .* and 4"),
         (CLEAN.replace("1.25", "about 1"), "'u' is not a number: 'about 1' in line 2"),
+        (CLEAN.replace("\n0,", "\nabout 0,"), "'t' is not a number: 'about 0' in line 2"),
         (CLEAN.replace("2.5", "#DIV/0!"), "'#DIV/0!' in line 4"),
         (CLEAN.replace("2.5", "2_5"), "'2_5' in line 4"),
         (CLEAN.replace("2.5", "inf"), "'u' is infinite"),
@@ -118,6 +126,46 @@ def test_names_serve_a_table_without_them(table, content):
 def test_a_bad_table_gets_its_cause(table, content, cause):
     with pytest.raises(InputError, match=f"table.csv: .*{cause}"):
         read(table(content), time="t", input="u", output="y")
+
+
+@pytest.mark.parametrize("dialect", ["labelled details", "labelled statistics", "subtotal"])
+def test_labelled_rows_are_no_samples_when_time_is_not_read(table, dialect):
+    assert_clean(read(table(DIALECTS[dialect]), dt=0.5, input="u", output="y"))
+
+
+def test_labels_may_have_a_column_of_their_own(table):
+    body = "".join(f",{line.partition(',')[2]}\n" for line in BODY.split())
+    path = table(f",u,y\nProbe,7,8\nRange,10,10\n{body}Mean,1,2\nKurtosis,3,4\n")
+    assert_clean(read(path, dt=0.5, input="u", output="y"))
+
+
+def test_a_note_or_another_sensors_fault_does_not_make_a_sample_a_label(table):
+    for first in (["start", "", "", "stop"], ["Fail", "7", "5", "Fail"]):
+        lines = (f"{cell},{line}\n" for cell, line in zip(first, BODY.split(), strict=True))
+        assert_clean(read(table("z,t,u,y\n" + "".join(lines) + "\n"), time="t", input="u", output="y"))
+
+
+def test_an_empty_time_column_below_a_long_preamble(table):
+    preamble = "".join(f"Key_{n}\t{n}\t{n}\t\n" for n in range(30))
+    body = "".join(f"\t{line.partition(';')[2]}\n".replace(";", "\t") for line in GERMAN.split()[1:])
+    assert_clean(read(table(f"{preamble}X_Value\tu\ty\tComment\n{body}"), dt=0.5, input="u", output="y"))
+
+
+@pytest.mark.parametrize("word", ["Bad", "OVLD", "Comm Fail"])
+@pytest.mark.parametrize("lost", [[0, 1, 2], [7, 8, 9], [9]])
+@pytest.mark.parametrize("header", ["t,u,y", "u,y"])
+@pytest.mark.parametrize("named", [True, False])
+def test_failed_readings_keep_their_rows(table, word, lost, header, named):
+    rows = ([k, word, word] if k in lost else [k, k % 3, k % 4] for k in range(10))
+    body = "".join(",".join(map(str, row if "t" in header else row[1:])) + "\n" for row in rows)
+    path = table(f"{header}\n{body}" if named else body)
+    options = {"input": "u", "output": "y", "names": None if named else header}
+    if word == "Comm Fail":
+        with pytest.raises(InputError, match=r"'Comm Fail' in line .*--missing"):
+            read(path, **options)
+        options["missing"] = word
+    outputs = read(path, **options).records[0].outputs[:, 0]
+    assert_array_equal(outputs, [np.nan if k in lost else k % 4 for k in range(10)])
 
 
 def test_a_spoilt_first_row_is_not_taken_for_a_title(table):

@@ -84,6 +84,100 @@ def test_time_stamps_become_seconds(tmp_path, form):
     assert_allclose(data.records[0].time, 0.25 * np.arange(8))
 
 
+@pytest.mark.parametrize(
+    ("form", "step"),
+    [
+        ("%m/%d/%Y %I:%M:%S %p", 600),
+        ("%d/%m/%y %H:%M", 3600),
+        ("%y-%m-%d %H:%M", 3600),
+        ("%d-%b-%y %I:%M%p", 3600),
+        ("%a, %B %d, %Y %H:%M", 3600),
+        ("%Y-%m-%d %H:%M:%S UTC", 600),
+        ("%d.%m.%Y %H:%M GMT+2", 600),
+        ("%Y%m%dT%H%M%S", 600),
+        ("%H:%M:%S", 3600),
+        ("%I:%M %p", 3600),
+    ],
+)
+@pytest.mark.parametrize("day", [15, 31])
+def test_ordinary_stamps_are_read_across_noon_and_midnight(form, step, day):
+    assert (
+        timed(pd.date_range(f"2024-01-{day} 14:50", periods=150, freq=f"{step}s").strftime(form)).dt == step
+    )
+
+
+def test_durations_may_pass_a_day():
+    durations = pd.to_timedelta(np.arange(20, 60, 2), "h")
+    assert timed(durations.astype(str)).dt == 7200
+    assert timed([f"{hours}:00:00" for hours in range(20, 60, 2)]).dt == 7200
+
+
+def local_log(day, step, zone="Europe/Paris"):
+    return pd.date_range(day, periods=86_400 // step, freq=f"{step}s", tz=zone)
+
+
+@pytest.mark.parametrize("zone", ["Europe/London", "Europe/Paris", "America/Chicago"])
+def test_zone_names_carry_stamps_across_a_change_of_clocks(zone):
+    stamps = pd.date_range("2024-03-01", "2024-11-30", freq="6h", tz=zone)
+    assert timed(stamps.strftime("%Y-%m-%d %H:%M:%S %Z")).dt == 6 * 3600
+
+
+@pytest.mark.parametrize("step", [600, 3600])
+@pytest.mark.parametrize("day", ["2024-03-31", "2024-10-27"])
+def test_a_change_of_clocks_in_local_stamps_is_named(day, step):
+    local = local_log(day, step).tz_localize(None)
+    for stamps in (local, local.astype(str), local.delete(-5)):
+        with pytest.raises(InputError, match=r"exactly an hour, as daylight saving.*--dt"):
+            timed(stamps)
+
+
+def test_an_hour_that_is_really_missing_is_a_gap(tmp_path):
+    assert timed(local_log("2024-01-10", 3600).tz_localize(None).delete(2)).dt is None
+    paused = local_log("2024-03-31", 600, "UTC").delete(slice(12, 18))
+    pd.DataFrame({"t": paused, "y": 1.0}).to_parquet(tmp_path / "log.parquet")
+    for data in (timed(paused), read(tmp_path / "log.parquet", time="t", output="y")):
+        assert np.diff(data.records[0].time).max() == 4200
+
+
+@pytest.mark.parametrize(
+    "time",
+    [
+        45352 + np.arange(100) / 100,
+        (45352.416782 + np.arange(100) / 256).round(6),
+        1_706_702_380_000 + 10 * np.arange(100),
+        [0, 20, 40, 100, 120],
+        np.delete(100 * np.arange(30), 7),
+    ],
+)
+def test_plain_numbers_are_not_taken_for_dates(time):
+    assert timed(time).records[0].time[-1] == pytest.approx(time[-1], rel=1e-9)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_several_measurements_may_share_a_time(seed):
+    time = np.repeat(np.arange(12.0), 2 + seed % 2)
+    assays = np.exp(-time / 4) * np.random.default_rng(seed).lognormal(0, 0.1, len(time))
+    data = read({"t": time, "y": assays}, time="t", output="y")
+    assert data.dt is None
+    assert_array_equal(data.records[0].time, time)
+
+
+def test_steps_may_be_logged_twice():
+    time = np.sort([*range(200), *range(5, 200, 5)]).astype(float)
+    steps = np.cumsum(np.diff(time, prepend=-1) == 0) % 2
+    data = read({"t": time, "u": steps, "y": np.sin(time / 9)}, time="t", input="u", output="y")
+    assert_array_equal(data.records[0].time, time)
+    assert_array_equal(data.records[0].inputs[5:7, 0], [0, 1])
+
+
+@pytest.mark.parametrize("rate", [1.3, 2, 10])
+def test_stamps_coarser_than_the_sampling_are_not_repeated_measurements(rate):
+    time = np.arange(300) / rate
+    signal = np.sin(time / 3) + np.random.default_rng(0).normal(0, 0.05, 300)
+    with pytest.raises(InputError, match=r"rounded more coarsely.*--dt"):
+        read({"t": np.floor(time), "y": signal}, time="t", output="y")
+
+
 def test_offsets_carry_stamps_across_a_change_of_clocks():
     index = pd.date_range("2024-10-27 01:00", periods=5, freq="h", tz="Europe/Paris", name="when")
     assert read(pd.DataFrame({"y": range(5)}, index), time="when", output="y").dt == 3600
@@ -99,13 +193,22 @@ def test_a_day_past_the_twelfth_settles_the_order_of_day_and_month():
     ("time", "cause"),
     [
         ([0, 1, 3, 2], "runs backwards: 2 in row 3 follows 3 in row 2"),
-        ([0, 1, 1, 2], "repeats: 1 in row 2"),
+        ([1, 1, 1], "never advances: 1 in row 1"),
         ([0, np.nan, 2], "missing a value: nan in row 1"),
         ([0, 1, np.inf], "infinite: row 2"),
         (["01/02/2024", "02/02/2024", "03/02/2024"], "either the day or the month"),
         (["2024-02-01", "2024-02-30", "2024-03-01"], "cannot be read: '2024-02-30' in row 1"),
         (["10:00", "10:01", "10:02"], "cannot be read: '10:00'"),
         ((45352 + np.arange(1, 5) / 8640).round(10), "spreadsheet's date"),
+        (printed(45352.4 + np.arange(40) / 86_400, ".7f"), "spreadsheet's date"),
+        (printed(45352.4 + np.arange(40) / 864_000, ".9f"), "spreadsheet's date"),
+        (printed(45352 + np.array([0, 7, 19, 50, 51]) / 1440, ".5f"), "spreadsheet's date"),
+        ([20240131115958, 20240131115959, 20240131120000], "date packed into one number"),
+        ([20240130, 20240131, 20240201], "date packed into one number"),
+        ([*range(115950, 115960), *range(120000, 120010)], "seconds packed into one number"),
+        (["13/01/24", "14/01/24", "15/01/24"], "either the day, month or year"),
+        (["12:59:58", "12:59:59", "01:00:00"], "runs backwards"),
+        (["2024-03-01 10:00 ABC", "2024-03-01 11:00 ABD"], "cannot be read"),
     ],
 )
 def test_bad_time_gets_its_cause(time, cause):
