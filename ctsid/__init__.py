@@ -35,6 +35,8 @@ numba_cache.install()
 
 def __getattr__(name: str) -> Any:
     # Loaded on first use, so that `import ctsid` and `ctsid --help` pay for no numerical library.
+    if name == "__version__":  # Older Dask reads this to compare a cluster's ctsid with the driver's.
+        return import_module("importlib.metadata").version("ctsid")
     if name not in __all__:
         raise AttributeError(f"module 'ctsid' has no attribute {name!r}")
     return getattr(import_module("ctsid.data.reading" if name == "read" else "ctsid.api"), name)

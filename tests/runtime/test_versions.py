@@ -19,7 +19,7 @@ def test_a_run_records_its_versions(start, tmp_path):
     recorded = json.loads((tmp_path / "run.json").read_text())["versions"]
     assert recorded.pop("python") == sys.version.split()[0]
     assert recorded == {name: version(name) for name in ("ctsid", "numpy", "scipy", "numba", "llvmlite")}
-    assert not (tmp_path / "commits/versions").exists()
+    assert recorded["ctsid"] == ctsid.__version__ and not (tmp_path / "commits/versions").exists()
 
 
 @pytest.mark.parametrize(("began", "told"), [({"numpy": "1.0"}, "numpy 1.0 (here"), (None, "other versions")])
