@@ -25,11 +25,11 @@ def known_stretches(record: Record) -> list[slice]:
 def _gaps(time: np.ndarray, values: np.ndarray) -> list[tuple[int, int]]:
     """The rows of the samples on both sides of each gap. One past either end stands for a missing side."""
     rows = np.flatnonzero(~np.isnan(values))
-    if len(rows) < 2:
+    if not len(rows) or time[rows[0]] == time[rows[-1]]:
         return []
     samples, intervals = values[rows], np.diff(time[rows])
     # Near the longest, so that an input that is logged slowly, or at odd times, is not all gaps.
-    usual = np.quantile(intervals, 0.9, method="lower")
+    usual = np.quantile(intervals[intervals > 0], 0.9, method="lower")
     spans = np.concatenate(
         [[time[rows[0]] - time[0] + usual], intervals, [time[-1] - time[rows[-1]] + usual]]
     )

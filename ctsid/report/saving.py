@@ -3,6 +3,8 @@
 import os
 from pathlib import PurePath
 
+from msgspec.structs import replace
+
 from ctsid.data.locations import Location
 from ctsid.data.replacing import replace_file
 from ctsid.errors import InputError
@@ -41,13 +43,15 @@ def save_export(result: Result, to: str, path: Location | None, name: str | None
     from ctsid.report.export.code import is_identifier
 
     result = current(result)
+    # JSON names the run, whose folder's name need not be UTF-8.
+    printable = replace(result, run=result.run and result.run.encode(errors="backslashreplace").decode())
     if path is None:
-        return export(result, to, name)
+        return export(printable, to, name)
     to, stem = export_format(to), PurePath(path).stem
     _require_suffix(path, f"An export to {to}", SUFFIXES[to])
     require_free(path, result)
     # MATLAB calls a function by its file's name, so there an unfit one is refused.
-    text = export(result, to, name or (stem if to == "matlab" or is_identifier(stem) else None))
+    text = export(printable, to, name or (stem if to == "matlab" or is_identifier(stem) else None))
     replace_file(path, text.encode())
     return text
 

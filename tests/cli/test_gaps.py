@@ -30,6 +30,7 @@ def without(values, start, stop):
         ([np.where(ROWS % 10, np.nan, ROUGH)], ROWS, [(0, 300)]),
         ([ROUGH], ROWS + 50 * (ROWS >= 100), [(0, 100), (100, 300)]),
         ([ROUGH], np.cumsum(np.random.default_rng(1).exponential(size=300)), [(0, 300)]),
+        ([ROUGH], ROWS // 20, [(0, 300)]),
     ],
     ids=[
         "three samples",
@@ -42,6 +43,7 @@ def without(values, start, stop):
         "a slower logger",
         "a pause",
         "random times",
+        "repeated times",
     ],
 )
 def test_a_gap_is_a_time_in_which_an_input_may_have_moved(inputs, time, expected):

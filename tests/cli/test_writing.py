@@ -167,6 +167,13 @@ def test_any_name_that_the_system_takes_is_written(simulate, name):
     assert len(Path(name).read_text().splitlines()) == 301
 
 
+def test_a_run_whose_name_is_not_utf_8_is_shown_and_exported(ctsid, simulate):
+    name = os.fsdecode(b"caf\xe9")
+    Path("fitted").rename(name)
+    assert json.loads(ctsid("show", name, "--json").stdout)["run"] == name
+    assert json.loads(ctsid("export", name, "--to=json").stdout)["run"] == r"caf\udce9"
+
+
 def test_an_impossible_name_is_refused_with_the_cause(ctsid, simulate):
     Path("loop.csv").symlink_to("loop.csv")
     long = "n" * 300

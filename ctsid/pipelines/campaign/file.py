@@ -154,8 +154,7 @@ def _read(table: _Data, folder: Location) -> tuple[Dataset, Dataset]:
     else:
         fitted = scored = read(paths(table), **table.options())
     if validation:
-        missing = table.missing if validation.missing is None else validation.missing
-        options = replace(validation, names=validation.names or table.names, missing=missing).options()
+        options = replace(validation, names=validation.names or table.names).options()
         scored = read_like(paths(validation), fitted, **options)
         if shared and table.rows and table.rows != validation.rows:
             warmup = default_warmup(scored) if table.warmup is None else table.warmup

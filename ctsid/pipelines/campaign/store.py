@@ -88,5 +88,5 @@ class CampaignStore:
     def publish(self, result: CampaignResult) -> None:
         if fingerprint(self.run.commits.load(RESULT, CampaignResult)) != fingerprint(result):
             self.run.files.discard([REPORT])
-        self.run.files.write({TABLE: result.to_csv().encode()})
+        self.run.files.write({TABLE: result.to_csv().encode(errors="backslashreplace")})
         self.run.commits.replace(RESULT, CampaignResult, result)
