@@ -27,10 +27,10 @@ def build_record(columns: dict[str, Column], request: Request, *, checked: bool 
     # A time of 0 or -1 is real even where that number marks a missing sample.
     words = Codes(words=request.codes.words)
     time = _values(name, column, numbers, words) if stamps is None else elapsed_seconds(stamps)
-    # A row with neither a time nor a value is a gap in the table, not a sample.
     kept = np.flatnonzero(~np.isnan(time) | ~np.isnan(inputs).all(axis=1) | ~np.isnan(outputs).all(axis=1))
     if not len(kept):
         raise InputError("There are no rows of data in these channels.")
+    whole = Record(time, inputs, outputs)
     if len(kept) < len(time):
         time, inputs, outputs = time[kept], inputs[kept], outputs[kept]
         stamps = None if stamps is None else stamps[kept]
@@ -39,7 +39,20 @@ def build_record(columns: dict[str, Column], request: Request, *, checked: bool 
     if not checked:
         channel.refuse_disguises(inputs, outputs)
     channel.require_order()
-    return Record(time, inputs, outputs)
+    return whole if len(kept) == len(whole) else _with_bare_rows(whole, kept)
+
+
+def _with_bare_rows(record: Record, timed: np.ndarray) -> Record:
+    """A row with neither a time nor a value is a missing sample where the clock has left room for one."""
+    time, strides = record.time[timed], np.diff(timed)
+    steps = np.diff(time)
+    rates = (steps / strides)[steps > 0]
+    unbroken = steps[(steps > 0) & (strides == 1)]
+    shortest = (unbroken if len(unbroken) else rates).min(initial=np.inf)
+    kept = np.zeros(len(record), dtype=bool)
+    kept[timed[0] : timed[-1]] = np.repeat(steps > (strides - 0.5) * shortest, strides)
+    kept[timed] = True
+    return Record(np.interp(np.flatnonzero(kept), timed, time), record.inputs[kept], record.outputs[kept])
 
 
 def _row_numbers(columns: dict[str, Column], rows: slice) -> range:

@@ -40,6 +40,7 @@ def is_remote(location: Location) -> bool:
 def open_store(location: Location, *, create: bool = False) -> Store:
     """The store whose keys lie under a folder or an s3:// prefix. `create` makes a missing folder."""
     if is_remote(location):
+        _require_plain(location)
         bucket, _, prefix = os.fspath(location).removeprefix(_S3).partition("/")
         return _s3_store(bucket, prefix.strip("/"))
     folder = Path(location).expanduser()
@@ -48,7 +49,7 @@ def open_store(location: Location, *, create: bool = False) -> Store:
             folder.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise InputError(f"Cannot create the folder {folder}: {error.strerror}.") from error
-    if not folder.is_dir():
+    if not os.path.isdir(folder):  # noqa: PTH112  Path.is_dir raises for a name that is too long.
         raise InputError(f"There is no folder {folder}.")
     return LocalStore(folder.resolve())
 
@@ -61,26 +62,35 @@ def same_file(location: Location, other: Location) -> bool:
     return Path(first).expanduser().resolve() == Path(second).expanduser().resolve()
 
 
-def subfolders(location: Location) -> list[str]:
-    """The names of the folders, or S3 prefixes, directly inside this one."""
-    try:
-        return list(open_store(location).list_with_delimiter()["common_prefixes"])
-    except (StoreError, OSError) as error:
-        raise _failure("list", location, error) from None
-
-
 def read_file(location: Location) -> bytes:
     """The whole content of a file or object."""
-    store, key = _store_and_key(location)
     try:
+        if not is_remote(location):
+            # The stores refuse names that a disk takes, such as those with a tab.
+            path = _regular_file(location)
+            _require_small(path.stat().st_size)
+            return path.read_bytes()
+        store, key = _store_and_key(location)
         found = store.get(key)
-        if (size := found.meta["size"]) > MAX_FILE_BYTES:
-            raise InputError(f"The file takes {size:,} bytes; the limit is {MAX_FILE_BYTES:,}.")
+        _require_small(found.meta["size"])
         return bytes(found.bytes())
     except FileNotFoundError:
         raise InputError("There is no such file.") from None
-    except StoreError as error:
+    except (StoreError, OSError) as error:
         raise _failure("read", location, error) from None
+
+
+def _require_small(size: int) -> None:
+    if size > MAX_FILE_BYTES:
+        raise InputError(f"The file takes {size:,} bytes; the limit is {MAX_FILE_BYTES:,}.")
+
+
+def _require_plain(location: Location) -> None:
+    if re.search(r"[\x00-\x1f\x7f\ud800-\udfff]", os.fspath(location)):
+        raise InputError(
+            f"The URL {os.fspath(location)!r} holds a control character, or bytes that are not UTF-8. "
+            "Rename it."
+        )
 
 
 def write_file(location: Location, content: bytes) -> None:
@@ -94,14 +104,20 @@ def write_file(location: Location, content: bytes) -> None:
 
 def _store_and_key(location: Location, *, create: bool = False) -> tuple[Store, str]:
     if is_remote(location):
+        _require_plain(location)
         bucket, _, key = os.fspath(location).removeprefix(_S3).partition("/")
         if not key or key.endswith("/"):
             raise InputError(f"{location} is a folder, not a file.")
         return _s3_store(bucket, ""), key
+    path = _regular_file(location)
+    return open_store(path.parent, create=create), path.name
+
+
+def _regular_file(location: Location) -> Path:
     path = Path(location).expanduser()
     if path.exists() and not path.is_file():
         raise InputError(f"{location} is {'a folder, ' * path.is_dir()}not a regular file.")
-    return open_store(path.parent, create=create), path.name
+    return path
 
 
 def _failure(action: str, location: Location, error: Exception) -> CtsidError:

@@ -3,15 +3,13 @@
 A run keeps its data and not the data's path, and both may have moved since. So the values decide.
 """
 
-from pathlib import Path
-
 import numpy as np
 from msgspec.structs import replace
 
 from ctsid.data.cells import Cells, Column, is_number
 from ctsid.data.channels import Wanted
 from ctsid.data.delimited import read_text_table
-from ctsid.data.locations import MAX_FILE_BYTES, is_remote, read_file
+from ctsid.data.locations import read_file
 from ctsid.data.records import Dataset
 from ctsid.errors import InputError
 
@@ -27,18 +25,11 @@ def holds_a_record_of(location: str, data: Dataset) -> bool:
     """Whether one of the experiments is among the file's rows."""
     names = (*data.input_names, *data.output_names)
     try:
-        found = read_text_table(_content(location), Wanted(names, column_names=data.column_names))
+        found = read_text_table(read_file(location), Wanted(names, column_names=data.column_names))
         columns = [_numbers(found[name], name) for name in names]
-    except (InputError, OSError):
+    except InputError:
         return False
     return any(all(map(_holds, columns, (*record.inputs.T, *record.outputs.T))) for record in data.records)
-
-
-def _content(location: str) -> bytes:
-    if is_remote(location):
-        return read_file(location)
-    path = Path(location)
-    return path.read_bytes() if path.stat().st_size <= MAX_FILE_BYTES else b""
 
 
 def _numbers(column: Column, name: str) -> np.ndarray:

@@ -9,8 +9,12 @@ from msgspec.structs import replace
 from ctsid.data.records import Dataset, Record
 from ctsid.errors import InputError
 
-_JITTER = 0.01
-"""Of the sample time."""
+_DRIFT = 0.01
+"""Sample times that differ by less than this share are the same."""
+_JITTER = 0.05
+"""The deviation of a logger's stamps, as a share of the sample time, up to which its time counts as even."""
+_STRETCH = 50
+"""The sample time is checked over every stretch of about this many steps."""
 _MOST_PAUSES = 0.05
 """If more of the steps than this skip samples, the sampling is uneven rather than interrupted."""
 _LONGEST_PAUSE = 100
@@ -31,27 +35,49 @@ def on_grid(data: Dataset, dt: float | None = None) -> Grid:
     """Refuses uneven time, and a sample time other than `dt`."""
     steps = [np.diff(record.time) for record in data.records if data.timed and data.dt is None]
     grid = Grid(data, [slice(None)] * len(data.records))
+    doubt = 0.0
     if any(map(len, steps)):
-        step = _common_step(np.concatenate(steps), data.time_name)
+        step, doubt = _common_step(steps, data.time_name)
         records, places = zip(*(_spread_out(record, step) for record in data.records), strict=True)
         grid = Grid(replace(data, records=records, dt=step), list(places))
-    if dt and grid.data.dt and abs(grid.data.dt / dt - 1) > _JITTER:
+    if dt and grid.data.dt and abs(grid.data.dt / dt - 1) > _DRIFT + doubt:
         raise InputError(
             f"The data's sample time is {grid.data.dt:g}, but this NARMAX model holds only at {dt:g}."
         )
     return grid
 
 
-def _common_step(steps: np.ndarray, name: str | None) -> float:
-    step = float(np.median(steps))
-    regular = np.abs(steps / step - 1) <= _JITTER
-    if np.mean(~regular) > _MOST_PAUSES or np.any(steps[~regular] < 1.5 * step):
+def _common_step(per_record: list[np.ndarray], name: str | None) -> tuple[float, float]:
+    """The sample time, and the share by which jitter may have moved it."""
+    steps = np.concatenate(per_record)
+    if not steps.all():
+        raise InputError(
+            f"The time channel {name!r} has several rows at one time. A NARMAX model's lags count samples, "
+            "so it needs one row for each. Average them, or fit a differential equation with `identify`."
+        )
+    pause = 1.5 * np.quantile(steps, 0.5, method="lower")
+    regular = steps[steps < pause]
+    step = float(regular.mean())
+    # A step holds the errors of two stamps. Differences of steps do not count a change of rate as jitter.
+    scatter = float(np.std(np.diff(regular))) / (np.sqrt(3) * step) if len(regular) > 1 else 0.0
+    stretches = [
+        stretch
+        for own in per_record
+        for stretch in np.array_split(own[own < pause], len(own) // _STRETCH + 1)
+        if len(stretch)
+    ]
+    if (
+        np.mean(steps >= pause) > _MOST_PAUSES
+        or regular.min() < step / 2
+        or scatter > np.sqrt(2) * _JITTER
+        or any(abs(part.mean() / step - 1) > _DRIFT + 5 * scatter / np.sqrt(len(part)) for part in stretches)
+    ):
         raise InputError(
             f"The time channel {name!r} is uneven: its steps run from {steps.min():g} to {steps.max():g}. "
             "A NARMAX model's lags count samples, so it needs one sample time. Resample the data, "
             "leave missing samples in as empty cells, or fit a differential equation with `identify`."
         )
-    return step
+    return step, 3 * scatter / np.sqrt(len(regular))
 
 
 def _spread_out(record: Record, step: float) -> tuple[Record, np.ndarray]:

@@ -14,6 +14,7 @@ from ctsid.ode.model import OdeModel
 from ctsid.ode.problem import Problem
 from ctsid.pipelines.ode.result import OdeResult
 from ctsid.pipelines.result import ModelResult
+from ctsid.pipelines.stretches import Stretches
 from ctsid.report.formulas import data_of
 from ctsid.validation.bands import Bands
 
@@ -38,10 +39,11 @@ def has_uncertainty(result: ModelResult) -> bool:
     return not isinstance(result, OdeResult) or result.posterior is not None
 
 
-def free_run(result: ModelResult, data: Dataset, warmup: int, level: float | None) -> Response:
+def free_run(result: ModelResult, data: Dataset, warmup: int | None, level: float | None) -> Response:
     """On the one experiment of `data`, with bands if their level is given and the model has any."""
-    [outputs] = result.model.simulate(data, warmup)
-    bands = result.model.bands(data, warmup, level) if level and has_uncertainty(result) else None
+    stretches = Stretches(result.model, data, warmup)
+    [outputs] = stretches.simulate()
+    bands = stretches.bands(level) if level and has_uncertainty(result) else None
     return Response(data.records[0], outputs, bands)
 
 
@@ -53,7 +55,9 @@ def training_run(result: ModelResult, record: int, rows: int | None, level: floa
         return Response(head, _fitted_outputs(result)[record][:rows])
     warmup = len(head) if isinstance(result, OdeResult) else _first_complete_history(result, head)
     with warnings.catch_warnings(action="ignore", category=UserWarning):
-        return free_run(result, only(data, head), warmup, level)
+        [outputs] = result.model.simulate(only(data, head), warmup)
+        bands = result.model.bands(only(data, head), warmup, level) if has_uncertainty(result) else None
+    return Response(head, outputs, bands)
 
 
 def residuals_of(result: ModelResult) -> list[np.ndarray]:

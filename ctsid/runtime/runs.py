@@ -45,13 +45,19 @@ class _Version(Struct):
 
 
 def fingerprint(value: object) -> str:
-    """A digest of everything in a storable value."""
-    tree, arrays = codec.encode(value)
+    """A digest of everything in a storable value that can decide a result."""
+    tree, arrays = codec.encode(_without_labels(value))
     digest = hashlib.sha256(msgspec.json.encode(tree))
     for array in arrays.values():
         digest.update(f"{array.dtype} {array.shape}".encode())
         digest.update(np.ascontiguousarray(array).data)
     return digest.hexdigest()
+
+
+def _without_labels(value: object) -> object:
+    if isinstance(value, Dataset):
+        return msgspec.structs.replace(value, units=msgspec.UNSET, codes=msgspec.UNSET)
+    return tuple(map(_without_labels, value)) if isinstance(value, tuple) else value
 
 
 def shared_data_name(data_sha256: str) -> Name:

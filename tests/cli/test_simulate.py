@@ -55,7 +55,9 @@ def test_every_row_comes_back_with_its_time(ctsid, job, record):
     frame = pd.DataFrame({"t": time, "u": record[0], "y": record[1]})
     frame.to_csv("record.csv", index=False)
     ctsid(*job, "--time", "t", "--run", "timed")
-    written = table(ctsid("simulate", "timed", "record.csv"))
+    frame.iloc[[100, 200, 201]] = np.nan
+    frame.to_csv("bare.csv", index=False)
+    written = table(ctsid("simulate", "timed", "bare.csv"))
     assert list(written) == ["y", "t"] and written["t"].tolist() == time.tolist()
 
 

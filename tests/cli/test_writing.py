@@ -196,3 +196,10 @@ def test_a_full_standard_output_gives_one_line(simulate, arguments):
         done = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True)
     [line] = done.stderr.splitlines()
     assert done.returncode == 1 and line.startswith("Error: ") and "No space left" in line
+
+
+@pytest.mark.parametrize("name", ["a\tb", os.fsdecode(b"caf\xe9")], ids=range(2))
+def test_data_may_have_any_name_that_its_disk_or_bucket_takes(ctsid, job, name):
+    shutil.copy("record.csv", f"{name}.csv")
+    assert "y[k] =" in ctsid(job[0], f"{name}.csv", *job[2:], "--workers=0").stdout
+    assert "Rename it" in ctsid(job[0], f"s3://lab/{name}.csv", *job[2:], status=2).stderr

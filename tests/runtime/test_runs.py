@@ -17,6 +17,7 @@ from ctsid.pipelines.jobs import settings_for
 from ctsid.runtime.blas import single_threaded_blas
 from ctsid.runtime.faults import Interrupted
 from ctsid.runtime.files import Files
+from ctsid.runtime.runs import Run, fingerprint
 from tests.runtime import toy
 
 
@@ -257,10 +258,20 @@ def test_import_is_light_and_no_workers_means_no_dask():
         assert "numpy" not in sys.modules
         from ctsid import api
         from ctsid.pipelines import jobs
-        from tests.runtime import toy
+        from ctsid.runtime.runs import Run, fingerprint
+from tests.runtime import toy
         jobs.MODULES["narmax"] = toy.__name__
         print(ctsid.narmax(toy.dataset(), workers=0))
         assert not {"dask", "distributed", "prefect", "matplotlib"} & set(sys.modules)
     """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, cwd=toy.ROOT)
     assert done.stdout.startswith("y = ") and not done.stderr
+
+
+def test_units_and_codes_are_stored_but_leave_the_datas_digest_as_released(tmp_path):
+    data = ctsid.read({"t (s)": [0, 1, 2], "y (m)": [3, 5, 4]}, time="t", output="y", missing="none")
+    assert fingerprint(data) == "93405ba21cbf70e8f073b98a24188bfb541f2b4f0fbafbe5ea1f57ef54be7566"
+    assert fingerprint((data, 1)) == fingerprint((ctsid.read(data, time="t", missing=7), 1))
+    run = Run.collection(tmp_path / "run", "toy")
+    run.commits.commit(("data",), type(data), data)
+    assert (run.data().units, run.data().codes) == ({"t": "s", "y": "m"}, data.codes)

@@ -1,5 +1,6 @@
 """Signals against time."""
 
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from ctsid.data.records import Dataset
 from ctsid.errors import InputError
 from ctsid.pipelines.narmax_result import Outcome as NarmaxResult
 from ctsid.pipelines.result import ModelResult
+from ctsid.pipelines.stretches import Stretches
 from ctsid.report import responses
 from ctsid.report.formulas import data_of
 from ctsid.report.plots import drawing
@@ -39,7 +41,7 @@ def fit(
     record: int = 0,
     first: int | None = None,
     level: float | None = 0.9,
-    warmup: int = 50,
+    warmup: int | None = None,
     **options: Any,
 ) -> None:
     """The measured output and the free run, with its credible and predictive bands.
@@ -98,7 +100,9 @@ def comparison(
     _against(ax, own.time, own.outputs[:, column], runs)
     if len(own) <= BANDED_ROWS and responses.has_uncertainty(best.result):
         head = responses.only(best.data, best.data.records[record].rows(0, first))
-        _bands(ax, own.time, best.result.model.bands(head, compared.warmup, 0.9), column, predictive=False)
+        with suppress(InputError):  # A close-up may be all warm-up.
+            bands = Stretches(best.result.model, head, compared.warmup).bands(0.9)
+            _bands(ax, own.time, bands, column, predictive=False)
     _finish(ax, data, own.time, own.outputs[:, column], column)
 
 
