@@ -9,9 +9,6 @@ from scipy.interpolate import CubicSpline
 from scipy.signal import lfilter
 
 from ctsid.data.records import Dataset, Record
-from ctsid.terms.expressions import Role, monomial_powers
-from ctsid.terms.parsing import parse
-from ctsid.terms.vocabulary import Vocabulary
 from ctsid.work import keyed_rng
 
 Signal = Callable[[np.ndarray, np.random.Generator], np.ndarray]
@@ -35,6 +32,15 @@ def stairs(rows: int, amplitude: float = 1.0) -> Signal:
     return lambda time, rng: np.repeat(rng.uniform(-amplitude, amplitude, len(time)), rows)[: len(time)]
 
 
+def places_of(monomial: str, order: int) -> list[int]:
+    """The factors of a term such as `y^2*u'`, as places in [y, y', ..., u, u']."""
+    places = []
+    for factor in monomial.split("*") if monomial != "1" else ():
+        signal, _, count = factor.partition("^")
+        places += [signal.count("'") + order * signal.startswith("u")] * int(count or 1)
+    return places
+
+
 @dataclass(frozen=True)
 class Known:
     """y⁽ⁿ⁾ = Σ coefficient × term, started from a random state of the given size."""
@@ -49,18 +55,7 @@ class Known:
     """The input is constant between samples instead of a spline through them."""
 
     def response(self, time: np.ndarray, inputs: np.ndarray, state: np.ndarray) -> np.ndarray:
-        vocabulary = Vocabulary(("y",), ("u",))
-        products = [
-            (
-                coefficient,
-                [
-                    variable.shift + (self.order if variable.role is Role.INPUT else 0)
-                    for variable, count in (monomial_powers(parse(name, vocabulary)) or {}).items()
-                    for _ in range(count)
-                ],
-            )
-            for name, coefficient in self.terms.items()
-        ]
+        products = [(coefficient, places_of(name, self.order)) for name, coefficient in self.terms.items()]
         cubics = [[0, 0, 0, u] for u in inputs] if self.held else CubicSpline(time, inputs).c.T.tolist()
 
         def slope(x: np.ndarray, moment: float) -> list[float]:
