@@ -23,11 +23,11 @@ from ctsid.ode.kernel.simulation import Particles, Scoring, Simulation
 from ctsid.ode.system import System
 from ctsid.pipelines.demo import PAPER_TERMS, paper_record
 from ctsid.pipelines.ode import concluding
-from ctsid.pipelines.paper import stages
-from ctsid.terms.expressions import Expr, Role, Variable, add, monomial_powers, multiply
-from ctsid.terms.library import polynomial_terms
-from ctsid.terms.parsing import parse_terms
-from ctsid.terms.vocabulary import Vocabulary
+from ctsid.papers import stages
+from ctsid.expr.expressions import Expr, Role, Variable, add, monomial_powers, multiply
+from ctsid.expr.library import polynomial_terms
+from ctsid.expr.parsing import parse_terms
+from ctsid.expr.vocabulary import Vocabulary
 
 jax.config.update("jax_enable_x64", True)
 

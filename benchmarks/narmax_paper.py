@@ -14,7 +14,7 @@ from distributed import LocalCluster
 import ctsid
 from benchmarks.common import parser, print_table
 from benchmarks.narmax_arm import PAPER_CANDIDATES, robot_arm
-from ctsid.validation.correlation import correlation_tests
+from ctsid.numerics.correlation import correlation_tests
 
 TABLE_II_TERMS = "y[k-1], y[k-2], y[k-3], y[k-4], u[k-2]"
 Arm = dict[str, np.ndarray]

@@ -4,7 +4,7 @@ import click
 
 from ctsid.cli.options import LOCATION, json_option
 from ctsid.cli.output import examples, print_json, print_text
-from ctsid.terms.tables import aligned
+from ctsid.expr.tables import aligned
 
 
 @click.command("runs", epilog=examples("ctsid runs", "ctsid runs s3://lab/runs --json"))

@@ -9,8 +9,8 @@ from ctsid.discrete.linearising import regressors
 from ctsid.discrete.model import Term
 from ctsid.discrete.timeline import Timeline
 from ctsid.discrete.trial import Trial, attempt
-from ctsid.validation.correlation import LONGEST_LAG, Correlations, Family, correlation_tests
-from ctsid.validation.fit import Fit, fit_figures
+from ctsid.numerics.correlation import LONGEST_LAG, Correlations, Family, correlation_tests
+from ctsid.numerics.scores import Fit, fit_figures
 
 CLEAR_FEEDBACK = 1e-4
 """The p-value below which the inputs are taken to respond to the outputs."""

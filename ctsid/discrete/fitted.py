@@ -12,11 +12,11 @@ from ctsid.discrete.grid import on_grid
 from ctsid.discrete.model import NarmaxModel, Term
 from ctsid.discrete.recursion import advance
 from ctsid.errors import InputError
-from ctsid.terms.equations import Equation, Estimate
-from ctsid.terms.expressions import Role, Sum, Variable
-from ctsid.terms.printing import to_text
-from ctsid.terms.vocabulary import Vocabulary
-from ctsid.validation.bands import Bands, central_interval
+from ctsid.expr.equations import Equation, Estimate
+from ctsid.expr.expressions import Role, Sum, Variable
+from ctsid.expr.printing import to_text
+from ctsid.expr.vocabulary import Vocabulary
+from ctsid.numerics.bands import Bands, central_interval
 from ctsid.work import keyed_rng
 
 _BAND_CHUNK_ROWS = 4096

@@ -15,7 +15,7 @@ from ctsid.discrete.model import NarmaxModel, Term
 from ctsid.discrete.monomials import monomial_of
 from ctsid.discrete.timeline import Timeline
 from ctsid.discrete.trial import Trial
-from ctsid.terms.expressions import Call, Expr, Number, Role, Variable, substitute
+from ctsid.expr.expressions import Call, Expr, Number, Role, Variable, substitute
 
 Ranges = dict[str, tuple[float, float]]
 

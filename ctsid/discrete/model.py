@@ -14,8 +14,8 @@ from ctsid.discrete.program import Program, assemble
 from ctsid.discrete.recursion import Recursion, advance, look_ahead
 from ctsid.discrete.timeline import Table, Timeline
 from ctsid.errors import InputError
-from ctsid.terms.expressions import Expr, Role, Variable, variables
-from ctsid.terms.vocabulary import Vocabulary
+from ctsid.expr.expressions import Expr, Role, Variable, variables
+from ctsid.expr.vocabulary import Vocabulary
 
 
 class Term(Struct, frozen=True, cache_hash=True):

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import combinations_with_replacement
 
-from ctsid.terms.expressions import (
+from ctsid.expr.expressions import (
     ONE,
     Expr,
     Number,

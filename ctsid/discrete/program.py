@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ctsid.discrete.compiled import inlined, subroutine
-from ctsid.terms.expressions import Call, Expr, Number, Power, Product, Role, Sum, Variable
+from ctsid.expr.expressions import Call, Expr, Number, Power, Product, Role, Sum, Variable
 
 LOAD, CONSTANT, MULTIPLY, ADD, POWER, SIN, COS, EXP, LOG, TANH, ABS, SIGN, SQRT, MIN, MAX = range(15)
 _CALLS = {

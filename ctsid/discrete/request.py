@@ -10,9 +10,9 @@ from ctsid.discrete.estimation import UNBOUNDED
 from ctsid.discrete.fitted import term_name
 from ctsid.discrete.model import NarmaxModel, Term
 from ctsid.errors import InputError, unknown_name
-from ctsid.terms.expressions import Role, Variable, variables
-from ctsid.terms.parsing import parse_terms
-from ctsid.terms.vocabulary import Vocabulary
+from ctsid.expr.expressions import Role, Variable, variables
+from ctsid.expr.parsing import parse_terms
+from ctsid.expr.vocabulary import Vocabulary
 
 MAX_LAG = 1_000
 MAX_DEGREE = 10

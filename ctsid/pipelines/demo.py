@@ -8,7 +8,7 @@ from scipy.interpolate import CubicSpline
 
 from ctsid.data.records import Dataset, Record
 from ctsid.errors import CtsidError
-from ctsid.terms.equations import Equation, Estimate
+from ctsid.expr.equations import Equation, Estimate
 from ctsid.work import keyed_rng
 
 PAPER_TERMS = {"y": -2.0, "y'": -3.0, "u": 1.0, "y'^2": 4.0, "y*u": 10.0, "u^3": 2.5}

@@ -5,8 +5,8 @@ from msgspec import Struct
 from ctsid.data.records import Dataset
 from ctsid.pipelines.result import ModelResult
 from ctsid.pipelines.scoring import free_run_fit
-from ctsid.terms.equations import Estimate
-from ctsid.validation.fit import Fit
+from ctsid.expr.equations import Estimate
+from ctsid.numerics.scores import Fit
 
 
 class Change(Struct, frozen=True):

@@ -6,20 +6,19 @@ from typing import Any
 from ctsid.data.checks import require_fit_for_identification
 from ctsid.data.records import Dataset
 from ctsid.errors import InputError
-from ctsid.ode.greybox import greybox_template
-from ctsid.ode.model_file import read_model
-from ctsid.ode.survey import MIN_ROWS_PER_RECORD
-from ctsid.pipelines.ode.concluding import conclude
-from ctsid.pipelines.ode.families import Family, estimate_priors
-from ctsid.pipelines.ode.result import OdeResult
-from ctsid.pipelines.ode.searching import search_structures
-from ctsid.pipelines.ode.settings import Settings
-from ctsid.pipelines.ode.study import Study
-from ctsid.pipelines.ode.superset import Pools, Superset, pool, sample_superset
-from ctsid.pipelines.ode.tracks import Searches
-from ctsid.pipelines.paper import stages as paper
-from ctsid.pipelines.paper.options import check_options
-from ctsid.work import Stages
+from ctsid.model.model_file import read_model
+from ctsid.data.survey import MIN_ROWS_PER_RECORD
+from ctsid.papers import stages as paper
+from ctsid.papers.options import check_options
+from ctsid.results.concluding import conclude
+from ctsid.results.ode import OdeResult
+from ctsid.search.orders import select_order
+from ctsid.search.selection import Selected, select_structures
+from ctsid.search.settings import Settings
+from ctsid.search.starts import Start, estimate_priors
+from ctsid.search.study import Study
+from ctsid.search.superset import Pools, Superset, pool, sample_superset
+from ctsid.work import Stages, Work
 
 __all__ = ["Outcome", "Settings", "check", "resolve", "run"]
 
@@ -46,7 +45,7 @@ def check(data: Dataset, settings: Settings) -> None:
     if study.logarithmic:
         study.require_positive_outputs()
     if settings.model:
-        greybox_template(data, settings.model, settings, study.hold, time_scale=1.0)
+        study.physics(study.holds[0])
     else:
         study.require_few_candidates()
 
@@ -55,27 +54,22 @@ def run(stages: Stages, data: Dataset, settings: Settings) -> OdeResult:
     study = Study(data, settings)
     if settings.method != "auto":
         return paper.run(stages, study)
-    families = stages.run("prior estimation", tuple[Family, ...], lambda work: estimate_priors(study, work))
-    study = study.with_hold(families[0].hold)
+    starts = stages.run("prior estimation", tuple[Start, ...], lambda work: estimate_priors(study, work))
     supersets = stages.run(
         "ABC-SMC on the superset",
         tuple[Superset | None, ...],
-        lambda work: tuple(sample_superset(study, family, work) for family in families),
+        lambda work: tuple(sample_superset(study, start, work) for start in starts),
     )
     pools = stages.run(
-        "pooling",
-        tuple[Pools, ...],
-        lambda work: tuple(pool(study, *pair, work) for pair in zip(families, supersets, strict=True)),
+        "pooling", tuple[Pools, ...], lambda _: tuple(pool(study, *pair) for pair in zip(starts, supersets, strict=True))
     )
-    searches = stages.run(
-        "BIC search", Searches, lambda work: search_structures(study, families, pools, work)
-    )
-    sampled = [superset for superset in supersets if superset]
-    spent = (
-        searches.simulations + sum(part.simulations for part in sampled),
-        sum(part.diverged for part in sampled),
-    )
-    return stages.step(
-        "order selection",
-        lambda work: conclude(study, families, pools, searches.found, spent, work),
-    )
+    selected = stages.run("BIC search", Selected, lambda work: select_structures(study, starts, pools, work))
+
+    def decided(work: Work) -> OdeResult:
+        decision, sampled = select_order(study, selected, work), list(filter(None, supersets))
+        by_family = {start.family.label: own for start, own in zip(starts, pools, strict=True)}
+        own = by_family.get(decision.contenders[0].ranking.family.label, Pools())
+        simulations = selected.simulations + sum(superset.simulations for superset in sampled)
+        return conclude(study, decision, own, simulations, sum(superset.diverged for superset in sampled))
+
+    return stages.step("order selection", decided)

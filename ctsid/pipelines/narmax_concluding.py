@@ -17,8 +17,8 @@ from ctsid.discrete.uncertainty import covariance
 from ctsid.errors import InputError
 from ctsid.pipelines.narmax_findings import Findings, warnings_about
 from ctsid.pipelines.narmax_result import Outcome
-from ctsid.terms.expressions import Number, Sum, Variable, display_order, walk
-from ctsid.validation.correlation import Family
+from ctsid.expr.expressions import Number, Sum, Variable, display_order, walk
+from ctsid.numerics.correlation import Family
 
 
 def conclude(

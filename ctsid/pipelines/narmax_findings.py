@@ -14,8 +14,8 @@ from ctsid.discrete.outliers import find_outliers
 from ctsid.discrete.staged.selection import StageReport
 from ctsid.discrete.timeline import Timeline
 from ctsid.discrete.trial import Trial
-from ctsid.validation.correlation import Correlations
-from ctsid.validation.fit import Fit
+from ctsid.numerics.correlation import Correlations
+from ctsid.numerics.scores import Fit
 
 _POOR_R2 = 0.5
 

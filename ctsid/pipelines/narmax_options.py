@@ -30,8 +30,8 @@ from ctsid.discrete.subsets import exact
 from ctsid.discrete.subsets.search import Search
 from ctsid.discrete.timeline import Timeline
 from ctsid.errors import InputError
-from ctsid.terms.expressions import ONE, Variable, evaluate
-from ctsid.terms.library import basis_terms
+from ctsid.expr.expressions import ONE, Variable, evaluate
+from ctsid.expr.library import basis_terms
 
 MIN_ROWS = 8
 MAX_SWARM_SIZE = 1_000

@@ -12,10 +12,10 @@ from ctsid.discrete.staged.selection import StageReport
 from ctsid.discrete.staged.splits import Preprocessing
 from ctsid.discrete.subsets.problem import Criterion
 from ctsid.pipelines.result import ModelResult
-from ctsid.terms.equations import Equation, Estimate, estimate_table
-from ctsid.terms.expressions import Role, variables
-from ctsid.validation.correlation import Correlations
-from ctsid.validation.fit import Fit
+from ctsid.expr.equations import Equation, Estimate, estimate_table
+from ctsid.expr.expressions import Role, variables
+from ctsid.numerics.correlation import Correlations
+from ctsid.numerics.scores import Fit
 
 
 class Outcome(ModelResult, frozen=True, kw_only=True, eq=False):

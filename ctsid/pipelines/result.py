@@ -7,13 +7,13 @@ from msgspec import Struct
 
 from ctsid.data.records import Dataset
 from ctsid.errors import InputError
-from ctsid.terms.equations import Equation
+from ctsid.expr.equations import Equation
 
 if TYPE_CHECKING:
     from ctsid.data.locations import Location
     from ctsid.report.linear import Linear
     from ctsid.report.linearising import Levels
-    from ctsid.validation.bands import Bands
+    from ctsid.numerics.bands import Bands
 
 
 class Result(Struct, frozen=True, kw_only=True, eq=False):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from ctsid.data.records import Dataset
 from ctsid.pipelines.result import ModelResult
-from ctsid.validation.fit import Fit, fit_figures
+from ctsid.numerics.scores import Fit, fit_figures
 
 WARMUP = 50
 

@@ -8,8 +8,8 @@ from msgspec import Struct
 
 from ctsid.errors import InputError
 from ctsid.pipelines.result import ModelResult, Result
-from ctsid.validation.bands import Bands
-from ctsid.validation.fit import Fit, fit_figures
+from ctsid.numerics.bands import Bands
+from ctsid.numerics.scores import Fit, fit_figures
 
 _BAND_EDGES = ("credible_low", "credible_high", "predictive_low", "predictive_high")
 

@@ -13,7 +13,7 @@ from ctsid.discrete.subsets.problem import Criterion, Found
 from ctsid.discrete.subsets.search import Search
 from ctsid.pipelines.narmax_result import search_summary
 from ctsid.pipelines.result import Result
-from ctsid.terms.tables import aligned
+from ctsid.expr.tables import aligned
 
 if TYPE_CHECKING:
     import pandas

@@ -17,8 +17,8 @@ from ctsid.pipelines.scoring import relative_error
 from ctsid.report.formulas import data_of
 from ctsid.report.saving import current
 from ctsid.report.text import one_line
-from ctsid.terms.tables import aligned
-from ctsid.validation.fit import Fit, fit_figures
+from ctsid.expr.tables import aligned
+from ctsid.numerics.scores import Fit, fit_figures
 
 
 class Entry(Struct, frozen=True, kw_only=True, eq=False):

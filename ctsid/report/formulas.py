@@ -9,14 +9,14 @@ from msgspec.structs import replace
 
 from ctsid.data.records import Dataset
 from ctsid.errors import InputError
-from ctsid.ode.survey import split_at_gaps
-from ctsid.pipelines.ode.result import OdeResult
+from ctsid.data.survey import split_at_gaps
+from ctsid.results.ode import OdeResult
 from ctsid.pipelines.result import ModelResult, Result
-from ctsid.terms.equations import Estimate
-from ctsid.terms.expressions import ZERO, Call, Expr, Number, Role, Variable, add, multiply, walk
-from ctsid.terms.parsing import parse
-from ctsid.terms.printing import to_text
-from ctsid.terms.vocabulary import Vocabulary
+from ctsid.expr.equations import Estimate
+from ctsid.expr.expressions import ZERO, Call, Expr, Number, Role, Variable, add, multiply, walk
+from ctsid.expr.parsing import parse
+from ctsid.expr.printing import to_text
+from ctsid.expr.vocabulary import Vocabulary
 
 
 class Formula(NamedTuple):

@@ -6,12 +6,12 @@ from numbers import Real
 import numpy as np
 
 from ctsid.errors import InputError, unknown_name
-from ctsid.pipelines.ode.result import OdeResult
+from ctsid.results.ode import OdeResult
 from ctsid.pipelines.result import ModelResult
 from ctsid.report.formulas import data_of, formulas, switches
 from ctsid.report.linear import Linear
-from ctsid.terms.expressions import Role, Variable, evaluate
-from ctsid.terms.slopes import Point, values_and_slopes
+from ctsid.expr.expressions import Role, Variable, evaluate
+from ctsid.expr.derivatives import Point, values_and_slopes
 
 Levels = Mapping[str, float] | Sequence[float] | float | None
 """By name, or one for each in order. Those left out keep their defaults."""

@@ -10,7 +10,7 @@ from markupsafe import Markup
 from ctsid.pipelines.campaign.table import SHOWN_PER_DATA_SET, CampaignResult, Row
 from ctsid.pipelines.narmax_result import Outcome as NarmaxResult
 from ctsid.pipelines.ode.residuals import MISFIT_P_VALUE
-from ctsid.pipelines.ode.result import OdeResult
+from ctsid.results.ode import OdeResult
 from ctsid.pipelines.result import ModelResult, Result
 from ctsid.pipelines.sweep_result import Outcome as SweepResult
 from ctsid.report.comparison import Comparison
@@ -18,9 +18,9 @@ from ctsid.report.formulas import data_of, limits, printed_formulas, vocabulary_
 from ctsid.report.sections.parts import Overview, Table, Tone, described
 from ctsid.report.text import counted, templates
 from ctsid.report.typesetting import math_elements, mathml, right_side, rounded, short_names
-from ctsid.terms.equations import Estimate
-from ctsid.terms.expressions import variables
-from ctsid.validation.fit import Fit
+from ctsid.expr.equations import Estimate
+from ctsid.expr.expressions import variables
+from ctsid.numerics.scores import Fit
 
 
 def overview(result: Result) -> Overview:

@@ -7,7 +7,7 @@ from typing import Any
 
 from ctsid.pipelines.campaign.table import CampaignResult
 from ctsid.pipelines.narmax_result import Outcome as NarmaxResult
-from ctsid.pipelines.ode.result import OdeResult
+from ctsid.results.ode import OdeResult
 from ctsid.pipelines.result import Result
 from ctsid.pipelines.sweep_result import Outcome as SweepResult
 from ctsid.report.charts import drawn, page_style

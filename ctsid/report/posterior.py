@@ -3,9 +3,9 @@
 from typing import TYPE_CHECKING, Any
 
 from ctsid.errors import InputError
-from ctsid.pipelines.ode.result import OdeResult
+from ctsid.results.ode import OdeResult
 from ctsid.report.extras import extra
-from ctsid.smc.population import Sample
+from ctsid.numerics.population import Sample
 
 if TYPE_CHECKING:
     import xarray

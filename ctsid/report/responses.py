@@ -12,10 +12,10 @@ from ctsid.data.records import Dataset, Record
 from ctsid.ode.kernel.course import Course
 from ctsid.ode.model import OdeModel
 from ctsid.ode.problem import Problem
-from ctsid.pipelines.ode.result import OdeResult
+from ctsid.results.ode import OdeResult
 from ctsid.pipelines.result import ModelResult
 from ctsid.report.formulas import data_of
-from ctsid.validation.bands import Bands
+from ctsid.numerics.bands import Bands
 
 
 class Response(NamedTuple):

@@ -11,10 +11,10 @@ from markupsafe import Markup
 
 from ctsid.report.formulas import Formula
 from ctsid.report.text import digits_for, one_line
-from ctsid.terms.equations import Estimate
-from ctsid.terms.expressions import Role, Variable
-from ctsid.terms.notation import Notation
-from ctsid.terms.vocabulary import Vocabulary
+from ctsid.expr.equations import Estimate
+from ctsid.expr.expressions import Role, Variable
+from ctsid.expr.notation import Notation
+from ctsid.expr.vocabulary import Vocabulary
 
 _GREEK = {
     name: unicodedata.lookup(f"GREEK SMALL LETTER {name.upper().replace('LAMBDA', 'LAMDA')}")

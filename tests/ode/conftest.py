@@ -5,8 +5,8 @@ from ctsid.data.records import Record
 from ctsid.ode.kernel.course import Course
 from ctsid.ode.kernel.simulation import Particles, Scoring, Simulation
 from ctsid.ode.system import System
-from ctsid.terms.parsing import parse, split_list
-from ctsid.terms.vocabulary import Vocabulary
+from ctsid.expr.parsing import parse, split_list
+from ctsid.expr.vocabulary import Vocabulary
 
 NAMES = Vocabulary(inputs=("u",), states=("x", "v"), parameters=("a", "b", "c"))
 

@@ -13,7 +13,7 @@ from scipy.interpolate import CubicSpline
 from ctsid.ode.kernel import driver, generator, vector_math
 from ctsid.ode.kernel.simulation import Scoring
 from ctsid.ode.system import Limit
-from ctsid.terms.expressions import Number
+from ctsid.expr.expressions import Number
 
 DUFFING = "v, a*x + b*v - x^3 + c*x*u + u + 0.1*u'"
 THETA = (-2.0, -0.4, 0.5)
@@ -175,7 +175,7 @@ def test_a_second_process_compiles_nothing(tmp_path, monkeypatch):
 import sys
 from ctsid.ode.kernel.cache import step_address
 from ctsid.ode.system import System
-from ctsid.terms.expressions import Role, Variable
+from ctsid.expr.expressions import Role, Variable
 step_address(System((Variable(Role.STATE, 0),), (Variable(Role.STATE, 0),)), False)
 print(*(module.step.cache_hits for name, module in sys.modules.items() if name.startswith("ctsid_kernel")))
 """

@@ -8,8 +8,8 @@ from ctsid.data.records import Dataset, Record
 from ctsid.errors import InputError
 from ctsid.ode import survey
 from ctsid.ode.noise import fit_noise
-from ctsid.ode.priors import Prior, PriorVector
-from ctsid.ode.smoother import smoothed_derivatives
+from ctsid.numerics.priors import Prior, PriorVector
+from ctsid.numerics.smoother import smoothed_derivatives
 
 PRIORS = [
     Prior(1.0, 2.0),

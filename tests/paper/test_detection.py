@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 
 from ctsid.pipelines.demo import PAPER_TERMS, paper_record
-from ctsid.pipelines.ode.settings import Settings
-from ctsid.pipelines.ode.study import Study
-from ctsid.pipelines.paper.detection import bic_search, last_passed, pool
-from ctsid.pipelines.paper.estimation import Estimation, Estimator
-from ctsid.pipelines.paper.priors import estimate_priors
-from ctsid.smc.population import Population
+from ctsid.search.settings import Settings
+from ctsid.search.study import Study
+from ctsid.papers.detection import bic_search, last_passed, pool
+from ctsid.papers.estimation import Estimation, Estimator
+from ctsid.papers.priors import estimate_priors
+from ctsid.numerics.population import Population
 from ctsid.work import Work
 
 DATA = paper_record(0, 20)

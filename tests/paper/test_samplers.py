@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 
-from ctsid.smc.paper.proposals import Box, Walk
-from ctsid.smc.paper.rejection import BLOCK, abc_round
-from ctsid.smc.paper.sampler import Plan, abc_smc, compare_models
-from ctsid.smc.paper.schedules import AdaptiveSchedule, PilotSchedule, Stop
-from ctsid.smc.population import Population, effective_size
+from ctsid.papers.abc.proposals import Box, Walk
+from ctsid.papers.abc.rejection import BLOCK, abc_round
+from ctsid.papers.abc.sampler import Plan, abc_smc, compare_models
+from ctsid.papers.abc.schedules import AdaptiveSchedule, PilotSchedule, Stop
+from ctsid.numerics.population import Population, effective_size
 from ctsid.work import Work
 
 SHEAR = np.array([[1.0, 0.0], [3.0, 2.0]])

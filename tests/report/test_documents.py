@@ -8,10 +8,10 @@ import pytest
 import sympy
 
 import ctsid
-from ctsid.terms.expressions import evaluate
-from ctsid.terms.notation import Notation
-from ctsid.terms.parsing import parse
-from ctsid.terms.vocabulary import Vocabulary
+from ctsid.expr.expressions import evaluate
+from ctsid.expr.notation import Notation
+from ctsid.expr.parsing import parse
+from ctsid.expr.vocabulary import Vocabulary
 
 t, k = sympy.symbols("t k")
 MODELS = ["ode", "tanks", "servo", "growth", "awkward_ode", "narmax", "awkward_narmax"]

@@ -8,11 +8,11 @@ from hypothesis import strategies as st
 
 import ctsid
 from ctsid.errors import InputError
-from ctsid.ode.greybox import greybox_template
+from ctsid.model.physics import greybox_template
 from ctsid.ode.kernel.generator import step_source
-from ctsid.ode.knowledge import Knowledge
-from ctsid.ode.model_file import read_model
-from ctsid.ode.priors import PriorVector
+from ctsid.model.knowledge import Knowledge
+from ctsid.model.model_file import read_model
+from ctsid.numerics.priors import PriorVector
 
 DATA = ctsid.read({"u": np.sin(np.arange(30.0)), "y": np.cos(np.arange(30.0))}, input="u", output="y", dt=1)
 

@@ -18,7 +18,7 @@ from ctsid.runtime import codec, groups
 from ctsid.runtime.commits import Commits, slug
 from ctsid.runtime.files import Files
 from ctsid.runtime.runs import Run, new_header
-from ctsid.terms.expressions import Expr, Role, Variable, add, power
+from ctsid.expr.expressions import Expr, Role, Variable, add, power
 
 
 class State(Struct, frozen=True):

@@ -7,7 +7,7 @@ import ctsid
 from ctsid.errors import InputError
 from ctsid.pipelines import refit as refitting
 from ctsid.pipelines.drift import drift_between
-from ctsid.terms.equations import Equation, Estimate
+from ctsid.expr.equations import Equation, Estimate
 from tests.runtime import toy
 from tests.runtime.toy import write_record
 

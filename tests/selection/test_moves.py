@@ -5,11 +5,11 @@ import pytest
 
 from ctsid.ode.fitting import Fit, refit
 from ctsid.pipelines.ode.families import estimate_priors
-from ctsid.pipelines.ode.settings import Settings
-from ctsid.pipelines.ode.study import Study
+from ctsid.search.settings import Settings
+from ctsid.search.study import Study
 from ctsid.selection.linearised import Linearisation
-from ctsid.selection.pools import cha_srihari, excludes_zero
-from ctsid.smc.population import Population
+from ctsid.numerics.pools import cha_srihari, excludes_zero
+from ctsid.numerics.population import Population
 from ctsid.work import Work
 from tests.identify.helpers import CUBIC_LAG
 

@@ -11,7 +11,7 @@ from ctsid.discrete.auto.lags import Lags
 from ctsid.discrete.model import NarmaxModel, Term, is_noise
 from ctsid.discrete.monomials import Monomial, Origin, expression, monomial_of, products
 from ctsid.discrete.request import Request
-from ctsid.terms.expressions import Role, Variable
+from ctsid.expr.expressions import Role, Variable
 
 LIBRARY_DEGREE = 3
 HIGHEST_DEGREE = 5

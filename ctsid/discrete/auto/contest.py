@@ -16,7 +16,7 @@ from ctsid.discrete.monomials import monomial_of
 from ctsid.discrete.request import Request
 from ctsid.discrete.timeline import Table, Timeline, thinned
 from ctsid.discrete.trial import Trial, attempt
-from ctsid.validation.fit import Fit
+from ctsid.numerics.scores import Fit
 from ctsid.work import keyed_rng
 
 _HELD_OUT_SHARE = 0.25

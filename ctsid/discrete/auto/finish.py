@@ -14,7 +14,7 @@ from ctsid.discrete.estimation import fit, fit_closely
 from ctsid.discrete.model import NarmaxModel
 from ctsid.discrete.trial import Trial, attempt
 from ctsid.errors import CtsidError
-from ctsid.validation.fit import Fit
+from ctsid.numerics.scores import Fit
 
 
 class Winner(NamedTuple):

@@ -14,7 +14,7 @@ from ctsid.discrete.subsets.problem import Problem
 from ctsid.discrete.subsets.stepwise import stepwise
 from ctsid.discrete.timeline import Timeline
 from ctsid.discrete.trial import Trial, attempt
-from ctsid.terms.expressions import Role, Variable
+from ctsid.expr.expressions import Role, Variable
 from ctsid.work import keyed_rng
 
 LONGEST_WINDOW = 12

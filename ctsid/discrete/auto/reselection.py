@@ -22,7 +22,7 @@ from ctsid.discrete.subsets.stepwise import stepwise
 from ctsid.discrete.subsets.tableau import Tableau
 from ctsid.discrete.trial import Trial, attempt
 from ctsid.discrete.uncertainty import autocorrelation
-from ctsid.terms.expressions import Role
+from ctsid.expr.expressions import Role
 from ctsid.work import keyed_rng
 
 _MOST_ROWS_IF_APPROXIMATE = 1_000

@@ -7,7 +7,7 @@ from ctsid.discrete.model import Term, is_noise, longest_lag
 from ctsid.discrete.monomials import Origin, expression, products
 from ctsid.discrete.request import MAX_CANDIDATES, Request
 from ctsid.errors import InputError
-from ctsid.terms.expressions import Role, Variable
+from ctsid.expr.expressions import Role, Variable
 
 Stage = Literal["narx", "noise", "joint"]
 

@@ -10,7 +10,7 @@ from ctsid.discrete.monomials import Origin
 from ctsid.discrete.request import Request
 from ctsid.discrete.staged.library import library_lag
 from ctsid.discrete.timeline import Table, Timeline
-from ctsid.terms.expressions import ONE
+from ctsid.expr.expressions import ONE
 
 Preprocessing = Literal["none", "pp0", "pp1", "pp2", "pp3"]
 """PP0 and PP2 test on each record's second half, PP1 and PP3 on every other row. PP2 and PP3 scale."""

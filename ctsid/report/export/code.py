@@ -10,13 +10,13 @@ import numpy as np
 
 from ctsid.errors import InputError
 from ctsid.ode.steps import with_accurate_steps
-from ctsid.pipelines.ode.result import OdeResult
+from ctsid.results.ode import OdeResult
 from ctsid.pipelines.result import ModelResult
 from ctsid.report.formulas import data_of, formulas, switches
 from ctsid.report.responses import problem_on
 from ctsid.report.text import templates
-from ctsid.terms.expressions import Role, Variable, evaluate
-from ctsid.terms.notation import Notation
+from ctsid.expr.expressions import Role, Variable, evaluate
+from ctsid.expr.notation import Notation
 
 DEFAULT_NAME = "ctsid_model"
 _TOLERANCE = 1e-6

@@ -4,14 +4,14 @@ from typing import Any
 
 import msgspec
 
-from ctsid.pipelines.ode.result import OdeResult
+from ctsid.results.ode import OdeResult
 from ctsid.pipelines.result import ModelResult, Result
 from ctsid.report.formulas import data_of, formulas, limits, vocabulary_of
 from ctsid.report.typesetting import latex, right_side, rounded
-from ctsid.terms.equations import Estimate
-from ctsid.terms.expressions import Expr, Number, Role, Variable
-from ctsid.terms.printing import to_text
-from ctsid.terms.vocabulary import Vocabulary
+from ctsid.expr.equations import Estimate
+from ctsid.expr.expressions import Expr, Number, Role, Variable
+from ctsid.expr.printing import to_text
+from ctsid.expr.vocabulary import Vocabulary
 
 _LINE_WIDTH = 75
 """Characters of LaTeX source that about fill a printed line."""

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
-from ctsid.pipelines.ode.result import OdeResult
+from ctsid.results.ode import OdeResult
 from ctsid.pipelines.result import ModelResult
 from ctsid.report.formulas import formulas, limits, vocabulary_of
-from ctsid.terms.expressions import Call, Expr, Number, Power, Product, Role, Sum, Variable, children
+from ctsid.expr.expressions import Call, Expr, Number, Power, Product, Role, Sum, Variable, children
 
 _SPELLING = {"abs": "Abs", "min": "Min", "max": "Max"}
 

@@ -4,8 +4,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
-from ctsid.ode.priors import PriorVector
-from ctsid.pipelines.ode.result import OdeResult
+from ctsid.numerics.priors import PriorVector
+from ctsid.results.ode import OdeResult
 from ctsid.report.plots import drawing
 from ctsid.report.plots.drawing import BLUE, GREY, INK, ORANGE, Choice, label, position
 from ctsid.report.posterior import sample_of

@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from ctsid.errors import InputError
-from ctsid.pipelines.ode.result import OdeResult, Structure, TermTest
+from ctsid.results.ode import OdeResult, Structure, TermTest
 from ctsid.report.formulas import vocabulary_of
 from ctsid.report.plots import drawing
 from ctsid.report.plots.drawing import BLUE, GREY, INK, ORANGE, Choice, label, position

@@ -13,7 +13,7 @@ from ctsid.report import responses
 from ctsid.report.formulas import data_of
 from ctsid.report.plots import drawing
 from ctsid.report.plots.drawing import BLUE, INK, SERIES, SLATE, Choice, label, numbered, position
-from ctsid.validation.bands import Bands
+from ctsid.numerics.bands import Bands
 
 if TYPE_CHECKING:
     from ctsid.report.comparison import Comparison

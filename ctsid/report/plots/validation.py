@@ -9,7 +9,7 @@ from ctsid.report.formulas import data_of
 from ctsid.report.plots import drawing
 from ctsid.report.plots.drawing import BLUE, GREY, INK, ORANGE, Choice, position
 from ctsid.report.plots.signals import residual_label
-from ctsid.validation.correlation import CorrelationTest
+from ctsid.numerics.correlation import CorrelationTest
 
 
 def histogram(ax: Axes, result: ModelResult, *, output: Choice = 0) -> None:

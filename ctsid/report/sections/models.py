@@ -7,7 +7,7 @@ from typing import Any
 
 from ctsid.pipelines.narmax_result import Outcome as NarmaxResult
 from ctsid.pipelines.ode.residuals import MISFIT_P_VALUE
-from ctsid.pipelines.ode.result import OdeResult, Structure
+from ctsid.results.ode import OdeResult, Structure
 from ctsid.pipelines.result import ModelResult
 from ctsid.report import plots
 from ctsid.report.charts import Chart
@@ -18,7 +18,7 @@ from ctsid.report.posterior import sample_of
 from ctsid.report.responses import has_uncertainty
 from ctsid.report.sections.parts import Section, Table, first_of
 from ctsid.report.typesetting import short_names
-from ctsid.validation.correlation import Correlations
+from ctsid.numerics.correlation import Correlations
 
 _MOST_CHANNELS = 6
 _MOST_RECORDS = 3

@@ -1,0 +1,1 @@
+"""A fitted model in, numbers out: simulations, bands and linear models."""

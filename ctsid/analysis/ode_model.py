@@ -1,0 +1,176 @@
+"""A fitted differential equation, and its response to new inputs."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from msgspec import structs
+
+from ctsid.data.holds import Hold
+from ctsid.data.records import Dataset, Record
+from ctsid.engine.samples import Samples
+from ctsid.engine.simulator import Solver
+from ctsid.errors import InputError
+from ctsid.expr.expressions import Expr, Role, evaluate
+from ctsid.inference.fitting import descended
+from ctsid.inference.objective import Fit, Objective, filled
+from ctsid.model.family import NOISE_MODEL, Family
+from ctsid.model.state_space import StateSpace
+from ctsid.numerics.bands import Bands, central_interval
+from ctsid.numerics.priors import Prior
+from ctsid.numerics.quadratics import covariance, covariance_root
+from ctsid.work import keyed_rng
+
+_TOLERANCE = 1e-7
+_LEAST_STEPS, _LEAST_STEPS_WITH_SWITCHES = 4, 64
+"""One trajectory is cheap, so it may chase even the slow convergence across a switch."""
+_BAND_DRAWS = 512
+
+
+@dataclass(frozen=True, eq=False)
+class OdeModel:
+    """The family holds the chosen structure alone."""
+
+    family: Family
+    fit: Fit
+    draws: np.ndarray
+    """(draws, free parameters): equally weighted, from the posterior."""
+    residual_quantiles: np.ndarray
+    """(quantiles, outputs) of the training residuals at even levels: the noise, whatever its shape."""
+
+    @cached_property
+    def state_space(self) -> StateSpace:
+        """The plant with every estimate filled in. Its inputs lag the measured ones by `delays`."""
+        return self.family.space.noise_free.with_values(dict(enumerate(self.fit.theta.tolist())))
+
+    @property
+    def delays(self) -> np.ndarray:
+        return self._values(self.family.space.delays, self.fit.theta)
+
+    @property
+    def initial_state(self) -> np.ndarray:
+        """Where the first training record began."""
+        return self._values(self.family.space.initial, self.fit.theta)
+
+    @property
+    def offsets(self) -> np.ndarray:
+        """What each output reads when all states and inputs are zero."""
+        return self._values(self.family.space.outputs, self.fit.theta)
+
+    @property
+    def hold(self) -> Hold | dict[str, Hold]:
+        """One for all inputs, or each one's by name where they differ."""
+        holds = self.family.holds or ("cubic",)
+        return holds[0] if len(set(holds)) == 1 else dict(zip(self.family.vocabulary.inputs, holds, strict=True))
+
+    @cached_property
+    def _accurate(self) -> Solver:
+        least = _LEAST_STEPS_WITH_SWITCHES if self.family.space.switches else _LEAST_STEPS
+        return Solver(min(_TOLERANCE, self.fit.solver.tolerance), max(least, self.fit.solver.least_steps))
+
+    def simulate(self, data: Dataset, warmup: int) -> list[np.ndarray]:
+        """Each record's free-run outputs, (rows, outputs). Only the first `warmup` outputs are read."""
+        started = (self._started(record, warmup) for record in _timed(data))
+        return [whole.free_run(structs.replace(fit, solver=self._accurate)) for whole, fit, _ in started]
+
+    def training_run(self, data: Dataset) -> list[np.ndarray]:
+        """The free run on the training records, from the initial states that were fitted to them."""
+        objective = Objective(self.family, Samples.of(data.records, self.family.holds))
+        return objective.samples.by_record(objective.free_run(self.fit))
+
+    def initial_states(self, data: Dataset, warmup: int) -> np.ndarray:
+        """(records, states): where `simulate` starts."""
+        fits = (self._started(record, warmup)[1] for record in _timed(data))
+        return np.array([self._values(self.family.space.initial, fit.theta) for fit in fits])
+
+    def bands(self, data: Dataset, warmup: int, level: float = 0.9) -> Bands:
+        """Credible and predictive bands around the free run, for uncertain parameters and initial state."""
+        if not 0 < level < 1:
+            raise InputError(f"A band's level lies between 0 and 1, such as 0.9, not {level}.")
+        edges = [self._band_edges(record, warmup, level) for record in _timed(data)]
+        return Bands(level, *zip(*edges, strict=True))
+
+    def _values(self, expressions: tuple[Expr, ...], theta: np.ndarray) -> np.ndarray:
+        with np.errstate(all="ignore"):
+            values = [evaluate(e, lambda v: theta[v.index] if v.role is Role.PARAMETER else 0.0) for e in expressions]
+        return np.array(values, dtype=float)
+
+    def _started(self, record: Record, warmup: int) -> tuple[Objective, Fit, Objective | None]:
+        """The record's objective and fit, with the state fitted to the warm-up, and the warm-up's own objective.
+
+        With no warm-up sample, the state is the one fitted to the first training record.
+        """
+        outputs = np.where(np.arange(len(record))[:, None] < warmup, record.outputs, np.nan)
+        if self.family.space.logarithmic and np.any(outputs <= 0):
+            raise InputError("This model has log-normal noise, so the warm-up outputs must be positive.")
+        family, fit = self._for_one_record(outputs)
+        whole = Objective(family, Samples.of([Record(record.time, record.inputs, outputs)], family.holds))
+        observed, states = np.flatnonzero(whole.samples.observed.any(axis=1)), family.of_kind("initial")
+        if not len(observed):
+            return whole, fit, None
+        # In free run and under white noise, since it is the free run that should agree with the warm-up.
+        noises, extras = family.of_kind("noise"), family.of_kind(*NOISE_MODEL) & ~family.of_kind("noise")
+        space = structs.replace(family.space_without(extras & ~family.of_kind("memory")), shape="gaussian")
+        theta = fit.theta.copy()
+        theta[noises] = np.nan_to_num(self.residual_quantiles.std(axis=0)) + theta[noises] / 10
+        white = Fit(theta, fit.free | states, structs.replace(fit.solver, methods=Solver().methods))
+        # Ever longer beginnings, so that an oscillation is not locked on to in the wrong cycle.
+        for rows in sorted({observed[:count][-1] + 1 for count in (8, 32, 256, len(observed))}):
+            head = Objective(structs.replace(family, space=space), whole.samples.head(rows))
+            # The warm-up's own error is far below a whole record's if that is mostly drift.
+            varied = states | (noises & fit.free if head.rows > 2 * states.sum() else False)
+            white = descended(head, white, varied, 1e-4, 30)[0]
+        fit = structs.replace(fit, theta=np.where(states, white.theta, fit.theta))
+        return whole, fit, replace(head, family=family)
+
+    def _for_one_record(self, outputs: np.ndarray) -> tuple[Family, Fit]:
+        family = self.family
+        first = np.flatnonzero(family.of_kind("initial"))[: len(family.state_names)]
+        theta = self.fit.theta[: first[-1] + 1].copy()
+        for chain, column, offset in zip(family.chains, outputs.T, self.offsets, strict=True):
+            seen = column[~np.isnan(column)]
+            if chain and len(seen):
+                theta[first[list(chain)]] = [seen[0] - offset, *[0.0] * (len(chain) - 1)]
+
+        def unknown(index: int) -> dict[str, Prior]:
+            """What was known of the training record's start says nothing about this one's."""
+            old, value = family.parameters[index].prior, float(theta[index])
+            return {"prior": Prior(value, max(old.unit, abs(value) * (old.family != "broad")))}
+
+        space = structs.replace(family.space, shape="gaussian")
+        single = structs.replace(family, space=space, parameters=family.parameters[: len(theta)])
+        return single.where(single.of_kind("initial"), unknown), Fit(theta, self.fit.free[: len(theta)], self.fit.solver)
+
+    def _band_edges(self, record: Record, warmup: int, level: float) -> list[np.ndarray]:
+        whole, fit, head = self._started(record, warmup)
+        rng = keyed_rng("bands")
+        draws = self.draws[np.linspace(0, len(self.draws) - 1, _BAND_DRAWS).astype(int)]
+        thetas = filled(self.fit.theta, self.fit.free, draws)[:, : len(fit.theta)]
+        if head is not None:
+            thetas[:, whole.family.of_kind("initial")] = _state_draws(head, fit, thetas, rng)
+        levels = np.linspace(0, len(self.residual_quantiles) - 1, _BAND_DRAWS).astype(int)
+        noise, windows = self.residual_quantiles[rng.permutation(levels)].T, []
+        for _, clean in whole.free_runs(thetas, fit):
+            noisy = clean * np.exp(noise) if self.family.space.logarithmic else clean + noise
+            windows.append([edge for values in (clean, noisy) for edge in central_interval(values, level, 2)])
+        return [np.concatenate(parts) for parts in zip(*windows, strict=True)]
+
+
+def _state_draws(head: Objective, fit: Fit, thetas: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """For each draw of the parameters, a state that agrees with the warm-up, to first order."""
+    states = head.family.of_kind("initial")
+    varied = (fit.free & ~head.family.of_kind(*NOISE_MODEL)) | states
+    quadratic = head.quadratic(fit, varied)
+    if quadratic is None:
+        return fit.theta[states]
+    own, units = states[varied], head.coordinates.units(fit.theta)
+    curvature, coupling = quadratic.curvature[own][:, own], quadratic.curvature[~own][:, own]
+    shifts = (thetas - fit.theta)[:, varied & ~states] / units[varied & ~states]
+    scatter = rng.standard_normal((len(thetas), len(curvature))) @ covariance_root(curvature).T
+    return fit.theta[states] + (scatter - shifts @ coupling @ covariance(curvature)) * units[states]
+
+
+def _timed(data: Dataset) -> tuple[Record, ...]:
+    if not data.timed:
+        raise InputError("A differential equation needs time: give a time channel or a sample time.")
+    return data.records

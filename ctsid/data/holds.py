@@ -1,0 +1,114 @@
+"""What the inputs do between samples."""
+
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import Literal
+
+import numpy as np
+
+from ctsid.data.records import Record
+from ctsid.errors import InputError
+
+Hold = Literal["cubic", "linear", "zero"]
+
+HOLD_DEGREE: dict[Hold, int] = {"cubic": 3, "linear": 1, "zero": 0}
+"""Each hold's polynomial degree, which is also the highest input derivative that it supplies."""
+_FACTORIALS = (1, 1, 2, 6)
+
+
+def input_polynomials(record: Record, holds: Sequence[Hold]) -> np.ndarray:
+    """(rows, inputs, 4): each interval's coefficients in the time since its start, lowest power first.
+
+    The last row holds the final sample. Missing samples are bridged by the same hold. Two values at one time
+    are a step, and no hold reaches across it.
+    """
+    table = np.zeros((*record.inputs.shape, 4))
+    for index, (values, hold) in enumerate(zip(record.inputs.T, holds, strict=True)):
+        rows = np.flatnonzero(~np.isnan(values))
+        if not len(rows):
+            raise InputError(f"Input number {index + 1} has no values in one of the experiments.")
+        steps = rows[1:][(np.diff(record.time[rows]) == 0) & (np.diff(values[rows]) != 0)]
+        for start, stop in pairwise([0, *steps, len(values)]):
+            time = record.time[start:stop] - record.time[start]
+            table[start:stop, index] = _pieces(time, values[start:stop], hold)
+    return table
+
+
+def _pieces(time: np.ndarray, values: np.ndarray, hold: Hold) -> np.ndarray:
+    present = ~np.isnan(values)
+    present[present] = np.diff(time[present], prepend=-1) > 0
+    knots, samples, table = time[present], values[present], np.zeros((len(time), 4))
+    if hold == "zero" or len(knots) < 2:
+        table[:, 0] = samples[np.maximum(np.cumsum(present) - 1, 0)]
+    elif hold == "linear":
+        table[:, 0] = np.interp(time, knots, samples)
+        table[:, 1] = np.r_[0, np.diff(samples) / np.diff(knots), 0][np.searchsorted(knots, time, "right")]
+    else:
+        table = _cubic(time, knots, samples)
+    return table
+
+
+def _cubic(time: np.ndarray, knots: np.ndarray, samples: np.ndarray) -> np.ndarray:
+    from scipy.interpolate import CubicSpline  # A slow import, which other holds need not pay.
+
+    # In units of the record's length, so that the spline's linear system is the same in any time unit.
+    span = time[-1]
+    spline = CubicSpline(knots / span, samples)
+    table, rows = np.empty((len(time), 4)), slice(None)
+    if len(knots) == len(time):
+        table[:-1], rows = spline.c[::-1].T, slice(-1, None)
+    inside = np.clip(time[rows], knots[0], knots[-1]) / span
+    table[rows] = np.stack([spline(inside, k) / factorial for k, factorial in enumerate(_FACTORIALS)], 1)
+    table /= span ** np.arange(4)
+    beyond = (time < knots[0]) | (time >= knots[-1])
+    beyond[-1] = time[-1] > knots[-1]
+    table[beyond, 1:] = 0
+    return table
+
+
+def sampled_derivative(polynomials: np.ndarray, index: int, order: int) -> np.ndarray:
+    """An input's derivative just after each sample."""
+    return polynomials[:, index, order] * _FACTORIALS[order]
+
+
+def likely_holds(records: tuple[Record, ...]) -> list[tuple[Hold, ...]]:
+    """Each input's likeliest hold; then, if only a fit can tell what some did between samples, the other choice.
+
+    A hold is cubic unless the input plainly moves in steps, around which a spline would ring.
+    """
+    first: list[Hold] = []
+    second: list[Hold] = []
+    for values, changes in _inputs(records):
+        first.append("zero" if _moves_in_steps(values, changes) else "cubic")
+        second.append("zero" if _jumps(values, changes) else first[-1])
+    return list(dict.fromkeys([tuple(first), tuple(second)]))
+
+
+def _moves_in_steps(values: np.ndarray, changes: np.ndarray) -> bool:
+    size, span = np.abs(changes), np.ptp(values)
+    # A slow input behind a coarse converter also rests between samples, but moves by tiny steps.
+    return bool(np.mean(size > 2e-3 * span) < 0.6 and np.sum(size[size > 0.1 * span] ** 2) > 0.8 * size @ size)
+
+
+def _jumps(values: np.ndarray, changes: np.ndarray) -> bool:
+    """At every sample, or now and then out of a smooth course, as a digital controller's output does."""
+    energies = changes**2
+    sudden = energies[1:][energies[1:] > np.maximum(16 * energies[:-1], (0.1 * np.ptp(values)) ** 2)]
+    return bool(energies.mean() > np.var(values) or sudden.sum() > 0.3 * energies.sum())
+
+
+def input_levels(records: tuple[Record, ...]) -> list[float]:
+    """How many distinct levels each input takes; infinity if it does not keep to a few."""
+    levels = []
+    for values, _ in _inputs(records):
+        gaps = np.diff(np.sort(values))
+        between = gaps > 0.05 * np.ptp(values)
+        levels.append(1 + between.sum() if gaps[between].sum() > 0.98 * gaps.sum() else np.inf)
+    return levels
+
+
+def _inputs(records: tuple[Record, ...]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Each input's samples and their changes, over all records and without the missing ones."""
+    for index in range(records[0].inputs.shape[1]):
+        pieces = [column[~np.isnan(column)] for column in (record.inputs[:, index] for record in records)]
+        yield np.concatenate(pieces), np.concatenate([np.diff(piece) for piece in pieces])

@@ -1,0 +1,1 @@
+"""A state space compiled for batches of parameters: its solvers, its filter and its likelihood."""

@@ -1,0 +1,102 @@
+"""The inputs within a kernel's step: their holds, their derivatives and their dead times."""
+
+import math
+from collections.abc import Sequence
+
+from ctsid.data.holds import HOLD_DEGREE, Hold
+from ctsid.engine.elementary import polynomial
+from ctsid.engine.program import Array, Program, Real, Value
+from ctsid.expr.expressions import Expr, Variable
+
+_ROUNDING = 1e-9
+"""A sample that a dead time puts this share of itself away from a row counts as arriving there."""
+
+
+class Input:
+    """One input that acts at once, so that a step lies within one piece of its polynomial."""
+
+    def __init__(self, table: Array, inputs: int, index: int, hold: Hold) -> None:
+        self._table, self._inputs, self._index, self.degree = table, inputs, index, HOLD_DEGREE[hold]
+
+    def during(self, row: Value, elapsed: Real, h: Real, fractions: Sequence[float], order: int) -> list[Real]:
+        """A derivative at these fractions of a step, which begins `elapsed` after the row before `row`."""
+        return [self._piece(row - 1, elapsed + fraction * h, order) for fraction in fractions]
+
+    def after(self, row: Value, order: int) -> Real:
+        return self._piece(row, 0.0, order)
+
+    def _piece(self, row: Real, elapsed: Real, order: int) -> Real:
+        first = (row * self._inputs + self._index) * 4
+        powers = range(order, self.degree + 1)
+        return polynomial([self._table[first + k] * float(math.perm(k, order)) for k in powers], elapsed)
+
+
+class DelayedInput(Input):
+    """Each lane has its own dead time. A step goes through every piece that any of them needs.
+
+    Before its record, the input rests at its first value.
+    """
+
+    def start_segment(self, program: Program, time: Array, delay: Real, first: Value, row: Value) -> None:
+        self._program, self._time, self._delay, self._first = program, time, delay, first
+        self._least, self._most = program.extremes(delay)
+        self._cursor = cursor = program.count_cell(program.at_least(row - 1, first))
+        earliest = time[cursor.value] - self._most
+        with program.repeat_while(lambda: (cursor.value > first) & (time[cursor.value] > earliest)):
+            cursor.value -= 1
+
+    def during(self, row: Value, elapsed: Real, h: Real, fractions: Sequence[float], order: int) -> list[Real]:
+        start = self._time[row - 1] + elapsed
+        if order < self.degree:
+            return self._values(row - 1, start, [fraction * h for fraction in fractions], order)
+        # The mean over the step is exact on the grid, and keeps the output continuous in the dead time.
+        return [self._mean(row - 1, start, h, order) if order == self.degree else 0.0] * len(fractions)
+
+    def after(self, row: Value, order: int) -> Real:
+        return self._values(row, self._time[row], [_ROUNDING * self._most], order)[0]
+
+    def _values(self, last: Value, start: Value, offsets: Sequence[Real], order: int) -> list[Real]:
+        program, piece = self._program, self._first_piece(last, start)
+        values = [program.cell(self._resting(order)) for _ in offsets]
+        latest = start + offsets[-1] - self._least
+        with program.repeat_while(lambda: self._begun(piece.value, last, latest)):
+            since = (start - self._time[piece.value]) - self._delay
+            for value, offset in zip(values, offsets, strict=True):
+                own = self._piece(piece.value, since + offset, order)
+                value.value = program.where(since + offset >= 0.0, own, value.value)
+            piece.value += 1
+        return [value.value for value in values]
+
+    def _mean(self, last: Value, start: Value, h: Real, order: int) -> Real:
+        program, piece = self._program, self._first_piece(last, start)
+        mean = program.cell(self._resting(order))
+        level = program.scalar_cell(self._resting(order))
+        with program.repeat_while(lambda: self._begun(piece.value, last, start + h - self._least)):
+            lasted = (start + h - self._time[piece.value]) - self._delay
+            share = program.at_most(program.at_least(lasted * (1.0 / h), 0.0), 1.0)
+            own = self._piece(piece.value, 0.0, order)
+            mean.value += share * (own - level.value)
+            level.value = own
+            piece.value += 1
+        return mean.value
+
+    def _first_piece(self, last: Value, start: Value) -> Real:
+        """The latest that has begun at `start` in every lane."""
+        cursor = self._cursor
+        with self._program.repeat_while(lambda: self._begun(cursor.value + 1, last, start - self._most)):
+            cursor.value += 1
+        return self._program.count_cell(cursor.value)
+
+    def _begun(self, piece: Value, last: Value, moment: Real) -> Value:
+        return (piece <= last) & (self._time[self._program.at_most(piece, last)] <= moment)
+
+    def _resting(self, order: int) -> Real:
+        return 0.0 if order else self._piece(self._first, 0.0, 0)
+
+
+def stage_inputs(
+    inputs: Sequence[Input], used: Sequence[Variable], row: Value, step: tuple[Real, Real], at: Sequence[float]
+) -> dict[float, dict[Expr, Real]]:
+    """For each fraction of a step, the values of the `used` variables. `step` is its start and its length."""
+    values = {variable: inputs[variable.index].during(row, *step, at, variable.shift) for variable in used}
+    return {fraction: {v: own[place] for v, own in values.items()} for place, fraction in enumerate(at)}

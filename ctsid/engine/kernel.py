@@ -1,0 +1,253 @@
+"""The kernel: a state space's likelihood along the records, for many parameter vectors at once."""
+
+from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+from msgspec import Struct
+
+from ctsid.data.holds import Hold
+from ctsid.engine.elementary import call
+from ctsid.engine.filter import Augmented, Covariance
+from ctsid.engine.formulas import Scope
+from ctsid.engine.inputs import DelayedInput, Input, stage_inputs
+from ctsid.engine.likelihood import Tally
+from ctsid.engine.program import Array, Cell, Precision, Program, Real, Value
+from ctsid.engine.solvers import STAGE_TIMES, STEPS, Field, Method, Step, Vector
+from ctsid.engine.stepping import Control, Stepper
+from ctsid.expr.expressions import ZERO, Expr, Role, Variable, variables
+from ctsid.model.state_space import StateSpace
+
+_LOAD_SCALE = 100.0
+"""A load's mean is held to the tolerance times this many deviations: it need be stable, but not exact."""
+
+
+class Keep(IntEnum):
+    """What a kernel writes for each row, beside its sums."""
+
+    NOTHING = 0
+    INNOVATIONS = 1
+    """Each output's whitened error and weight. They are 0 and 1 where it is unobserved."""
+    OUTPUTS = 2
+    """As predicted before the row's measurements."""
+    STATES = 3
+    """The plant's, after them."""
+
+    def width(self, space: StateSpace) -> int:
+        return (0, 2 * len(space.sensors), len(space.sensors), len(space.drift))[self]
+
+
+class Design(Struct, frozen=True, cache_hash=True):
+    """All that a kernel is specialised on."""
+
+    space: StateSpace
+    holds: tuple[Hold, ...]
+    repeats_a_time: bool
+    method: Method
+    lanes: int
+    precision: Precision
+
+
+class Arguments(NamedTuple):
+    """`thetas`, `memory` and each row of `kept` have a row for each quantity, and a column for each particle.
+
+    The memory holds each output's misfit, then each one's log weight, then what a segment leaves to the next.
+    """
+
+    thetas: Array
+    memory: Array
+    kept: Array
+    particles: Value
+    keep: Value
+    first_segment: Value
+    last_segment: Value
+    own_parameters: Value
+    """How many each experiment has."""
+    segments: Array
+    time: Array
+    intervals: Array
+    polynomials: Array
+    measured: Array
+    seen: Array
+    spreads: Array
+    scales: Array
+    tolerance: Value
+    least_steps: Value
+    budget: Value
+    interval: Value
+
+
+KINDS = (*["reals"] * 3, *["count"] * 5, "counts", *["reals"] * 4, "counts", *["reals"] * 2, *["scalar"] * 4)
+
+
+def memory_rows(space: StateSpace) -> int:
+    model = Augmented(space)
+    covariances = sum(len(block) * (len(block) + 1) // 2 for block in model.blocks)
+    return sum(2 + len(sensor.colour) for sensor in space.sensors) + 3 * len(model.drift) + covariances
+
+
+def kernel_source(design: Design) -> str:
+    """LLVM's text. It holds indices and numbers only, never a user's names."""
+    program = Program(KINDS, design.lanes, design.precision)
+    given = Arguments(*program.arguments)
+    with (
+        program.each(0, given.particles, design.lanes) as lane,
+        program.each(given.first_segment, given.last_segment) as number,
+    ):
+        segment = _Segment(program, design, given, lane, number)
+        with program.each(segment.start, segment.stop) as row:
+            segment.advance(row)
+            segment.observe(row)
+        segment.save()
+    return program.finished()
+
+
+class _Segment:
+    """One vector of particles on its way through one segment."""
+
+    def __init__(self, program: Program, design: Design, given: Arguments, lane: Value, number: Value) -> None:
+        self._program, self._design, self._given, self._lane = program, design, given, lane
+        self._space, self._model = space, model = design.space, Augmented(design.space)
+        self.start, self.stop, record, first = (given.segments[number * 4 + k] for k in range(4))
+        self._values: dict[Expr, Real] = {
+            v: given.thetas.lanes(self._place(v.index + record * given.own_parameters * (v.index >= space.shared)))
+            for v in space.used(Role.PARAMETER)
+        }
+        self._parameters = parameters = Scope(program, self._values)
+        self._limits = [
+            (limit.state, clip, parameters(bound))
+            for limit in space.limits
+            for clip, bound in ((program.at_least, limit.low), (program.at_most, limit.high))
+            if bound is not None
+        ]
+        self._inputs = [self._input(index, first) for index in range(len(design.holds))]
+        self._driving = _inputs_in([*model.drift, *model.diffusion])
+
+        self._carried: list[Cell] = []
+        control = Control(given.tolerance, given.least_steps, given.budget, given.interval)
+        self._stepper = Stepper(program, control, len(model.drift), self._carried_cell)
+        self._covariance = Covariance(model, self._carried_cell)
+        self._tallies = [Tally(program, space.shape, len(s.colour), self._carried_cell) for s in space.sensors]
+        with program.when(self.start <= first):
+            fresh = Scope(program, self._values)
+            scales = [given.scales[index] for index in range(len(space.drift))]
+            scales += [fresh(load.size) * _LOAD_SCALE + 1e-300 for load in space.loads]
+            self._stepper.reset(self._limited(fresh.vector(model.initial)), scales)
+            self._covariance.reset(fresh)
+        self._slope = self._first_slope(program.at_least(self.start - 1, first))
+
+    def advance(self, row: Value) -> None:
+        method, stepper = self._design.method, self._stepper
+        # The stiff solver also needs the inputs' rates of change.
+        rates = [Variable(Role.INPUT, v.index, v.shift + 1) for v in self._driving if method == "stiff"]
+        needed, scopes = list(dict.fromkeys([*self._driving, *rates])), dict[float, Scope]()
+
+        def attempt(elapsed: Value, h: Value) -> Step:
+            for time, values in stage_inputs(self._inputs, needed, row, (elapsed, h), STAGE_TIMES[method]).items():
+                scopes[time] = Scope(self._program, self._values | values)
+            field = Field(self._model.drift, scopes, self._driving, self._limited)
+            known = np.array([cell.value for cell in self._slope], dtype=object) if self._slope else None
+            return STEPS[method](field, stepper.state, h, known)
+
+        def accept(step: Step, h: Value) -> None:
+            self._covariance.propagate(step, h, scopes[0].at(stepper.state))
+            for cell, value in zip(self._slope, () if step.slope is None else step.slope, strict=False):
+                cell.value = value
+
+        stepper.advance(self._given.time[row], self._given.intervals[row], attempt, accept, method == "stiff")
+
+    def observe(self, row: Value) -> None:
+        program, given, space = self._program, self._given, self._space
+        known = self._values | self._inputs_after(row, [e for s in space.sensors for e in (s.value, s.noise)])
+        with program.when(given.keep > Keep.NOTHING.value, False):
+            self._keep(Keep.INNOVATIONS, row, lambda: [0.0, 1.0] * len(space.sensors))
+            scope = Scope(program, known).at(self._stepper.state)
+            self._keep(Keep.OUTPUTS, row, lambda: scope.vector(space.outputs))
+        for output in range(len(space.sensors)):
+            place = row * len(space.sensors) + output
+            with program.when(given.measured[place].is_number(), True):
+                error, weight = self._innovation(output, place, Scope(program, known).at(self._stepper.state))
+                self._keep(Keep.INNOVATIONS, row, lambda pair=(error, weight): pair, 2 * output)  # type: ignore[misc]
+        self._keep(Keep.STATES, row, lambda: self._stepper.state[: len(space.drift)])
+
+    def save(self) -> None:
+        memory, outputs = self._given.memory, len(self._tallies)
+        for output, (tally, sensor) in enumerate(zip(self._tallies, self._space.sensors, strict=True)):
+            misfit, log_weight = self._place(output), self._place(outputs + output)
+            memory.set_lanes(misfit, tally.misfit(memory.wide_lanes(misfit)))
+            constant = None
+            if not self._weight_varies(output):
+                ratio = self._given.spreads[output] / self._parameters(sensor.noise)
+                constant = ratio * ratio
+            memory.set_lanes(log_weight, memory.wide_lanes(log_weight) + tally.log_weight(constant))
+        for index, cell in enumerate(self._carried, 2 * outputs):
+            memory.set_lanes(self._place(index), cell.value)
+
+    def _innovation(self, output: int, place: Value, scope: Scope) -> tuple[Real, Real]:
+        program, given, space = self._program, self._given, self._space
+        sensor, tally = space.sensors[output], self._tallies[output]
+        measured, predicted, deviation = given.measured[place], scope(sensor.value), scope(sensor.noise)
+        error = call(program, "log", measured / predicted) if space.logarithmic else measured - predicted
+        if space.disturbed:
+            states = [Variable(Role.STATE, index) for index in range(len(self._model.drift))]
+            slopes = scope.jacobian([sensor.value], states)[0] * (1.0 / predicted if space.logarithmic else 1.0)
+            gain, weight = self._covariance.update(slopes, deviation * deviation)
+            self._stepper.state = self._limited(self._stepper.state + gain * error)
+        else:
+            weight = 1.0 / (deviation * deviation)
+        error, weight = tally.whitened(error, weight, list(scope.vector(sensor.colour)), given.seen[place])
+        tally.add(error, weight, scope(space.freedom))
+        if self._weight_varies(output):
+            tally.weigh(weight * (given.spreads[output] * given.spreads[output]))
+        return error, weight
+
+    def _weight_varies(self, output: int) -> bool:
+        sensor = self._space.sensors[output]
+        steady = all(variable.role is Role.PARAMETER for variable in variables(sensor.noise))
+        return self._space.disturbed or bool(sensor.colour) or not steady
+
+    def _first_slope(self, row: Value) -> list[Cell]:
+        """Where nothing jumps between steps, the slope at one's end serves as the first of the next."""
+        jumps = any(v.shift >= self._inputs[v.index].degree for v in self._driving)
+        if jumps or self._design.repeats_a_time or self._space.disturbed or self._space.switches:
+            return []
+        scope = Scope(self._program, self._values | self._inputs_after(row, self._model.drift))
+        slope = scope.at(self._stepper.state).vector(self._model.drift)
+        return [self._program.cell(value) for value in slope if self._design.method == "explicit"]
+
+    def _input(self, index: int, first: Value) -> Input:
+        layout = self._given.polynomials, len(self._design.holds), index, self._design.holds[index]
+        if not self._space.delays or self._space.delays[index] == ZERO:
+            return Input(*layout)
+        delayed, delay = DelayedInput(*layout), self._parameters(self._space.delays[index])
+        delayed.start_segment(self._program, self._given.time, delay, first, self.start)
+        return delayed
+
+    def _inputs_after(self, row: Value, expressions: list[Expr]) -> dict[Expr, Real]:
+        return {v: self._inputs[v.index].after(row, v.shift) for v in _inputs_in(expressions)}
+
+    def _limited(self, state: Vector) -> Vector:
+        held = state.copy()
+        for index, clip, bound in self._limits:
+            held[index] = clip(held[index], bound)
+        return held
+
+    def _keep(self, keep: Keep, row: Value, values: Real, offset: int = 0) -> None:
+        given = self._given
+        with self._program.when((given.keep >= keep.value) & (given.keep <= keep.value), False):
+            first = (row - given.segments[given.first_segment * 4]) * keep.width(self._space) + offset
+            for index, value in enumerate(values()):
+                given.kept.set_lanes(self._place(first + index), value)
+
+    def _carried_cell(self) -> Cell:
+        index = 2 * len(self._space.sensors) + len(self._carried)
+        self._carried.append(self._program.cell(self._given.memory.lanes(self._place(index))))
+        return self._carried[-1]
+
+    def _place(self, row: Real) -> Value:
+        return self._given.particles * row + self._lane
+
+
+def _inputs_in(expressions: list[Expr]) -> list[Variable]:
+    found = {v for expr in expressions for v in variables(expr) if v.role is Role.INPUT}
+    return sorted(found, key=lambda variable: (variable.index, variable.shift))

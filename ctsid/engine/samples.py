@@ -1,0 +1,96 @@
+"""Records as a kernel reads them: laid end to end, and cut into segments."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+from msgspec import Struct, structs
+
+from ctsid.data.holds import Hold, input_polynomials
+from ctsid.data.records import Record
+
+SEGMENT_ROWS = 64
+"""A kernel can stop and go on between segments. Within one, its state stays in registers."""
+
+
+class Samples(Struct, frozen=True, eq=False, dict=True):
+    time: np.ndarray
+    """(rows,), from zero in each record."""
+    polynomials: np.ndarray
+    """(rows, inputs, 4): the inputs from each row to the next."""
+    holds: tuple[Hold, ...]
+    measured: np.ndarray
+    """(rows, outputs), NaN where unobserved."""
+    edges: np.ndarray
+    """(records + 1,): each record's first row, and the end."""
+
+    @classmethod
+    def of(cls, records: Sequence[Record], holds: Sequence[Hold]) -> "Samples":
+        return cls(
+            np.concatenate([record.time - record.time[0] for record in records]),
+            np.concatenate([input_polynomials(record, holds) for record in records]),
+            tuple(holds),
+            np.concatenate([record.outputs for record in records]),
+            np.cumsum([0, *map(len, records)]),
+        )
+
+    def __len__(self) -> int:
+        return len(self.time)
+
+    def without(self, rows: np.ndarray) -> "Samples":
+        """With the measurements of these rows hidden."""
+        return structs.replace(self, measured=np.where(rows[:, None], np.nan, self.measured))
+
+    def head(self, rows: int) -> "Samples":
+        """The first record's first rows."""
+        return Samples(self.time[:rows], self.polynomials[:rows], self.holds, self.measured[:rows], np.array([0, rows]))
+
+    def by_record(self, values: np.ndarray) -> list[np.ndarray]:
+        return np.split(values, self.edges[1:-1])
+
+    @cached_property
+    def record_of(self) -> np.ndarray:
+        return np.repeat(np.arange(len(self.edges) - 1), np.diff(self.edges))
+
+    @cached_property
+    def progress(self) -> np.ndarray:
+        """(rows,): the share of its record that precedes each row."""
+        return (np.arange(len(self)) - self.edges[self.record_of]) / np.diff(self.edges)[self.record_of]
+
+    @cached_property
+    def observed(self) -> np.ndarray:
+        return ~np.isnan(self.measured)
+
+    @cached_property
+    def counts(self) -> np.ndarray:
+        """Each output's number of observations."""
+        return self.observed.sum(axis=0)
+
+    @cached_property
+    def seen(self) -> np.ndarray:
+        """(rows, outputs): how many observations of its record precede each row."""
+        before = np.cumsum(self.observed, axis=0) - self.observed
+        return before - before[self.edges[self.record_of]]
+
+    @cached_property
+    def intervals(self) -> np.ndarray:
+        """(rows,): the time since the row before, or zero at a record's start."""
+        return np.maximum(np.diff(self.time, prepend=0.0), 0.0)
+
+    @cached_property
+    def interval(self) -> float:
+        """A typical time between samples."""
+        positive = self.intervals[self.intervals > 0]
+        return float(np.quantile(positive, 0.75)) if len(positive) else 1.0
+
+    @cached_property
+    def repeats_a_time(self) -> bool:
+        return np.count_nonzero(self.intervals == 0) >= len(self.edges)
+
+    @cached_property
+    def segments(self) -> np.ndarray:
+        """(segments, 4): the first row and the end, then the record's number and its first row."""
+        cuts = np.arange(0, len(self), SEGMENT_ROWS)
+        starts = np.union1d(cuts, self.edges[:-1])
+        records = self.record_of[starts]
+        return np.column_stack([starts, np.append(starts[1:], len(self)), records, self.edges[records]])

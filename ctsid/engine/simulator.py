@@ -1,0 +1,149 @@
+"""A state space run along records, for a batch of parameter vectors."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from msgspec import Struct
+
+from ctsid.engine.compiling import compiled, vector_bytes
+from ctsid.engine.kernel import Design, Keep, memory_rows
+from ctsid.engine.program import Precision
+from ctsid.engine.samples import SEGMENT_ROWS, Samples
+from ctsid.engine.solvers import Method
+from ctsid.model.state_space import StateSpace
+
+LOOSEST = 1e-3
+_BUDGETS = {"explicit": 8.0, "stiff": 256.0}
+"""The steps a sample that a particle may average at the loosest tolerance."""
+_WINDOW_VALUES = 2**16
+"""What is kept of a run comes in windows of this size, which stay in the processor's cache."""
+_LANE_ROWS_PER_CALL = 2**25
+"""Python gets control back this often, so that Ctrl-C works."""
+_SMALL_MODEL = 100
+"""Up to this many nodes, one vector's chain of operations leaves the processor idle, so several run together."""
+
+
+class Solver(Struct, frozen=True):
+    tolerance: float = LOOSEST
+    """The error allowed in a step, as a share of how far each state moves."""
+    least_steps: int = 1
+    """For each sample. The error estimate cannot see a switch, or an input's own detail."""
+    methods: tuple[Method, ...] = ("explicit", "stiff")
+    """A particle that one cannot follow within its budget of steps goes to the next."""
+
+
+class Sums(NamedTuple):
+    """Each is (particles, outputs), and NaN for a particle that diverged."""
+
+    misfits: np.ndarray
+    """Infinite for a particle that was stopped at its limit."""
+    log_weights: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Simulator:
+    """`thetas` is (particles, parameters): the shared parameters, then each record's own."""
+
+    space: StateSpace
+    samples: Samples
+    spreads: np.ndarray
+    """A typical size of each output, or of its logarithm where the noise adds to that."""
+    scales: np.ndarray
+    """For each state, a change that is small beside those that matter."""
+    solver: Solver = Solver()
+    precision: Precision = "float64"
+
+    def sums(self, thetas: np.ndarray, limit: float = np.inf) -> Sums:
+        """A particle stops early once its misfit, over all outputs, has passed the `limit`."""
+        outputs, segments = len(self.space.sensors), len(self.samples.segments)
+        table, memory = self._started(thetas)
+        live, sums = np.arange(len(thetas)), np.full((2 * outputs, len(thetas)), np.inf)
+        first, longest = 0, max(_LANE_ROWS_PER_CALL // (SEGMENT_ROWS * table.shape[1]), 1)
+        while first < segments and len(live):
+            last = min(first + min(longest, first // 2 + 1 if limit < np.inf else longest), segments)
+            self._run(table, memory, first, last, Keep.NOTHING)
+            first, misfits = last, memory[:outputs, : len(live)]
+            total = misfits.max(axis=0) if self.space.shape == "uniform" else misfits.sum(axis=0)
+            going = (total <= limit) & (total < np.inf)
+            if not going.all():
+                sums[:, live[~(total < np.inf)]] = np.nan
+                live, lanes = live[going], self._padded(np.flatnonzero(going))
+                table, memory = table.take(lanes, axis=1), memory.take(lanes, axis=1)
+        sums[:, live] = memory[: 2 * outputs, : len(live)]
+        return Sums(sums[:outputs].T, sums[outputs:].T)
+
+    def windows(
+        self, thetas: np.ndarray, keep: Keep, segments: int | None = None
+    ) -> Iterator[tuple[slice, np.ndarray]]:
+        """Stretches of rows, each with its (rows, quantities, particles). `segments` ends the run early."""
+        table, memory = self._started(thetas)
+        edges = self.samples.segments[:segments, :2]
+        length = max(_WINDOW_VALUES // (SEGMENT_ROWS * keep.width(self.space) * table.shape[1]), 4)
+        for first in range(0, len(edges), length):
+            last = min(first + length, len(edges))
+            kept = self._run(table, memory, first, last, keep)
+            yield slice(edges[first, 0], edges[last - 1, 1]), kept[:, :, : len(thetas)]
+
+    def along(self, theta: np.ndarray, keep: Keep) -> np.ndarray:
+        """(rows, quantities) for one parameter vector."""
+        return np.concatenate([kept[:, :, 0] for _, kept in self.windows(theta[None], keep)])
+
+    def _started(self, thetas: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        table = thetas.T.take(self._padded(np.arange(len(thetas))), axis=1)
+        return table, np.zeros((self._memory_rows, table.shape[1]))
+
+    def _padded(self, particles: np.ndarray) -> np.ndarray:
+        """Spare lanes repeat the last particle, so that they ask for no steps of their own."""
+        spare = -len(particles) % self._lanes(len(particles))
+        return np.concatenate([particles, particles[-1:].repeat(spare)]) if spare else particles
+
+    def _lanes(self, particles: int) -> int:
+        vector = max(vector_bytes(), 32) // np.dtype(self.precision).itemsize
+        return 2 * vector if particles > 4 * vector and self.space.size <= _SMALL_MODEL else vector
+
+    def _run(
+        self, table: np.ndarray, memory: np.ndarray, first: int, last: int, keep: Keep, attempt: int = 0
+    ) -> np.ndarray:
+        """Advance `memory` through these segments, and return what is kept of their rows."""
+        samples, solver, particles = self.samples, self.solver, table.shape[1]
+        method, states = solver.methods[attempt], 2 * len(self.space.sensors)
+        rows = samples.segments[last - 1, 1] - samples.segments[first, 0]
+        kept = np.empty((rows, keep.width(self.space), particles))
+        before = memory.copy() if attempt + 1 < len(solver.methods) else None
+        lanes = self._lanes(particles)
+        kernel = compiled(Design(self.space, samples.holds, samples.repeats_a_time, method, lanes, self.precision))
+        kernel(
+            *(table.ctypes.data, memory.ctypes.data, kept.ctypes.data, particles, keep, first, last),
+            (len(table) - self.space.shared) // (len(samples.edges) - 1),
+            *(array.ctypes.data for array in self._arrays),
+            solver.tolerance,
+            solver.least_steps,
+            _BUDGETS[method] * (LOOSEST / solver.tolerance) ** 0.25 + solver.least_steps,
+            samples.interval,
+        )
+        if before is not None and (failed := np.isnan(memory[: states + 1]).any(axis=0)).any():
+            retried = np.flatnonzero(failed & ~np.isnan(before[:states]).any(axis=0))
+            if len(retried):
+                again = self._padded(retried)
+                anew = before.take(again, axis=1)
+                more = self._run(table.take(again, axis=1), anew, first, last, keep, attempt + 1)
+                memory[:, retried], kept[:, :, retried] = anew[:, : len(retried)], more[:, :, : len(retried)]
+        return kept
+
+    @cached_property
+    def _memory_rows(self) -> int:
+        return memory_rows(self.space)
+
+    @cached_property
+    def _arrays(self) -> list[np.ndarray]:
+        samples = self.samples
+        signals = (samples.time, samples.intervals, samples.polynomials, samples.measured)
+        return [
+            np.ascontiguousarray(samples.segments, np.int64),
+            *(np.ascontiguousarray(signal, float) for signal in signals),
+            np.ascontiguousarray(samples.seen, np.int64),
+            *(np.ascontiguousarray(sizes, float) for sizes in (self.spreads, self.scales)),
+        ]

@@ -1,0 +1,147 @@
+"""One step of each solver, with its error estimate and the transition matrix that the filter needs."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from ctsid.engine.formulas import Scope
+from ctsid.engine.program import Real
+from ctsid.expr.expressions import Expr, Role, Variable
+from ctsid.model.state_space import is_switch
+
+Method = Literal["explicit", "stiff"]
+Vector = Matrix = np.ndarray
+"""Of kernel values."""
+
+
+class Field(NamedTuple):
+    """The drift during one step."""
+
+    drift: Sequence[Expr]
+    stages: Mapping[float, Scope]
+    """The parameters and inputs, by the fraction of the step that has passed."""
+    inputs: Sequence[Variable]
+    limited: Callable[[Vector], Vector]
+
+    def at(self, fraction: float, x: Vector) -> Scope:
+        return self.stages[fraction].at(self.limited(x))
+
+    @property
+    def states(self) -> list[Variable]:
+        return [Variable(Role.STATE, index) for index in range(len(self.drift))]
+
+
+class Step(NamedTuple):
+    state: Vector
+    error: Vector
+    slope: Vector | None
+    """At the step's end, where the solver has it."""
+    averaged: Callable[[Sequence[int]], tuple[Matrix, Matrix]]
+    """For some of the states, A = hJ and Ψ ≈ (e^A − I)/A: the transition matrix is I + AΨ."""
+
+
+def identity(size: int) -> Matrix:
+    return np.eye(size).astype(object)
+
+
+def runge_kutta(field: Field, x: Vector, h: Real, k1: Vector | None) -> Step:
+    """The classical method of order 4. The slope at its end gives an embedded one of order 3."""
+    k1 = field.at(0, x).vector(field.drift) if k1 is None else k1
+    k2 = field.at(0.5, x + k1 * (h * 0.5)).vector(field.drift)
+    middle = field.at(0.5, x + k2 * (h * 0.5))
+    k3 = middle.vector(field.drift)
+    guess = field.at(1, x + k3 * h)
+    k4 = guess.vector(field.drift)
+    state = field.limited(x + (k1 + (k2 + k3) * 2.0 + k4) * (h / 6))
+    end = field.stages[1].at(state)
+    # No step is short enough for a chattering switch, so the estimate keeps each switch as it was.
+    end.known |= {node: value for node, value in guess.known.items() if is_switch(node)}
+    k5 = end.vector(field.drift)
+
+    def averaged(block: Sequence[int]) -> tuple[Matrix, Matrix]:
+        jacobian = middle.jacobian([field.drift[i] for i in block], [field.states[i] for i in block])
+        mean = unit = identity(len(block))
+        for order in (4, 3, 2):
+            mean = unit + (jacobian * (h / order)) @ mean
+        return jacobian * h, mean
+
+    return Step(state, (k4 - k5) * (h / 6), k5, averaged)
+
+
+# RODAS of Hairer and Wanner: order 4 with an embedded order 3, L-stable and stiffly accurate.
+_GAMMA = 0.25
+_LAST = (1.221224509226641, 6.019134481288629, 12.53708332932087, -0.6878860361058950)
+_RODAS = (
+    # The stage's time, the weight of the drift's own rate of change, and those of the earlier stages in the
+    # state and in the right-hand side.
+    (0, 0.25, (), ()),
+    (0.386, -0.1043, (1.544,), (-5.6688,)),
+    (0.21, 0.1035, (0.9466785280815826, 0.2557011698983284), (-2.430093356833875, -0.2063599157091915)),
+    (
+        0.63,
+        -0.0362,
+        (3.314825187068521, 2.896124015972201, 0.9986419139977817),
+        (-0.1073529058151375, -9.594562251023355, -20.47028614809616),
+    ),
+    (1, 0.0, _LAST, (7.496443313967647, -10.24680431464352, -33.99990352819905, 11.70890893206160)),
+    (
+        1,
+        0.0,
+        (*_LAST, 1.0),
+        (8.083246795921522, -7.981132988064893, -31.52159432874371, 16.31930543123136, -6.058818238834054),
+    ),
+)
+
+
+def rosenbrock(field: Field, x: Vector, h: Real, _: Vector | None) -> Step:
+    """Linearly implicit, so every lane does the same work whatever its stiffness."""
+    start = field.stages[0].at(x)
+    jacobian, per_time = start.jacobian(field.drift, field.states), 1.0 / h
+    solved = _solver(identity(len(x)) * (per_time / _GAMMA) - jacobian)
+    speeds = start.vector([Variable(Role.INPUT, v.index, v.shift + 1) for v in field.inputs])
+    rate_of_change = start.jacobian(field.drift, field.inputs) @ speeds if field.inputs else x * 0.0
+    stages: list[Vector] = []
+    for fraction, forcing, moves, couplings in _RODAS:
+        state = sum((k * weight for k, weight in zip(stages, moves, strict=True)), x)
+        right = (field.stages[fraction].at(state) if stages else start).vector(field.drift)
+        right = sum((k * (per_time * weight) for k, weight in zip(stages, couplings, strict=True)), right)
+        stages.append(solved(right + rate_of_change * (h * forcing)))
+
+    def averaged(block: Sequence[int]) -> tuple[Matrix, Matrix]:
+        # With M = (I − A/4)⁻¹, the transition M³ + M² − M is of order 2 and L-stable.
+        scaled = jacobian[np.ix_(block, block)] * h
+        resolved = _solver(identity(len(block)) - scaled * _GAMMA)
+        once = resolved(unit := identity(len(block)))
+        return scaled, resolved(unit + once * 2.0 + resolved(once)) * _GAMMA
+
+    return Step(field.limited(state + stages[-1]), stages[-1], None, averaged)
+
+
+def _solver(matrix: Matrix) -> Callable[[np.ndarray], np.ndarray]:
+    """By LU without pivoting. A short step makes the diagonal dominant, and a poor pivot rejects the step."""
+    factors, size = matrix.copy(), len(matrix)
+    for k in range(size):
+        factors[k, k] = 1.0 / factors[k, k]
+        factors[k + 1 :, k] = factors[k + 1 :, k] * factors[k, k]
+        factors[k + 1 :, k + 1 :] -= np.outer(factors[k + 1 :, k], factors[k, k + 1 :])
+
+    def solved(right: np.ndarray) -> np.ndarray:
+        solution = right.copy()
+        for k in range(size):
+            for j in range(k):
+                solution[k] = solution[k] - solution[j] * factors[k, j]
+        for k in reversed(range(size)):
+            for j in reversed(range(k + 1, size)):
+                solution[k] = solution[k] - solution[j] * factors[k, j]
+            solution[k] = solution[k] * factors[k, k]
+        return solution
+
+    return solved
+
+
+STEPS = {"explicit": runge_kutta, "stiff": rosenbrock}
+STAGE_TIMES: dict[Method, tuple[float, ...]] = {
+    "explicit": (0, 0.5, 1),
+    "stiff": tuple(sorted({stage[0] for stage in _RODAS})),
+}

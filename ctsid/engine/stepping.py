@@ -1,0 +1,110 @@
+"""From one sample to the next, in as many steps as the tolerance asks.
+
+All lanes take the same steps, and step lengths come from a ladder. So two nearly equal parameter vectors
+make the same choices, and their finite differences are smooth.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import reduce
+from operator import and_, or_
+from typing import NamedTuple
+
+import numpy as np
+
+from ctsid.engine.program import Cell, Program, Real, Value
+from ctsid.engine.solvers import Step, Vector
+
+_SHRINK, _GROW = 0.6, 1.5
+_ROOM = 8.0
+"""An error this many times below the tolerance leaves room for a step `_GROW` times as long."""
+_BURST = 16.0
+"""A lane may run ahead of its budget of steps by this many samples' worth."""
+
+
+class Control(NamedTuple):
+    """The solver's settings, as kernel values."""
+
+    tolerance: Value
+    least_steps: Value
+    budget: Value
+    interval: Value
+
+
+class Stepper:
+    """The states, and the error allowed in each: the tolerance times the furthest that it has moved."""
+
+    def __init__(self, program: Program, control: Control, states: int, new_cell: Callable[[], Cell]) -> None:
+        self._program, self._control = program, control
+        self._states, self._origins, self._allowed = ([new_cell() for _ in range(states)] for _ in range(3))
+        self._longest, self._charged = program.scalar_cell(np.inf), program.scalar_cell(0.0)
+        self._debt = program.cell(0.0)
+
+    @property
+    def state(self) -> Vector:
+        return np.array([cell.value for cell in self._states], dtype=object)
+
+    @state.setter
+    def state(self, values: Vector) -> None:
+        for cell, value in zip(self._states, values, strict=True):
+            cell.value = value
+
+    def reset(self, initial: Vector, scales: Sequence[Real]) -> None:
+        self.state = initial
+        for origin, allowed, value, scale in zip(self._origins, self._allowed, initial, scales, strict=True):
+            origin.value, allowed.value = value, scale * self._control.tolerance
+
+    def advance(
+        self,
+        now: Value,
+        interval: Value,
+        attempt: Callable[[Value, Value], Step],
+        accept: Callable[[Step, Value], None],
+        always_judge: bool,
+    ) -> None:
+        """`attempt` takes the time elapsed and a step's length. The interval ends at the time `now`."""
+        program, left = self._program, self._program.scalar_cell(interval)
+        natural = interval / self._control.least_steps
+        with program.repeat_while(lambda: left.value > 0.0):
+            longest, length = self._longest.value, program.scalar_cell(left.value)
+            with program.when(program.at_most(longest, natural) < left.value):
+                parts = -program.intrinsic("floor", 1e-9 - left.value / program.at_most(longest, natural))
+                length.value = left.value / parts
+            h = length.value
+            step = attempt(interval - left.value, h)
+            sizes = [abs(error) for error in step.error]
+            excess = reduce(or_, (size > cell.value for size, cell in zip(sizes, self._allowed, strict=True)))
+            accepted = program.count_cell(1)
+            # Most samples take one step with room to spare, and need none of the judging.
+            with program.when((h > 0.0) if always_judge else program.any(excess) | (longest < natural), False):
+                accepted.value = self._judged(step, sizes, h, now)
+            with program.when(accepted.value > 0, True):
+                accept(step, h)
+                self.state = step.state
+                left.value -= h
+
+    def _judged(self, step: Step, sizes: list[Value], h: Value, now: Value) -> Value:
+        """1 if the step stands. A lane that has spent its budget becomes NaN, and holds up no other."""
+        program, control = self._program, self._control
+        allowed = [
+            program.at_least(cell.value, abs(x - origin.value) * control.tolerance)
+            for cell, x, origin in zip(self._allowed, step.state, self._origins, strict=True)
+        ]
+        alive = reduce(and_, (x.is_number() for x in self.state))
+
+        def wanting(room: float) -> Value:
+            return alive & ~reduce(and_, (s * room < a for s, a in zip(sizes, allowed, strict=True)))
+
+        rejected, cramped = program.any(wanting(1.0)), wanting(_ROOM)
+        earned = (now - self._charged.value) * (control.budget / control.interval)
+        debt = program.at_least(self._debt.value - program.at_least(earned, 0.0), 0.0)
+        self._debt.value, self._charged.value = debt + program.where(cramped, 1.0, 0.0), now
+        with program.when(rejected):
+            self._longest.value = h * _SHRINK
+        with program.when(~rejected):
+            longest = self._longest.value
+            self._longest.value = program.where(program.any(cramped), longest, longest * _GROW)
+            for cell, value in zip(self._allowed, allowed, strict=True):
+                cell.value = value
+        spent = alive & (debt > control.budget * _BURST)
+        self.state = np.array([program.where(spent, np.nan, x) for x in self.state], dtype=object)
+        return program.where(rejected | program.any(spent), 0, 1)

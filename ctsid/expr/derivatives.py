@@ -1,0 +1,74 @@
+"""Symbolic derivatives of expressions."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from ctsid.expr.expressions import (
+    ONE,
+    ZERO,
+    Call,
+    Expr,
+    Number,
+    Power,
+    Product,
+    Sum,
+    Variable,
+    add,
+    children,
+    evaluate,
+    multiply,
+    negate,
+    power,
+)
+
+Point = Callable[[Variable], float]
+
+
+def derivative(expr: Expr, by: Variable) -> Expr:
+    """`sign` counts as flat. At a tie, `min` and `max` follow their second argument."""
+    if isinstance(expr, Variable):
+        return ONE if expr == by else ZERO
+    inner = [derivative(child, by) for child in children(expr)]
+    return add(*(multiply(_partial(expr, place), slope) for place, slope in enumerate(inner) if slope != ZERO))
+
+
+def values_and_slopes(
+    sides: Sequence[Expr], point: Point, by: Sequence[Variable]
+) -> tuple[np.ndarray, np.ndarray]:
+    """The values at a point, and the (sides, by) Jacobian there."""
+
+    def value(expr: Expr) -> float:
+        return float(evaluate(expr, lambda variable: np.float64(point(variable))))
+
+    slopes = [[value(derivative(side, variable)) for variable in by] for side in sides]
+    return np.array(list(map(value, sides))), np.reshape(slopes, (len(sides), len(by)))
+
+
+def _partial(expr: Expr, place: int) -> Expr:
+    """By the child at that place."""
+    match expr:
+        case Sum():
+            return ONE
+        case Product(parts):
+            return multiply(*parts[:place], *parts[place + 1 :])
+        case Power(base, exponent) if place == 0:
+            return multiply(exponent, power(base, add(exponent, Number(-1.0))))
+        case Power(base):
+            return multiply(expr, Call("log", (base,)))
+        case Call("min" | "max" as function, (first, second)):
+            lead = add(first, negate(second)) if function == "max" else add(second, negate(first))
+            first_counts = Call("max", (Call("sign", (lead,)), ZERO))
+            return add(ONE, negate(first_counts)) if place else first_counts
+        case Call(function, (argument,)):
+            return {
+                "sin": Call("cos", (argument,)),
+                "cos": negate(Call("sin", (argument,))),
+                "exp": expr,
+                "log": Power(argument, Number(-1.0)),
+                "tanh": add(ONE, negate(power(expr, 2))),
+                "abs": Call("sign", (argument,)),
+                "sign": ZERO,
+                "sqrt": multiply(Number(0.5), power(expr, -1)),
+            }[function]
+    raise AssertionError(f"{expr} has no children")

@@ -1,0 +1,185 @@
+"""Text to expressions, against a whitelist of names and functions. Nothing is evaluated.
+
+A name is matched as the user's file spells it, spaces, units and accents included, longest first.
+Backticks quote a name that would otherwise read as arithmetic.
+"""
+
+import math
+import re
+import unicodedata
+from collections.abc import Sequence
+from typing import NoReturn
+
+from ctsid.errors import InputError, unknown_name
+from ctsid.expr.expressions import (
+    FUNCTIONS,
+    Call,
+    Expr,
+    Number,
+    Power,
+    Role,
+    Variable,
+    add,
+    multiply,
+    negate,
+    power,
+    walk,
+)
+from ctsid.expr.vocabulary import Vocabulary
+
+MAX_DEPTH = 40
+MAX_CHARACTERS = 200_000
+MAX_NODES = 2_000
+MAX_EXPONENT = 64
+
+_NUMBER = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
+# What word processors and PDF files make of typed formulas.
+_TYPOGRAPHY = str.maketrans("’′−–·×", "''--**")
+
+
+def parse(text: str, vocabulary: Vocabulary) -> Expr:
+    """One expression, such as `y'^2`, `y[k-1]*u[k]` or `k*sqrt(level)`."""
+    expressions = _Parser(text, vocabulary).terms(bare_sums=True)
+    if len(expressions) != 1:
+        raise InputError(f"Expected one expression in {text[:80]!r}, found {len(expressions)}.")
+    return expressions[0]
+
+
+def parse_terms(text: str | Sequence[str], vocabulary: Vocabulary) -> tuple[Expr, ...]:
+    """Comma-separated terms, or a list of such texts, in the order given and without repeats."""
+    texts = [text] if isinstance(text, str) else text
+    return tuple(dict.fromkeys(term for part in texts for term in _Parser(part, vocabulary).terms()))
+
+
+def split_list(text: str) -> list[str]:
+    """The items between those commas that stand outside brackets and backticks."""
+    items, start, depth = [], 0, 0
+    for mark in re.finditer(r"`[^`]*`|[(\[\]),]", text):
+        depth += (mark[0] in "([") - (mark[0] in ")]")
+        if mark[0] == "," and depth <= 0:
+            items.append(text[start : mark.start()])
+            start = mark.end()
+    return [item.strip() for item in (*items, text[start:]) if item.strip()]
+
+
+def _normalised(text: str) -> str:
+    return unicodedata.normalize("NFC", text).translate(_TYPOGRAPHY)
+
+
+class _Parser:
+    def __init__(self, text: str, vocabulary: Vocabulary) -> None:
+        if len(text) > MAX_CHARACTERS:
+            raise InputError(f"The terms take {len(text):,} characters; the limit is {MAX_CHARACTERS:,}.")
+        self.text = _normalised(text)
+        self.position = 0
+        self.discrete = vocabulary.discrete
+        self.known = {_normalised(name): variable for name, variable in vocabulary.by_name().items()}
+        unquoted = [name for name in self.known if not re.fullmatch(_NUMBER, name)]
+        alternatives = [re.escape(name) for name in sorted(unquoted, key=len, reverse=True)]
+        self.name_pattern = rf"(?:{'|'.join(alternatives) or '(?!)'})(?!\w)"
+
+    def terms(self, bare_sums: bool = False) -> list[Expr]:
+        found = []
+        while not self.take("$"):
+            found.append(self.checked(self.sum(0) if bare_sums else self.product(0)))
+            if self.take("[+-]"):
+                raise InputError(
+                    f"Separate the terms of {self.text[:80]!r} with commas. "
+                    "A sum that is to have one coefficient goes in brackets."
+                )
+            if not self.take(",|$"):
+                self.fail("an operator or a comma")
+        return found
+
+    def checked(self, expr: Expr) -> Expr:
+        for count, node in enumerate(walk(expr)):
+            if count >= MAX_NODES:
+                raise InputError(f"An expression may have at most {MAX_NODES:,} parts.")
+            match node:
+                case Number(value) if not math.isfinite(value):
+                    raise InputError(f"A number in {self.text[:80]!r} is too large.")
+                case Power(_, Number(value)) if abs(value) > MAX_EXPONENT:
+                    raise InputError(f"The exponent {value:g} is past the limit of {MAX_EXPONENT}.")
+        return expr
+
+    def take(self, pattern: str) -> re.Match[str] | None:
+        match = re.compile(rf"\s*({pattern})").match(self.text, self.position)
+        if match:
+            self.position = match.end()
+        return match
+
+    def fail(self, expected: str) -> NoReturn:
+        before = self.text[max(0, self.position - 40) : self.position]
+        rest = self.text[self.position :].strip()
+        found = repr(rest[:20]) if rest else "the end"
+        raise InputError(f"Expected {expected} after {before!r}, found {found}.")
+
+    def sum(self, depth: int) -> Expr:
+        terms = [self.product(depth)]
+        while sign := self.take("[+-]"):
+            term = self.product(depth)
+            terms.append(negate(term) if sign[1] == "-" else term)
+        return add(*terms)
+
+    def product(self, depth: int) -> Expr:
+        parts = [self.factor(depth)]
+        while operator := self.take("[*/]"):
+            part = self.factor(depth)
+            parts.append(power(part, -1) if operator[1] == "/" else part)
+        return multiply(*parts)
+
+    def factor(self, depth: int) -> Expr:
+        if depth > MAX_DEPTH:
+            raise InputError(f"The expression is nested more than {MAX_DEPTH} deep.")
+        if sign := self.take("[+-]"):
+            operand = self.factor(depth + 1)
+            return negate(operand) if sign[1] == "-" else operand
+        base = self.atom(depth)
+        return power(base, self.factor(depth + 1)) if self.take(r"\^|\*\*") else base
+
+    def atom(self, depth: int) -> Expr:
+        if quoted := self.take("`((?:[^`]|``)+)`"):
+            return self.variable(quoted[2].replace("``", "`"))
+        if name := self.take(rf"{self.name_pattern}(?!\()"):
+            return self.variable(name[1])
+        if number := self.take(_NUMBER):
+            return Number(float(number[1]))
+        if call := self.take(r"(\w+)\s*\("):
+            return self.call(call[2], depth)
+        if word := self.take(r"\w+"):
+            if word[1] == "pi":
+                return Number(math.pi)
+            more = None if word[1] in self.known else self.take(r"\w[\w ]*")
+            return self.variable(f"{word[1]} {more[1].strip()}" if more else word[1])
+        if not self.take(r"\("):
+            self.fail("a name, a number or '('")
+        inner = self.sum(depth + 1)
+        return inner if self.take(r"\)") else self.fail("')'")
+
+    def call(self, function: str, depth: int) -> Expr:
+        if function in self.known and function not in FUNCTIONS:
+            spelling = f"{function}[k-1]" if self.discrete else f"{function} or {function}'"
+            raise InputError(f"{function} is not a function: write it as {spelling}, and products with *.")
+        if function not in FUNCTIONS:
+            raise unknown_name("function", function, FUNCTIONS)
+        arguments = [self.sum(depth + 1)]
+        while self.take(","):
+            arguments.append(self.sum(depth + 1))
+        if not self.take(r"\)"):
+            self.fail("')'")
+        wanted = 2 if function in ("min", "max") else 1
+        if len(arguments) != wanted:
+            raise InputError(f"{function} takes {wanted} argument(s), not {len(arguments)}.")
+        return Call(function, tuple(arguments))
+
+    def variable(self, name: str) -> Variable:
+        if name not in self.known:
+            raise unknown_name("name", name, self.known)
+        variable = self.known[name]
+        if variable.role is Role.PARAMETER:
+            return variable
+        if not self.discrete:
+            primes = self.take("'+")
+            return Variable(variable.role, variable.index, len(primes[1]) if primes else 0)
+        lag = self.take(r"\[\s*k\s*(?:-\s*([0-9]{1,9})\s*)?\]") or self.fail("a lag such as [k] or [k-1]")
+        return Variable(variable.role, variable.index, int(lag[2] or 0))

@@ -1,0 +1,34 @@
+"""Log likelihoods from the sums that a kernel returns."""
+
+import math
+
+import numpy as np
+from scipy.special import gammaln
+
+from ctsid.model.state_space import NoiseShape
+
+UNIFORM_REACH = math.sqrt(3)
+"""The half width of uniform noise, in deviations."""
+
+
+def misfits_of(shape: NoiseShape, squares: np.ndarray, freedom: np.ndarray) -> np.ndarray:
+    """What a kernel would sum for single samples, from their squared standardised innovations."""
+    if shape == "student":
+        return np.log1p(squares / freedom)
+    return squares if shape == "gaussian" else np.sqrt(squares)
+
+
+def log_likelihoods(
+    shape: NoiseShape, misfits: np.ndarray, log_weights: np.ndarray, counts: np.ndarray, freedom: np.ndarray
+) -> np.ndarray:
+    """Of `counts` samples whose log weights, each minus a log variance, sum to `log_weights`."""
+    if shape == "gaussian":
+        standard = -(misfits + counts * math.log(math.tau)) / 2
+    elif shape == "laplace":
+        standard = -math.sqrt(2) * misfits - counts * math.log(2) / 2
+    elif shape == "uniform":
+        standard = np.where(misfits > UNIFORM_REACH, -np.inf, 0 * misfits - counts * math.log(2 * UNIFORM_REACH))
+    else:
+        constant = gammaln((freedom + 1) / 2) - gammaln(freedom / 2) - np.log(freedom * math.pi) / 2
+        standard = counts * constant - (freedom + 1) / 2 * misfits
+    return standard + log_weights / 2

@@ -1,0 +1,104 @@
+"""The most probable parameters of one structure, by Levenberg-Marquardt on the likelihood."""
+
+import math
+
+import numpy as np
+from msgspec import structs
+
+from ctsid.engine.simulator import LOOSEST, Solver
+from ctsid.inference.objective import Fit, Objective
+from ctsid.numerics.quadratics import damped_steps
+
+_DAMPING_FAN = np.array([0, 1e-2, 1e-1, 1, 10, 100, 1e4])
+"""Lanes are free, so each iteration tries this whole fan around the last damping that worked."""
+_TOLERANCE_PER_NOISE = 0.01
+_TIGHTEST = 1e-6
+_NEGLIGIBLE = 0.1
+"""Integration error that adds no more than this to χ² moves no estimate by over a third of its deviation."""
+_MOST_TIGHTENINGS = 6
+
+
+def fitted(objective: Objective, start: Fit, gain: float, iterations: int = 20) -> Fit:
+    """Iterations end once they lower the deviance by less than `gain`. The solver's tolerance follows the noise."""
+    fit, errors = descended(objective, start, start.free, gain, iterations)
+    if not math.isfinite(fit.deviance):
+        return fit
+    # In half decades, so that fits of like quality share their steps.
+    wanted = 10 ** (math.floor(2 * math.log10(max(_TOLERANCE_PER_NOISE * errors.min(), _TIGHTEST)) + 0.5) / 2)
+    settled = structs.replace(fit, solver=structs.replace(fit.solver, tolerance=min(wanted, LOOSEST)))
+    if wanted > fit.solver.tolerance / 4:
+        return settled
+    finer = descended(objective, settled, fit.free, gain, iterations)[0]
+    return finer if math.isfinite(finer.deviance) else fit
+
+
+def descended(
+    objective: Objective, start: Fit, varied: np.ndarray, gain: float, iterations: int = 20
+) -> tuple[Fit, np.ndarray]:
+    """With only the `varied` parameters moving, and the solver as it is. Also returns the relative errors."""
+    priors, coordinates = objective.family.priors, objective.coordinates
+    theta = np.where(varied, np.clip(start.theta, priors.low, priors.high), start.theta)
+    fit, errors = structs.replace(start, theta=theta), np.ones(1)
+    damping, value, simulations = 1e-3, math.inf, start.simulations
+    for _ in range(iterations):
+        quadratic = objective.quadratic(fit, varied)
+        simulations += 1 + int(varied.sum())
+        if quadratic is None:
+            break
+        value, slope, curvature, errors, _ = quadratic
+        steps = damped_steps(slope, curvature, damping * _DAMPING_FAN, *coordinates.limits(fit.theta, varied))
+        if np.max(-np.sum(steps * (2 * slope + steps @ curvature), axis=1), initial=0) < gain:
+            break
+        trials = coordinates.moved(fit.theta, np.vstack([steps, 0.4 * steps[0]]), varied)
+        values = objective.values(trials, fit)
+        simulations, best = simulations + len(trials), int(np.argmin(values))
+        if not values[best] < value:
+            if damping > 1:
+                break
+            damping = 100.0
+            continue
+        fit, gained, value = structs.replace(fit, theta=trials[best]), value - values[best], float(values[best])
+        damping = max(damping * (_DAMPING_FAN[best] if 0 < best < len(steps) else 0.1), 1e-10)
+        if gained < gain:
+            break
+    deviance = value - float(objective.penalties(fit.theta, fit.free))
+    return structs.replace(fit, deviance=deviance, simulations=simulations), errors
+
+
+def confirmed(objective: Objective, fit: Fit, gain: float, inflation: float = 1.0) -> Fit:
+    """Fitted with either solver at hand, and with steps that a tighter tolerance shows to be short enough.
+
+    So no fit owes anything to its integration error, or to a solver's limits. With `inflation` rows for each
+    independent one, that much more error is negligible.
+    """
+    solver = structs.replace(fit.solver, methods=Solver().methods)
+    for _ in range(_MOST_TIGHTENINGS):
+        refitted = descended(objective, structs.replace(fit, solver=solver), fit.free, gain, 40)[0]
+        if not math.isfinite(refitted.deviance):
+            break
+        fit, solver = refitted, tightened(objective, refitted, _NEGLIGIBLE * inflation)
+        if solver == fit.solver:
+            break
+    explicit = structs.replace(fit, solver=structs.replace(fit.solver, methods=("explicit",)))
+    if math.isfinite(objective.values(fit.theta[None], explicit)[0]):
+        return fit
+    return structs.replace(fit, solver=structs.replace(fit.solver, methods=("stiff",)))
+
+
+def tightened(objective: Objective, fit: Fit, allowed: float) -> Solver:
+    """The first solver, from the fit's own, that a tighter one changes by no more than `allowed` in χ².
+
+    It stops short where tightening no longer helps, as where chaos or a switch sets the error.
+    """
+    solver, last = fit.solver, math.inf
+    errors, weights = objective.innovations(fit)
+    for _ in range(_MOST_TIGHTENINGS):
+        tighter = Solver(solver.tolerance / 16, 2 * solver.least_steps, solver.methods)
+        finer, finer_weights = objective.innovations(structs.replace(fit, solver=tighter))
+        with np.errstate(all="ignore"):
+            changes = (finer - errors) ** 2 * weights + np.log(finer_weights / weights) ** 2 / 2
+        change = float(changes[objective.samples.observed].sum())
+        if not allowed < change < last / 2:
+            break
+        solver, errors, weights, last = tighter, finer, finer_weights, change
+    return solver

@@ -1,0 +1,243 @@
+"""A family set against records: all that fitters, samplers and the search see of either."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+from msgspec import Struct
+from numba import njit
+
+from ctsid.engine.kernel import Keep
+from ctsid.engine.program import Precision
+from ctsid.engine.samples import Samples
+from ctsid.engine.simulator import Simulator, Solver
+from ctsid.inference.coordinates import Coordinates
+from ctsid.inference.densities import log_likelihoods, misfits_of
+from ctsid.model.family import Family, Kind
+from ctsid.model.state_space import StateSpace
+
+_NODE_ROWS_PER_COMPILE = 3e9
+"""Expression nodes times particles times rows that take about as long as compiling a kernel."""
+_NOISE_GROUPS: tuple[Kind, ...] = ("disturbance", "load")
+
+
+class Fit(Struct, frozen=True, eq=False):
+    """One structure's parameters, and the solver that its deviance was computed with."""
+
+    theta: np.ndarray
+    free: np.ndarray
+    solver: Solver
+    deviance: float = math.inf
+    """Minus twice the log likelihood. Infinite for a guess that is not fitted yet, or a model that diverges."""
+    simulations: int = 0
+
+    @property
+    def key(self) -> bytes:
+        """Identifies the structure."""
+        return self.free.tobytes()
+
+
+class Quadratic(NamedTuple):
+    """Near θ, minus twice the log posterior is `value + 2 slope·δ + δ·curvature·δ`; see `Coordinates`."""
+
+    value: float
+    slope: np.ndarray
+    curvature: np.ndarray
+    errors: np.ndarray
+    """Each output's root-mean-square innovation, over its spread."""
+    parts: np.ndarray
+    """For each group of rows that was asked for, its share of [[·, slope], [slope, curvature]]."""
+
+
+@dataclass(frozen=True, eq=False)
+class Objective:
+    """`thetas` is always (particles, parameters), and `theta` one row of that."""
+
+    family: Family
+    samples: Samples
+    _simulators: dict[tuple[object, ...], Simulator] = field(default_factory=dict, init=False, repr=False)
+
+    @cached_property
+    def coordinates(self) -> Coordinates:
+        return Coordinates(self.family)
+
+    @property
+    def rows(self) -> int:
+        """The number of observations, over all outputs."""
+        return int(self.samples.counts.sum())
+
+    def hiding(self, rows: np.ndarray) -> "Objective":
+        return replace(self, samples=self.samples.without(rows))
+
+    def compiles_repaid(self, simulations: int) -> float:
+        """About how long that many simulations take on the whole family's kernel, in compiles."""
+        return simulations * len(self.samples) * self.family.space.size / _NODE_ROWS_PER_COMPILE
+
+    def simulator(
+        self, present: np.ndarray, solver: Solver, simulations: int = 64, precision: Precision = "float64"
+    ) -> Simulator:
+        """On the structure's own kernel if that many simulations repay compiling one, or else the family's."""
+        family, absent = self.family, self.family.absent(present)
+        if self.compiles_repaid(simulations) < 1:
+            groups = [family.of_kind(kind) for kind in _NOISE_GROUPS]
+            whole = [group for group in groups if absent[group].all()]
+            absent &= np.any([family.having("fixed"), *whole], axis=0)
+        if (key := (absent.tobytes(), solver, precision)) not in self._simulators:
+            self._simulators[key] = self.simulator_of(family.space_without(absent), solver, precision)
+        return self._simulators[key]
+
+    def simulator_of(self, space: StateSpace, solver: Solver, precision: Precision = "float64") -> Simulator:
+        spreads, scales = np.array(self.family.spreads), np.array(self.family.state_scales)
+        return Simulator(space, self.samples, spreads, scales, solver, precision)
+
+    def log_likelihoods(self, thetas: np.ndarray, simulator: Simulator) -> np.ndarray:
+        """(particles, outputs), with NaN for a particle that diverges."""
+        counts, (misfits, log_weights) = self.samples.counts, simulator.sums(thetas)
+        log_weights = log_weights - 2 * counts * np.log(simulator.spreads)
+        return log_likelihoods(simulator.space.shape, misfits, log_weights, counts, self._freedom(thetas)[:, None])
+
+    def values(self, thetas: np.ndarray, fit: Fit) -> np.ndarray:
+        """Minus twice the log posterior of the fit's structure, up to a constant. Infinite where it diverges."""
+        deviances = -2 * self.log_likelihoods(thetas, self.simulator(fit.free, fit.solver)).sum(axis=1)
+        return np.where(np.isnan(deviances), np.inf, deviances + self.penalties(thetas, fit.free))
+
+    def penalties(self, thetas: np.ndarray, mask: np.ndarray) -> np.ndarray:
+        return self.family.priors.penalties(thetas)[..., mask].sum(axis=-1)
+
+    def innovations(self, fit: Fit) -> tuple[np.ndarray, np.ndarray]:
+        """(rows, outputs) each: the whitened prediction errors, NaN where unobserved, and their weights."""
+        kept = self.simulator(fit.free, fit.solver).along(fit.theta, Keep.INNOVATIONS)
+        return np.where(self.samples.observed, kept[:, ::2], np.nan), kept[:, 1::2]
+
+    def predictions(self, fit: Fit) -> np.ndarray:
+        """(rows, outputs) from the filter, if there is process noise, and else in free run."""
+        return self.simulator(fit.free, fit.solver).along(fit.theta, Keep.OUTPUTS)
+
+    def free_runs(self, thetas: np.ndarray, fit: Fit) -> Iterator[tuple[slice, np.ndarray]]:
+        """Stretches of rows, each with its (rows, outputs, particles). NaN from where a run diverges."""
+        undisturbed = fit.free & ~self.family.of_kind(*_NOISE_GROUPS)
+        space = self.simulator(undisturbed, fit.solver).space
+        space = space.noise_free if space.disturbed or space.logarithmic else space
+        return self.simulator_of(space, fit.solver).windows(thetas, Keep.OUTPUTS)
+
+    def free_run(self, fit: Fit) -> np.ndarray:
+        return np.concatenate([kept[:, :, 0] for _, kept in self.free_runs(fit.theta[None], fit)])
+
+    def errors_of(self, outputs: np.ndarray, rows: slice = slice(None)) -> np.ndarray:
+        """The measurements less (..., rows, outputs), on the noise's scale."""
+        measured = self.samples.measured[rows]
+        with np.errstate(all="ignore"):
+            return np.log(measured / outputs) if self.family.space.logarithmic else measured - outputs
+
+    def quadratic(self, fit: Fit, varied: np.ndarray, groups: np.ndarray | None = None) -> Quadratic | None:
+        """By Fisher's scoring, in the `varied` parameters. None if the model diverges.
+
+        The Jacobian comes from one batch of perturbed simulations. Each experiment's own parameters touch
+        its rows only, so all experiments share the lanes for those. `groups` gives each row a number.
+        """
+        theta, samples = fit.theta, self.samples
+        thetas, columns, per_step = self._perturbed(theta, varied)
+        simulator, size = self.simulator(fit.free | varied, fit.solver), 1 + int(varied.sum())
+        labels = np.zeros(len(samples), dtype=int) if groups is None else groups
+        cuts = np.union1d(samples.edges, np.flatnonzero(np.diff(labels)) + 1)
+        parts, totals = np.zeros((labels.max() + 1, size + 1, size + 1)), np.zeros((2, len(samples.counts)))
+        with np.errstate(all="ignore"):
+            for rows, kept in simulator.windows(thetas, Keep.INNOVATIONS):
+                totals += self._totals(kept[:, :, 0], theta, rows)
+                jacobians = self._scores(kept, thetas, rows)
+                inner = cuts[(cuts > rows.start) & (cuts < rows.stop)]
+                for start, stop in pairwise([rows.start, *inner, rows.stop]):
+                    record, own = samples.record_of[start], slice(start - rows.start, stop - rows.start)
+                    for lanes, jacobian in jacobians:
+                        flat, factors = jacobian[own].reshape(-1, jacobian.shape[2]), per_step[record, lanes]
+                        places = columns[record, lanes]
+                        parts[labels[start], places[:, None], places] += flat.T @ flat * np.outer(factors, factors)
+        value, parts = -2 * totals[0].sum() + self.penalties(theta, fit.free), parts[:, :size, :size]
+        if not np.isfinite(value):
+            return None
+        # A parameter whose perturbed run diverges is left to its prior.
+        lost = ~np.isfinite(np.diagonal(parts, axis1=1, axis2=2)).all(axis=0)
+        parts[:, lost], parts[:, :, lost] = 0.0, 0.0
+        priors, gram = self.family.priors, parts.sum(axis=0)
+        slope, curvature = priors.slope_and_curvature(theta)
+        stretch = self.coordinates.units(theta) / priors.unit
+        return Quadratic(
+            float(value),
+            gram[0, 1:] + (slope * stretch)[varied],
+            gram[1:, 1:] + np.diag((curvature * stretch**2)[varied]),
+            np.sqrt(totals[1] / np.maximum(samples.counts, 1)) / self.family.spreads,
+            parts,
+        )
+
+    def _perturbed(self, theta: np.ndarray, varied: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """θ and its perturbations; then, by record and lane, the place in the result and the scale to δ."""
+        priors, space, records = self.family.priors, self.family.space, len(self.samples.edges) - 1
+        units = self.coordinates.units(theta)
+        sizes = np.where(self.coordinates.positive, theta, priors.unit + np.abs(theta - priors.centre))
+        # A switch moves the trajectory in small jumps, which a tiny difference would not see.
+        steps = (1e-4 if space.switches else 1e-7) * sizes * varied
+        steps[theta + steps > priors.high] *= -1
+        own = np.arange(space.shared, len(theta)).reshape(records, -1)
+        shared = np.flatnonzero(varied[: space.shared])
+        indices = np.hstack([np.tile(shared, (records, 1)), own[:, varied[own].any(axis=0)]])
+        thetas = np.tile(theta, (1 + indices.shape[1], 1))
+        thetas[1 + np.arange(indices.shape[1]), indices] += steps[indices]
+        # One that varies in other experiments only goes to a spare place at the end.
+        places = np.where(varied, np.cumsum(varied), varied.sum() + 1)
+        per_step = np.divide(units, steps, out=np.zeros(len(theta)), where=steps != 0)
+        first = np.ones((records, 1), dtype=int)
+        return thetas, np.hstack([0 * first, places[indices]]), np.hstack([first, per_step[indices]])
+
+    def _scores(self, kept: np.ndarray, thetas: np.ndarray, rows: slice) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Arrays of (rows, outputs, some lanes) whose products sum to the slope and the Fisher information."""
+        lanes = np.arange(kept.shape[2])
+        if self.family.space.shape in ("student", "laplace"):
+            scores = self._row_likelihoods(kept, self._freedom(thetas), rows)
+            scores -= scores[:, :, :1]
+            scores[:, :, 0] = -1
+            return [(lanes, scores)]
+        means, variances, moved = _gaussian_scores(kept)
+        return [(lanes, means), (lanes[moved], variances if moved.all() else variances[:, :, moved])]
+
+    def _totals(self, kept: np.ndarray, theta: np.ndarray, rows: slice) -> np.ndarray:
+        """Each output's log likelihood, and its squared innovations."""
+        likelihoods = self._row_likelihoods(kept[:, :, None], self._freedom(theta[None]), rows)[:, :, 0]
+        return np.array([likelihoods.sum(axis=0), np.sum(kept[:, ::2] ** 2, axis=0)])
+
+    def _row_likelihoods(self, kept: np.ndarray, freedom: np.ndarray, rows: slice) -> np.ndarray:
+        shape, weights = self.family.space.shape, kept[:, 1::2]
+        misfits = misfits_of(shape, kept[:, ::2] ** 2 * weights, freedom)
+        return log_likelihoods(shape, misfits, np.log(weights), self.samples.observed[rows, :, None], freedom)
+
+    def _freedom(self, thetas: np.ndarray) -> np.ndarray:
+        return thetas[:, self.family.of_kind("freedom")].sum(axis=1)
+
+
+@njit(cache=True, nogil=True, error_model="numpy")
+def _gaussian_scores(kept: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """What the innovations' means and variances each tell, and which lanes move a variance at all."""
+    rows, outputs, lanes = kept.shape[0], kept.shape[1] // 2, kept.shape[2]
+    means, variances = np.empty((rows, outputs, lanes)), np.empty((rows, outputs, lanes))
+    moved = np.zeros(lanes)
+    for row in range(rows):
+        for o in range(outputs):
+            error, weight = kept[row, 2 * o, 0], kept[row, 2 * o + 1, 0]
+            root, per_weight = np.sqrt(weight), np.sqrt(0.5) / weight
+            for lane in range(lanes):
+                means[row, o, lane] = (kept[row, 2 * o, lane] - error) * root
+                variances[row, o, lane] = change = (weight - kept[row, 2 * o + 1, lane]) * per_weight
+                moved[lane] += abs(change)
+            means[row, o, 0], variances[row, o, 0] = error * root, (1 - error * error * weight) * np.sqrt(0.5)
+    moved[0] = 1
+    return means, variances, moved != 0
+
+
+def filled(theta: np.ndarray, free: np.ndarray, particles: np.ndarray) -> np.ndarray:
+    """(particles, parameters): θ with each particle in place of its free entries."""
+    thetas = np.empty((len(particles), len(theta)), order="F")
+    thetas[:, ~free], thetas[:, free] = theta[~free], particles
+    return thetas

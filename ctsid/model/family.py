@@ -1,0 +1,151 @@
+"""A family of models: one state space that holds every candidate, and a description of its parameters.
+
+A model of the family is a parameter vector θ with a mask of the entries that are free. The others stay
+at their `value`, which is zero for a term that is left out. So a whole search runs on few kernels.
+"""
+
+from collections.abc import Callable
+from functools import cached_property, lru_cache
+from typing import Any, Literal
+
+import numpy as np
+from msgspec import Struct, structs
+
+from ctsid.data.holds import Hold
+from ctsid.expr.expressions import Expr, Role
+from ctsid.expr.vocabulary import Vocabulary
+from ctsid.model.state_space import StateSpace
+from ctsid.numerics.priors import Prior, PriorVector
+
+Kind = Literal[
+    "term", "named", "offset", "constant", "delay", "initial",
+    "noise", "colour", "freedom", "disturbance", "load", "memory",
+]  # fmt: skip
+Status = Literal["free", "optional", "fixed"]
+
+PROCESS_NOISE: tuple[Kind, ...] = ("disturbance", "load", "memory")
+NOISE_MODEL: tuple[Kind, ...] = ("noise", "colour", "freedom", *PROCESS_NOISE)
+STRUCTURE: tuple[Kind, ...] = ("term", "offset", "delay")
+
+
+class Parameter(Struct, frozen=True, omit_defaults=True):
+    name: str
+    kind: Kind
+    prior: Prior
+    status: Status = "free"
+    value: float = 0.0
+    """Where it stays while it is not free; for a free parameter, the first guess."""
+    cost: float = 0.0
+    """Minus twice the log prior odds that an optional parameter is present."""
+
+
+class Side(Struct, frozen=True):
+    """One equation as the user reads it: `lhs = known + Σ θ[index] × term`."""
+
+    label: str
+    """The output or state that it belongs to."""
+    lhs: str
+    known: Expr
+    terms: tuple[tuple[int, Expr], ...]
+
+
+class Family(Struct, frozen=True, kw_only=True, eq=False, dict=True):
+    space: StateSpace
+    parameters: tuple[Parameter, ...]
+    """The shared ones, then each experiment's own."""
+    sides: tuple[Side, ...]
+    vocabulary: Vocabulary
+    state_names: tuple[str, ...]
+    state_scales: tuple[float, ...]
+    """A change of each state that is small beside those that matter."""
+    chains: tuple[tuple[int, ...], ...]
+    """For each output, the state that it measures and that state's derivatives, as far as known."""
+    spreads: tuple[float, ...]
+    """Each output's standard deviation, or that of its logarithm where the noise adds to that."""
+    time_scale: float
+    """How long the quickest output takes to change."""
+    holds: tuple[Hold, ...]
+    input_centres: tuple[float, ...]
+    """In the equations, an input stands for its deviation from this."""
+    orders: tuple[int, ...] = ()
+    """Each output's. Empty for a model given by its state equations."""
+
+    @property
+    def label(self) -> str:
+        """Tells the families of one study apart."""
+        centred = any(self.input_centres) or self.values()[self.of_kind("offset")].any()
+        return "-".join(["order", *map(str, self.orders), *self.holds, *["deviations"] * int(centred)])
+
+    @property
+    def selects_terms(self) -> bool:
+        return bool(np.any(self.having("optional") & self.of_kind("term")))
+
+    @cached_property
+    def priors(self) -> PriorVector:
+        return PriorVector([parameter.prior for parameter in self.parameters])
+
+    @cached_property
+    def _columns(self) -> dict[str, np.ndarray]:
+        fields = ("name", "kind", "status", "value", "cost")
+        return {field: np.array([getattr(each, field) for each in self.parameters]) for field in fields}
+
+    def values(self) -> np.ndarray:
+        return self._columns["value"].astype(float)
+
+    def costs(self) -> np.ndarray:
+        return self._columns["cost"].astype(float)
+
+    def having(self, status: Status) -> np.ndarray:
+        return self._columns["status"] == status
+
+    @cached_property
+    def _kinds(self) -> dict[tuple[Kind, ...], np.ndarray]:
+        return {}
+
+    def of_kind(self, *kinds: Kind) -> np.ndarray:
+        if kinds not in self._kinds:
+            self._kinds[kinds] = np.isin(self._columns["kind"], kinds)
+        return self._kinds[kinds].copy()
+
+    def names(self, mask: np.ndarray) -> tuple[str, ...]:
+        return tuple(self.parameters[index].name for index in np.flatnonzero(mask))
+
+    def changed(self, parameters: dict[int, Parameter]) -> "Family":
+        updated = tuple(parameters.get(index, old) for index, old in enumerate(self.parameters))
+        return structs.replace(self, parameters=updated)
+
+    def where(self, mask: np.ndarray, change: Callable[[int], dict[str, Any]]) -> "Family":
+        """With new fields, from each one's index, for the parameters in the mask."""
+        indices = np.flatnonzero(mask).tolist()
+        return self.changed({i: structs.replace(self.parameters[i], **change(i)) for i in indices})
+
+    def without(self, *kinds: Kind) -> "Family":
+        """With the optional parameters of these kinds ruled out."""
+        return self.where(self.of_kind(*kinds) & self.having("optional"), lambda _: {"status": "fixed"})
+
+    def absent(self, free: np.ndarray) -> np.ndarray:
+        """The shared parameters that are left out of this structure."""
+        shared = np.arange(len(free)) < self.space.shared
+        return shared & ~free & (self._columns["value"] == 0) & ~self.of_kind("named")
+
+    def space_without(self, absent: np.ndarray) -> StateSpace:
+        return _without(self.space, tuple(np.flatnonzero(absent).tolist()))
+
+    def idle(self, free: np.ndarray) -> np.ndarray:
+        """The parameters that occur only inside parts which this structure leaves out."""
+        used = [v.index for v in self.space_without(self.absent(free)).used(Role.PARAMETER)]
+        return self.of_kind("named", "memory", "constant") & ~np.isin(np.arange(len(free)), used)
+
+
+@lru_cache(maxsize=512)
+def _without(space: StateSpace, absent: tuple[int, ...]) -> StateSpace:
+    return space.with_values(dict.fromkeys(absent, 0.0))
+
+
+def order_label(orders: tuple[int, ...]) -> str:
+    """Such as 2, or 1,2 where the outputs differ."""
+    return ",".join(map(str, orders if len(set(orders)) > 1 else orders[:1]))
+
+
+def initial_name(state: str, record: int, records: int) -> str:
+    return f"initial({state})" if records == 1 else f"initial({state}, {record + 1})"

@@ -1,0 +1,79 @@
+"""The noises that a family offers: each sensor's size and colour, and white or slow disturbances."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ctsid.data.records import Dataset
+from ctsid.data.survey import sample_interval
+from ctsid.expr.expressions import ZERO, Expr
+from ctsid.model.assembly import Assembly
+from ctsid.model.family import Parameter
+from ctsid.model.state_space import Load, Sensor
+from ctsid.numerics.priors import Prior
+
+NOISE_FLOOR = 1e-4
+"""The least sensor noise, as a share of the output's deviation. Anything smaller is rounding, not signal."""
+FULL_COVARIANCE_STATES = 8
+"""In a larger model the filter tracks covariances within each output's own chain of states only."""
+
+_FIRST_GUESS = 0.1
+"""The share of an output's deviation that is taken for noise before any fit."""
+_LAGS = 6
+_LARGEST_CORRELATION = 0.9999
+_COST = 2.0
+"""Minus twice the log prior odds of a disturbance, and of colour for each lag that it reaches back."""
+
+
+class Observation(NamedTuple):
+    """How the outputs were measured."""
+
+    data: Dataset
+    time_scale: float
+    logarithmic: bool
+
+    @property
+    def spreads(self) -> tuple[float, ...]:
+        outputs = np.concatenate([record.outputs for record in self.data.records])
+        return tuple(np.nanstd(np.log(outputs) if self.logarithmic else outputs, axis=0).tolist())
+
+
+def noise_fields(
+    assembly: Assembly,
+    observation: Observation,
+    outputs: Sequence[Expr],
+    disturbed: Mapping[int, tuple[str, float]],
+    states: int,
+) -> dict[str, Any]:
+    """A `StateSpace`'s noise, with its parameters added. `disturbed` gives states' labels and typical sizes."""
+    data, time_scale = observation.data, observation.time_scale
+    sensors = []
+    for name, value, spread in zip(data.output_names, outputs, observation.spreads, strict=True):
+        prior = Prior(0.3 * _FIRST_GUESS * spread, 3.0, "lognormal", NOISE_FLOOR * spread)
+        noise = assembly.add(Parameter(f"noise({name})", "noise", prior, value=_FIRST_GUESS * spread))
+        prior = Prior(0.0, 0.5, low=-_LARGEST_CORRELATION, high=_LARGEST_CORRELATION)
+        colour = (
+            Parameter(f"colour({name}, {lag})", "colour", prior, "optional", cost=_COST * (lag - 1))
+            for lag in range(1, _LAGS + 1)
+        )
+        sensors.append(Sensor(value, noise, tuple(map(assembly.add, colour))))
+
+    diffusion, loads, interval = [ZERO] * states, [], sample_interval(data)
+    lasting = Prior(max(3 * time_scale, 3 * interval), 1.5, "lognormal", interval)
+    for state, (label, size) in disturbed.items():
+        # At its prior's scale, either kind would move the state by a third of its size in one time scale.
+        white, slow = (Prior(0.0, size / 3 / lapse, low=0.0) for lapse in (math.sqrt(time_scale), time_scale))
+        diffusion[state] = assembly.add(Parameter(f"disturbance({label})", "disturbance", white, "optional", cost=_COST))  # type: ignore[call-overload]
+        load = assembly.add(Parameter(f"load({label})", "load", slow, "optional", cost=_COST))
+        memory = assembly.add(Parameter(f"memory({label})", "memory", lasting, "optional", lasting.centre))
+        loads.append(Load(state, load, memory))
+    freedom = assembly.add(Parameter("freedom", "freedom", Prior(4.0, 1.0, "lognormal", 1.0), "fixed"))
+    return {
+        "sensors": tuple(sensors),
+        "diffusion": tuple(diffusion) if disturbed else (),
+        "loads": tuple(loads),
+        "freedom": freedom,
+        "logarithmic": observation.logarithmic,
+    }

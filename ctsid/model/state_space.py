@@ -1,0 +1,143 @@
+"""The one form that every ODE model takes: dx = f(x, u; θ) dt + G dw, and y = g(x, u; θ) + v."""
+
+from collections.abc import Callable, Iterator, Mapping
+from functools import cached_property
+from typing import Any, Literal
+
+from msgspec import Struct, structs
+
+from ctsid.expr.expressions import ZERO, Call, Expr, Number, Role, Variable, substitute, variables, walk
+
+NoiseShape = Literal["gaussian", "laplace", "uniform", "student"]
+
+
+class Limit(Struct, frozen=True):
+    """A state is held between two expressions of the parameters. None leaves that side open."""
+
+    state: int
+    low: Expr | None = None
+    high: Expr | None = None
+
+
+class Load(Struct, frozen=True):
+    """A slow disturbance in a state's rate: a first-order process with this deviation and time constant."""
+
+    state: int
+    size: Expr
+    memory: Expr
+
+
+class Sensor(Struct, frozen=True):
+    """One output's g and v."""
+
+    value: Expr
+    noise: Expr
+    """The deviation of the part of v that its past does not predict."""
+    colour: tuple[Expr, ...] = ()
+    """The partial autocorrelations of v, from lag 1."""
+
+
+class StateSpace(Struct, frozen=True, kw_only=True, cache_hash=True, dict=True):
+    """Expressions in states, parameters, and inputs with their derivatives. It holds no data."""
+
+    drift: tuple[Expr, ...]
+    sensors: tuple[Sensor, ...]
+    initial: tuple[Expr, ...]
+    delays: tuple[Expr, ...] = ()
+    """Each input's dead time."""
+    limits: tuple[Limit, ...] = ()
+    diffusion: tuple[Expr, ...] = ()
+    """The diagonal of G. Empty for none."""
+    loads: tuple[Load, ...] = ()
+    blocks: tuple[tuple[int, ...], ...] = ()
+    """The groups of states within which the filter tracks covariances. Empty for one group of all."""
+    shape: NoiseShape = "gaussian"
+    freedom: Expr = ZERO
+    """Student's degrees of freedom."""
+    logarithmic: bool = False
+    """The noise adds to the outputs' logarithms."""
+    shared: int
+    """The number of parameters that all experiments share. Each has its own values of the later ones."""
+
+    @property
+    def outputs(self) -> tuple[Expr, ...]:
+        return tuple(sensor.value for sensor in self.sensors)
+
+    @property
+    def disturbed(self) -> bool:
+        """Whether there is process noise, so that the likelihood needs the filter."""
+        return bool(self.diffusion or self.loads)
+
+    @cached_property
+    def expressions(self) -> tuple[Expr, ...]:
+        return tuple(_expressions_in(self))
+
+    @cached_property
+    def size(self) -> int:
+        """The number of nodes, a measure of what one step costs."""
+        return sum(1 for expr in self.expressions for _ in walk(expr))
+
+    @cached_property
+    def switches(self) -> bool:
+        """Whether a rate jumps as the state moves."""
+        return any(is_switch(node) for rate in self.drift for node in walk(rate))
+
+    @cached_property
+    def _variables(self) -> list[Variable]:
+        found = {variable for expr in self.expressions for variable in variables(expr)}
+        return sorted(found, key=lambda variable: (variable.index, variable.shift))
+
+    def used(self, role: Role) -> list[Variable]:
+        return [variable for variable in self._variables if variable.role is role]
+
+    def transformed(self, change: Callable[[Expr], Expr]) -> "StateSpace":
+        """With every expression changed, and without the noises that this makes zero."""
+        space: StateSpace = _changed(self, change)
+        return structs.replace(
+            space,
+            sensors=tuple(structs.replace(each, colour=_trimmed(each.colour)) for each in space.sensors),
+            diffusion=space.diffusion if _trimmed(space.diffusion) else (),
+            loads=tuple(load for load in space.loads if load.size != ZERO),
+        )
+
+    def with_values(self, values: Mapping[int, float]) -> "StateSpace":
+        """With some parameters replaced by numbers. Terms multiplied by zero vanish."""
+
+        def replacement(variable: Variable) -> Expr:
+            known = variable.role is Role.PARAMETER and variable.index in values
+            return Number(float(values[variable.index])) if known else variable
+
+        return self.transformed(lambda expr: substitute(expr, replacement))
+
+    @cached_property
+    def noise_free(self) -> "StateSpace":
+        """What a free run needs: no disturbance, and sensors whose errors count as they are."""
+        sensors = tuple(Sensor(sensor.value, Number(1.0)) for sensor in self.sensors)
+        plain: dict[str, Any] = {"shape": "gaussian", "freedom": ZERO, "logarithmic": False}
+        return structs.replace(self, sensors=sensors, diffusion=(), loads=(), blocks=(), **plain)
+
+
+def is_switch(node: Expr) -> bool:
+    return isinstance(node, Call) and node.function == "sign"
+
+
+def _expressions_in(part: Any) -> Iterator[Expr]:
+    if isinstance(part, Expr):
+        yield part
+    elif isinstance(part, Struct | tuple):
+        for child in part if isinstance(part, tuple) else structs.astuple(part):
+            yield from _expressions_in(child)
+
+
+def _changed(part: Any, change: Callable[[Expr], Expr]) -> Any:
+    if isinstance(part, Expr):
+        return change(part)
+    if isinstance(part, Struct):
+        return type(part)(**{name: _changed(child, change) for name, child in structs.asdict(part).items()})
+    return tuple(_changed(child, change) for child in part) if isinstance(part, tuple) else part
+
+
+def _trimmed(values: tuple[Expr, ...]) -> tuple[Expr, ...]:
+    while values and values[-1] == ZERO:
+        values = values[:-1]
+    return values

@@ -1,0 +1,1 @@
+"""Numerical methods that know no model: priors, SMC, smoothing, error figures and residual tests."""

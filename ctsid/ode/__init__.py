@@ -1,1 +1,0 @@
-"""Differential equations: the simulator, models, priors and fitting."""

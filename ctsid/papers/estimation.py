@@ -1,0 +1,136 @@
+"""Algorithm 1 on one structure of a differential equation."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from msgspec import Struct, structs
+
+from ctsid.data.records import Dataset
+from ctsid.engine.simulator import Simulator, Solver
+from ctsid.inference.fitting import tightened
+from ctsid.inference.objective import Fit, Objective, filled
+from ctsid.model.noise import NOISE_FLOOR
+from ctsid.model.state_space import NoiseShape
+from ctsid.numerics.population import Sample
+from ctsid.papers.abc.sampler import AbcRun, Plan, abc_smc
+from ctsid.papers.abc.schedules import AdaptiveSchedule, PilotSchedule
+from ctsid.papers.priors import Candidates
+from ctsid.search.settings import Settings
+from ctsid.search.study import Study
+from ctsid.work import Work
+
+SHAPES: dict[str, NoiseShape] = {"l2": "gaussian", "l1": "laplace", "linf": "uniform"}
+"""The noise whose misfit is each distance."""
+_STEP_ERROR = 0.2
+"""The integration error allowed, as a share of the residuals."""
+_ATTEMPTS = 3
+_SIMULATIONS_PER_PARTICLE = 100
+"""What a run of the sampler usually takes."""
+_FIRST_SOLVER = Solver(methods=("explicit",))
+"""Most draws from the paper's priors diverge, and the stiff solver would only follow them further."""
+
+
+class Estimation(Struct, frozen=True, eq=False):
+    free: np.ndarray
+    theta: np.ndarray
+    bic: float
+    """Infinite if the model diverges."""
+    solver: Solver
+    sample: Sample | None = None
+    """None for dCTM, which samples nothing."""
+    simulations: int = 0
+    diverged: int = 0
+    pilot_share: float = 1.0
+
+
+@dataclass(frozen=True, eq=False)
+class SimulationError:
+    """The paper's distance d."""
+
+    objective: Objective
+    free: np.ndarray
+    solver: Solver
+    shape: NoiseShape
+    simulations: int
+
+    @cached_property
+    def _simulator(self) -> Simulator:
+        space = self.objective.simulator(self.free, self.solver, self.simulations).space
+        return self.objective.simulator_of(structs.replace(space, shape=self.shape), self.solver)
+
+    def thetas(self, particles: np.ndarray) -> np.ndarray:
+        return filled(self.objective.family.values(), self.free, particles)
+
+    def __call__(self, particles: np.ndarray, threshold: float) -> tuple[np.ndarray, np.ndarray]:
+        each = self._simulator.sums(self.thetas(particles), threshold).misfits
+        with np.errstate(over="ignore"):
+            distances = each.max(axis=1) if self.shape == "uniform" else each.sum(axis=1)
+        return np.where(np.isnan(distances), np.inf, distances), np.isnan(distances)
+
+
+def plan_of(settings: Settings) -> Plan:
+    kind = PilotSchedule if settings.schedule == "paper" else AdaptiveSchedule
+    schedule = kind(settings.generations) if settings.generations else kind()
+    return Plan(settings.particles or Plan().particles, schedule)
+
+
+class Estimator:
+    """One order's candidates set against some data."""
+
+    def __init__(self, study: Study, candidates: Candidates, data: Dataset, work: Work) -> None:
+        self.study, self.candidates, self.work = study, candidates, work
+        self.plan = plan_of(study.settings)
+        self.objective = study.objective(candidates.family, data)
+
+    def distance(self, free: np.ndarray, solver: Solver) -> SimulationError:
+        shape = SHAPES[self.study.settings.distance or "l2"]
+        return SimulationError(self.objective, free, solver, shape, _SIMULATIONS_PER_PARTICLE * self.plan.particles)
+
+    def by_regression(self, free: np.ndarray) -> Estimation:
+        priors = self.objective.family.priors
+        theta = self.candidates.gamma(free)
+        theta[free] = np.clip(theta, priors.low, priors.high)[free]
+        fit = Fit(theta, free, self._accurate(Fit(theta, free, _FIRST_SOLVER)))
+        return Estimation(free, theta, self._bic(fit), fit.solver, simulations=1)
+
+    def by_abc(self, free: np.ndarray, name: str, solver: Solver | None = None) -> Estimation:
+        """Sample, and again with a tighter solver if the best particle turns out to need one."""
+        solver = solver or self.by_regression(free).solver
+        prior, runs = self.candidates.prior(free), list[AbcRun]()
+        for attempt in range(_ATTEMPTS):
+            distance = self.distance(free, solver)
+            key = (self.study.settings.seed, f"{self.candidates.label}-{name}" + "-finer" * attempt)
+            runs.append(run := abc_smc(distance, prior, self.plan, key, self.work))
+            if run.best is None:
+                theta, bic = self.candidates.gamma(free), math.inf
+                break
+            theta = distance.thetas(run.best[None])[0]
+            bic = self._bic(Fit(theta, free, solver))
+            if (solver := self._accurate(Fit(theta, free, solver))) == distance.solver:
+                break
+        spent = sum(each.simulations for each in runs), sum(each.diverged for each in runs)
+        return Estimation(free, theta, bic, distance.solver, run.sample, *spent, run.pilot_share)
+
+    def deviations(self, fit: Fit) -> np.ndarray:
+        """Each output's RMS error in free run; infinite if the model diverges."""
+        family, simulator = self.objective.family, self.objective.simulator(fit.free, fit.solver)
+        squares = simulator.sums(fit.theta[None]).misfits[0] * fit.theta[family.of_kind("noise")] ** 2
+        sizes = np.hypot(np.sqrt(squares / self.objective.samples.counts), NOISE_FLOOR * simulator.spreads)
+        return np.where(np.isnan(sizes), np.inf, sizes)
+
+    def with_noise(self, fit: Fit) -> Fit:
+        """With each output's noise at the size of its errors, or of the output if the model diverges."""
+        theta, deviations = fit.theta.copy(), self.deviations(fit)
+        family = self.objective.family
+        theta[family.of_kind("noise")] = np.where(np.isfinite(deviations), deviations, family.spreads)
+        return structs.replace(fit, theta=theta)
+
+    def _bic(self, fit: Fit) -> float:
+        # Eq. 18 as printed would reward the worse fit.
+        counts = self.objective.samples.counts
+        return float(2 * counts @ np.log(self.deviations(fit)) + fit.free.sum() * np.log(counts.sum()))
+
+    def _accurate(self, fit: Fit) -> Solver:
+        return tightened(self.objective, self.with_noise(fit), _STEP_ERROR**2 * self.objective.rows)

@@ -1,1 +1,0 @@
-"""The stages that identify a differential equation."""

@@ -1,0 +1,1 @@
+"""What jobs return, and the form in which it is stored."""

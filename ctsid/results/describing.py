@@ -1,0 +1,146 @@
+"""From a fitted parameter vector to the result that users read. Every ODE method ends here."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from msgspec import structs
+
+from ctsid.expr.equations import Equation, Estimate
+from ctsid.expr.expressions import ZERO
+from ctsid.expr.printing import to_text
+from ctsid.inference.fitting import descended
+from ctsid.inference.objective import Fit, Objective
+from ctsid.model.family import PROCESS_NOISE, Family, Kind
+from ctsid.numerics.correlation import Correlations
+from ctsid.numerics.population import Population
+from ctsid.numerics.scores import fit_figures
+from ctsid.results.document import document_of
+from ctsid.results.ode import FreeRun, NoiseSummary, OdeResult
+from ctsid.results.verdicts import Finding, accuracy, what_is_left
+from ctsid.work import keyed_rng
+
+_HELD_OUT_SHARE = 0.2
+_ROWS_PER_PARAMETER_TO_HOLD_OUT = 15
+_NOISE_QUANTILES = 512
+
+
+class Conclusion(NamedTuple):
+    """What a method hands over. `fit.theta` is the point estimate."""
+
+    objective: Objective
+    fit: Fit
+    population: Population | None
+    """It gives the model's draws and, unless there are separate `marginals`, the intervals."""
+    tests: Correlations
+    shape: str
+    warnings: Sequence[Finding]
+    marginals: Population | None = None
+    approximate: bool = False
+    short_range: bool = False
+    """No free run can be expected to follow the record."""
+
+
+def described(conclusion: Conclusion, method: str, seed: int, **findings: Any) -> OdeResult:
+    """`findings` are the result's other fields."""
+    objective, fit, population, tests = conclusion[:4]
+    family, spreads = objective.family, np.array(objective.family.spreads)
+    estimates = _estimates(family, fit, conclusion.marginals or population)
+
+    def of_kind(*kinds: Kind, bare: bool = True) -> tuple[Estimate, ...]:
+        rows = (estimates[i] for i in np.flatnonzero(family.of_kind(*kinds)) if i in estimates)
+        return tuple(structs.replace(r, name=r.name.partition("(")[2][:-1]) if bare else r for r in rows)
+
+    equations = tuple(
+        Equation(
+            side.lhs,
+            tuple(structs.replace(estimates[i], name=to_text(t, family.vocabulary)) for i, t in side.terms if i in estimates),
+            None if side.known == ZERO else to_text(side.known, family.vocabulary),
+        )
+        for side in family.sides
+    )
+    centres = zip(family.vocabulary.inputs, family.input_centres, strict=True)
+    noise, disturbances = _noise(family, fit, population, conclusion.shape), of_kind(*PROCESS_NOISE, bare=False)
+    errors = objective.errors_of(objective.predictions(fit) if conclusion.short_range else objective.free_run(fit))
+    # The paper's methods have no optimiser to refit with, so they are scored on the rows that they saw.
+    free_run = _free_run(objective, fit, may_refit=method == "auto" and not conclusion.short_range)
+    share = 1 - float(np.max(np.nanmean(errors**2, axis=0) / spreads**2)) if conclusion.short_range else None
+    coloured = any(each.autoregression for each in noise)
+    verdict = accuracy(free_run.fits, share), what_is_left(tests, conclusion.approximate, coloured, bool(disturbances))
+    return OdeResult(
+        method=method,
+        document=document_of(family, fit, _draws(fit, population, seed), _quantiles(objective, fit, errors)),
+        equations=equations,
+        parameters=of_kind("named", bare=False),
+        offsets=(*of_kind("offset"), *(Estimate(name, *[centre] * 3) for name, centre in centres if centre)),
+        delays=of_kind("delay"),
+        initial_states=of_kind("initial"),
+        noise=noise,
+        disturbances=disturbances,
+        free_run=free_run,
+        residual_tests=tests,
+        verdict=" ".join(finding.text for finding in verdict),
+        warnings=tuple(finding.text for finding in conclusion.warnings),
+        codes=tuple(finding.code for finding in (*verdict, *conclusion.warnings)),
+        **findings,
+    )
+
+
+def _draws(fit: Fit, population: Population | None, seed: int) -> np.ndarray:
+    if population is None:
+        return fit.theta[fit.free][None]
+    return population.particles[population.resampled_indices(keyed_rng(seed, "draws"), len(population.particles))]
+
+
+def _quantiles(objective: Objective, fit: Fit, errors: np.ndarray) -> np.ndarray:
+    if not np.all(np.abs(errors[objective.samples.observed]) < 1e100):
+        return np.full((1, errors.shape[1]), np.nan)
+    levels, rows = (np.arange(_NOISE_QUANTILES) + 0.5) / _NOISE_QUANTILES, objective.rows
+    # Fitting leaves the residuals a little smaller than the noise.
+    return np.nanquantile(errors, levels, axis=0) * np.sqrt(rows / max(rows - fit.free.sum(), 1))
+
+
+def _noise(family: Family, fit: Fit, population: Population | None, shape: str) -> tuple[NoiseSummary, ...]:
+    """From the posterior's mean, since the mode understates the noise by what the other parameters absorb."""
+    theta = fit.theta.copy()
+    theta[fit.free] = theta[fit.free] if population is None else population.mean
+    sizes = theta[family.of_kind("noise")]
+    summaries = []
+    for name, size, lags in zip(family.vocabulary.outputs, sizes, theta[family.of_kind("colour")].reshape(len(sizes), -1), strict=True):
+        # Levinson's recursion turns partial autocorrelations into the autoregression's coefficients.
+        coefficients = np.zeros(0)
+        for reflection in np.trim_zeros(lags, "b"):
+            coefficients = np.append(coefficients - reflection * coefficients[::-1], reflection)
+        summaries.append(NoiseSummary(name, shape, float(size / np.sqrt(np.prod(1 - lags**2))), tuple(coefficients.tolist())))
+    return tuple(summaries)
+
+
+def _estimates(family: Family, fit: Fit, population: Population | None) -> dict[int, Estimate]:
+    """By index, for each parameter that is part of the model."""
+    stated = family.having("fixed") & ~family.absent(fit.free) & ~family.idle(fit.free)
+    estimates = {i: Estimate(family.parameters[i].name, *[float(fit.theta[i])] * 3) for i in np.flatnonzero(stated).tolist()}
+    own = fit.theta[fit.free]
+    figures = [own.tolist(), *[[None] * len(own)] * 2]
+    if population is not None:
+        # A mode at a bound, or on the edge of a skewed posterior, would otherwise lie outside its interval.
+        low, high = population.quantiles(0.05, 0.95)
+        figures[1:] = [column.tolist() for column in (np.minimum(low, own), np.maximum(high, own), population.mean)]
+    rows = zip(np.flatnonzero(fit.free).tolist(), family.names(fit.free), *figures, strict=True)
+    return estimates | {index: Estimate(*fields) for index, *fields in rows}
+
+
+def _free_run(objective: Objective, fit: Fit, may_refit: bool) -> FreeRun:
+    samples = objective.samples
+    scored = samples.progress >= 1 - _HELD_OUT_SHARE
+    shorter = objective.hiding(scored)
+    enough = _ROWS_PER_PARAMETER_TO_HOLD_OUT * fit.free.sum() / len(samples.counts)
+    counts = shorter.samples.counts
+    held_out = bool(may_refit and counts.min() >= enough and np.all(counts < samples.counts))
+    if held_out:
+        fit = descended(shorter, fit, fit.free, 0.01)[0]
+    rows = scored if held_out else slice(None)
+    figures = fit_figures([samples.measured[rows]], [objective.free_run(fit)[rows]], objective.family.vocabulary.outputs)
+    # Against the whole record's variance, since the rows scored may be flat, as after a step.
+    pairs = zip(figures, np.nanvar(samples.measured, axis=0).tolist(), strict=True)
+    shares = (structs.replace(f, r2=None if f.rmse is None else 1 - f.rmse**2 / variance) for f, variance in pairs)
+    return FreeRun(tuple(shares), held_out)

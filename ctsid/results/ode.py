@@ -1,0 +1,195 @@
+"""What identifying a differential equation returns."""
+
+from functools import cached_property
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from ctsid.analysis.ode_model import OdeModel
+from ctsid.results.document import ModelDocument, model_of
+from ctsid.search.findings import Selection, Structure
+from ctsid.pipelines.result import ModelResult
+from ctsid.numerics.population import Sample
+from ctsid.expr.equations import Estimate, estimate_table
+from ctsid.numerics.correlation import Correlations
+from ctsid.numerics.scores import Fit
+
+
+class NoiseSummary(Struct, frozen=True):
+    output: str
+    shape: str
+    deviation: float
+    """Of the residuals; under log-normal noise, of their logarithms."""
+    autoregression: tuple[float, ...]
+
+    def __str__(self) -> str:
+        colour = f"coloured, AR({len(self.autoregression)})" if self.autoregression else "white"
+        return f"{self.output}: {self.shape}, {colour}, deviation {self.deviation:.4g}"
+
+
+class FreeRun(Struct, frozen=True):
+    fits: tuple[Fit, ...]
+    held_out: bool
+    """Whether the rows scored are each record's last fifth, with the coefficients refitted without them."""
+
+
+class OdeResult(ModelResult, frozen=True, kw_only=True, eq=False, dict=True):
+    method: str
+    document: ModelDocument
+    parameters: tuple[Estimate, ...]
+    offsets: tuple[Estimate, ...]
+    """In the equations, a channel listed here stands for its measured value minus this."""
+    delays: tuple[Estimate, ...]
+    initial_states: tuple[Estimate, ...]
+    noise: tuple[NoiseSummary, ...]
+    disturbances: tuple[Estimate, ...] = ()
+    """The process noise: a white disturbance's intensity, or a slow load's deviation and time constant."""
+    posterior: Sample | None
+    """The sampler's generations, with a column for each of `posterior_names`. dCTM has none."""
+    order_probabilities: dict[str, float]
+    log_evidence: dict[str, float | None] = msgspec.field(default_factory=dict)
+    selection: Selection = Selection()
+    free_run: FreeRun
+    residual_tests: Correlations
+    verdict: str
+    codes: tuple[str, ...] = ()
+    """The verdict's two, then one for each warning."""
+    simulations: int
+    diverged: int
+
+    @cached_property
+    def model(self) -> OdeModel:  # type: ignore[override]
+        return model_of(self.document)
+
+    @property
+    def order(self) -> int | tuple[int, ...] | None:
+        """One for all outputs, or each one's where they differ. A model file has none."""
+        orders = self.document.orders
+        return orders if len(set(orders)) > 1 else next(iter(orders), None)
+
+    @property
+    def posterior_names(self) -> tuple[str, ...]:
+        return tuple(parameter.name for parameter in self.document.parameters if parameter.estimated)
+
+    def to_xarray(self) -> Any:
+        """The posterior as an `xarray.Dataset`: equally weighted draws, and the particles with weights."""
+        from ctsid.report.posterior import to_xarray
+
+        return to_xarray(self)
+
+    def to_arviz(self) -> Any:
+        """The posterior for ArviZ, resampled by the particles' weights."""
+        from ctsid.report.posterior import to_arviz
+
+        return to_arviz(self)
+
+    def summary(self) -> dict[str, Any]:
+        selection = self.selection
+        present = {
+            "parameters": self.parameters,
+            "offsets": self.offsets,
+            "delays": self.delays,
+            "initial_states": self.initial_states,
+            "noise": self.noise,
+            "disturbances": self.disturbances,
+        }
+        summary = {
+            "kind": "ode",
+            "run": self.run,
+            "method": self.method,
+            "order": self.order,
+            "hold": self.model.hold,
+            "equations": self.equations,
+            **{name: rows for name, rows in present.items() if rows},
+            "order_probabilities": self.order_probabilities,
+            "log_evidence": self.log_evidence,
+            "inclusion_probabilities": selection.inclusion,
+            "runners_up": selection.runners_up,
+            "indistinguishable": selection.rivals,
+            "free_run": self.free_run,
+            "residual_p_value": self.residual_tests.p_value,
+            "verdict": self.verdict,
+            "codes": self.codes,
+            "sampler": self.posterior
+            and {
+                "generations": len(self.posterior.generations),
+                "effective_sample_size": self.posterior.generations[-1].effective_size,
+                "stop_reason": self.posterior.stop_reason,
+            },
+            "simulations": self.simulations,
+            "diverged": self.diverged,
+            "warnings": self.warnings,
+        }
+        return dict(msgspec.json.decode(msgspec.json.encode(summary)))
+
+    def __str__(self) -> str:
+        blocks = ["\n".join([*map(str, self.equations), *self.conventions()])]
+        for equation in self.equations:
+            if equation.terms:
+                blocks.append(
+                    estimate_table(
+                        "term" if len(self.equations) == 1 else f"in {equation.lhs}", equation.terms
+                    )
+                )
+        for heading, rows in (
+            ("parameter", self.parameters),
+            ("offset", self.offsets),
+            ("delay", self.delays),
+            ("process noise", self.disturbances),
+        ):
+            if rows:
+                blocks.append(estimate_table(heading, rows))
+        notes = self.notes()
+        width = max(map(len, notes))
+        blocks.append("\n".join(f"{label:<{width}}  {text}" for label, text in notes.items()))
+        return "\n\n".join([*blocks, self.verdict, *self.warning_lines()])
+
+    def conventions(self) -> list[str]:
+        """What the equations' names stand for, where that is not the channel as measured."""
+        shifted = [f"{row.name} - {row.estimate:.8g}".replace("- -", "+ ") for row in self.offsets]
+        lines = [
+            f"  where {row.name} stands for the measured {text}"
+            for row, text in zip(self.offsets, shifted, strict=True)
+        ]
+        return lines + [
+            f"  where {row.name} acts after a dead time of {row.estimate:.5g}" for row in self.delays
+        ]
+
+    def notes(self) -> dict[str, str]:
+        """The findings beside the equations, by heading."""
+        selection = self.selection
+        chosen = set(self.posterior_names)
+        doubtful = [
+            f"{name} {chance:.0%}" for name, chance in selection.inclusion.items() if 0.1 < chance < 0.95
+        ]
+        held = [each.name for each in self.document.inputs if each.hold == "zero"]
+        notes = {
+            "Order": ", ".join(f"{order}: {chance:.1%}" for order, chance in self.order_probabilities.items())
+            * (len(self.order_probabilities) > 1),
+            "Unsure of": ", ".join(doubtful),
+            "Hard to tell": "; ".join(
+                f"{', '.join(r.chosen)} from {', '.join(r.instead)}" for r in selection.rivals
+            ),
+            "Runner-up": "".join(_difference(other, chosen, selection) for other in selection.runners_up[:1]),
+            "Input": "" if not held else f"{', '.join(held)} " * (self.model.hold != "zero") + "held constant between samples",
+            "Noise": "; ".join(map(str, self.noise)),
+            "Free run": "; ".join(map(str, self.free_run.fits))
+            + (" (held out)" if self.free_run.held_out else ""),
+            "Residuals": f"correlation tests {self.residual_tests}",
+        }
+        if self.posterior:
+            size = self.posterior.generations[-1].effective_size
+            notes["Sampler"] = (
+                f"{self.posterior.stop_reason}; effective sample size {size:.0f}; "
+                f"{self.simulations:,} simulations in all"
+            )
+        return {label: text for label, text in notes.items() if text}
+
+
+def _difference(other: Structure, chosen: set[str], selection: Selection) -> str:
+    changes = [f"with {name}" for name in other.terms if name not in chosen]
+    changes += [
+        f"without {name}" for name in selection.inclusion if name in chosen and name not in other.terms
+    ]
+    return ", ".join(changes) + ("" if other.probability is None else f" ({other.probability:.1%})")

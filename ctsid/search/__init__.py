@@ -1,0 +1,1 @@
+"""The default method's choice of terms, noise model and order."""

@@ -1,0 +1,54 @@
+"""Process noise as a homotopy: much of it keeps a poor model near the data, and smooths the landscape."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from msgspec import structs
+
+from ctsid.inference.fitting import descended
+from ctsid.inference.objective import Fit, Objective
+from ctsid.model.family import NOISE_MODEL, PROCESS_NOISE
+from ctsid.search.moves import restricted
+
+
+def observed(objective: Objective, fit: Fit, bandwidth: float) -> Fit:
+    """With white noises only, in the ratio that gives the filter about this bandwidth.
+
+    The bandwidth is in units of the data's own rate.
+    """
+    family = objective.family
+    white = restricted(family, fit, fit.free & ~(family.of_kind(*NOISE_MODEL) & family.having("optional")))
+    sensors, sizes = family.of_kind("noise"), family.of_kind("disturbance") & family.having("optional")
+    theta = np.where(sensors, family.values(), white.theta)
+    orders = np.resize(family.orders or 1, len(family.space.loads))[sizes[family.of_kind("disturbance")]]
+    share = np.mean(theta[sensors] / family.spreads) * math.sqrt(objective.samples.interval / family.time_scale)
+    theta[sizes] = 3 * family.priors.unit[sizes] * share * bandwidth**orders
+    return Fit(theta, white.free | sizes, fit.solver, simulations=fit.simulations)
+
+
+def annealed(objective: Objective, fit: Fit, bandwidths: Sequence[float]) -> Fit:
+    """Fitted with the noises held at each bandwidth in turn: each fit starts within reach of the next."""
+    for bandwidth in bandwidths:
+        start = observed(objective, fit, bandwidth)
+        varied = start.free & ~objective.family.of_kind(*NOISE_MODEL)
+        fit = descended(objective, start, varied, 1e-3 * objective.rows)[0]
+    return fit
+
+
+def undisturbed(objective: Objective, fit: Fit) -> Fit:
+    """A guess without the process noise that the search may choose."""
+    family = objective.family
+    guess = restricted(family, fit, fit.free & ~(family.of_kind(*PROCESS_NOISE) & ~family.having("free")))
+    return structs.replace(guess, simulations=fit.simulations)
+
+
+def with_matched_noise(objective: Objective, fit: Fit) -> Fit:
+    """A guess whose noises are scaled to the size of its innovations."""
+    family, (errors, weights) = objective.family, objective.innovations(fit)
+    with np.errstate(all="ignore"):
+        ratios = np.sqrt(np.nansum(errors**2 * weights, axis=0) / objective.samples.counts)
+    factors = np.ones(len(fit.theta))
+    factors[family.of_kind("noise")] = ratios = np.clip(np.nan_to_num(ratios, nan=1.0), 1e-6, 1e6)
+    factors[family.of_kind("disturbance", "load")] = np.exp(np.mean(np.log(ratios)))
+    return structs.replace(fit, theta=np.where(fit.free, fit.theta * factors, fit.theta))

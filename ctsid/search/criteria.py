@@ -1,0 +1,82 @@
+"""What the search minimises: the evidence, or the free-run error on rows left out."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from ctsid.inference.objective import Fit, Objective
+from ctsid.inference.resampling import cross_validated
+from ctsid.model.family import NOISE_MODEL, PROCESS_NOISE, STRUCTURE, Family, Kind
+from ctsid.model.noise import NOISE_FLOOR
+from ctsid.search.tuning import TUNING
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """Minus twice the log of a structure's prior times its evidence, by Schwarz's approximation."""
+
+    needs_process_noise: bool = False
+    name = "evidence"
+
+    def chosen(self, family: Family) -> np.ndarray:
+        """The parameters that moves may add or drop."""
+        kinds: tuple[Kind, ...] = (*STRUCTURE, "colour", "disturbance", "load")
+        return family.having("optional") & family.of_kind(*kinds)
+
+    def inflation(self, objective: Objective) -> float:
+        """The deviance that counts as one unit of score."""
+        return 1.0
+
+    def prices(self, objective: Objective) -> np.ndarray:
+        """What each parameter adds to the score when it is free."""
+        family, rows = objective.family, objective.rows
+        # Schwarz's is a large-sample rule. With few rows to spare, fitting noise lowers the deviance more.
+        spare = rows - family.having("free").sum() - 3 * len(family.spreads)
+        return min(rows / max(spare, 1), 3) * (math.log(rows) + family.costs())
+
+    def score(self, objective: Objective, fit: Fit) -> float:
+        family = objective.family
+        if self.needs_process_noise and not fit.theta[family.of_kind("disturbance", "load")].any():
+            return math.inf
+        # The default priors only steady a fit, but one that the user gave is part of the evidence.
+        stated = fit.free & ~family.priors.broad & ~family.of_kind(*NOISE_MODEL)
+        penalty = objective.penalties(fit.theta, stated) + self.prices(objective)[fit.free].sum()
+        return float(fit.deviance + penalty + family_cost(family))
+
+
+@dataclass(frozen=True)
+class FreeRun:
+    """For data that no candidate fits: the same rule on the cross-validated error, as if of few rows."""
+
+    name = "free-run"
+
+    def chosen(self, family: Family) -> np.ndarray:
+        return family.having("optional") & family.of_kind(*STRUCTURE)
+
+    def inflation(self, objective: Objective) -> float:
+        return max(objective.rows / (TUNING.independent_rows * len(objective.family.spreads)), 1.0)
+
+    def prices(self, objective: Objective) -> np.ndarray:
+        family, rows = objective.family, objective.rows / self.inflation(objective)
+        return (math.log(rows) + family.costs()) * ~family.of_kind(*NOISE_MODEL)
+
+    def score(self, objective: Objective, fit: Fit) -> float:
+        if not math.isfinite(fit.deviance):
+            return math.inf
+        deviance = np.log(cross_validated(objective, fit) + NOISE_FLOOR**2) @ objective.samples.counts
+        return float(deviance / self.inflation(objective) + self.prices(objective)[fit.free].sum())
+
+
+Criterion = Evidence | FreeRun
+
+
+def family_cost(family: Family) -> float:
+    """What makes the structures' prior odds into probabilities: a larger library spreads them thinner."""
+    optional = family.having("optional") & ~family.of_kind(*PROCESS_NOISE)
+    spread = 2 * np.logaddexp(0, -family.costs()[optional] / 2).sum()
+    return float(spread - TUNING.zero_hold_credit * family.holds.count("zero"))
+
+
+def fitting_gain(objective: Objective, criterion: Criterion) -> float:
+    return TUNING.gain * max(objective.rows / 1000, criterion.inflation(objective))

@@ -1,0 +1,143 @@
+"""Scores of other structures, predicted from one linearisation of the innovations.
+
+One batch of perturbed simulations gives their sensitivity to every candidate. On that linear model, every
+add, drop and swap is scored at once, and chains of such moves cost no simulation at all.
+"""
+
+import heapq
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from ctsid.inference.objective import Fit, Objective, Quadratic
+from ctsid.model.family import PROCESS_NOISE, Family
+from ctsid.numerics.quadratics import covariance
+from ctsid.search.criteria import Criterion
+from ctsid.search.tuning import TUNING
+
+
+class Prediction(NamedTuple):
+    change: float
+    """In the score, from the fit's."""
+    moves: int
+    """How many adds, drops and swaps it lies from the fit."""
+    key: bytes
+
+
+class Linearisation:
+    """Masks and vectors here span the `varied` parameters: those that are free, or could be."""
+
+    def __init__(
+        self, objective: Objective, criterion: Criterion, fit: Fit, varied: np.ndarray, quadratic: Quadratic
+    ) -> None:
+        self.objective, self.fit, self.varied, self.quadratic = objective, fit, varied, quadratic
+        family, coordinates = objective.family, objective.coordinates
+        self.optional, self.prices = criterion.chosen(family)[varied], criterion.prices(objective)[varied]
+        self.inflation = criterion.inflation(objective)
+        self.to_absent = coordinates.steps_to(fit.theta, np.zeros(len(varied)))[varied]
+        self.lowest, self.highest = coordinates.limits(fit.theta, varied)
+
+    @classmethod
+    def about(cls, objective: Objective, criterion: Criterion, fit: Fit) -> "Linearisation | None":
+        # The likelihood has no slope in a process noise of size zero, so no move can add one.
+        varied = fit.free | (criterion.chosen(objective.family) & ~objective.family.of_kind(*PROCESS_NOISE))
+        quadratic = objective.quadratic(fit, varied)
+        return None if quadratic is None else cls(objective, criterion, fit, varied, quadratic)
+
+    def guess(self, key: bytes) -> Fit:
+        """The structure with the parameters that the linear model gives it."""
+        free = np.frombuffer(key, dtype=bool)
+        theta = self.objective.coordinates.moved(self.fit.theta, self._solved(free[self.varied])[0], self.varied)
+        return restricted(self.objective.family, Fit(theta, self.varied, self.fit.solver), free)
+
+    def covariance(self, key: bytes) -> np.ndarray:
+        """Of that structure's free parameters, in the fitter's coordinates."""
+        return self._solved(np.frombuffer(key, dtype=bool)[self.varied])[1]
+
+    def explore(self) -> list[Prediction]:
+        """Best-first search from the fit's structure, best prediction first."""
+        frontier = [Prediction(0.0, 0, self.fit.key)]
+        found, largest = {self.fit.key: frontier[0]}, self.fit.free.sum() + TUNING.proposals // 2
+        for _ in range(TUNING.chains):
+            if not frontier or (parent := heapq.heappop(frontier)).change > 2 * TUNING.margin:
+                break
+            for change, free in self.neighbours(parent.key, TUNING.proposals, largest):
+                if (key := free.tobytes()) not in found:
+                    found[key] = Prediction(change, parent.moves + 1, key)
+                    heapq.heappush(frontier, found[key])
+        del found[self.fit.key]
+        return sorted(found.values())
+
+    def pruned(self) -> bytes:
+        """The structure where moves from the fit's stop paying: backward elimination, from a full model."""
+        key, change = self.fit.key, np.inf
+        for _ in range(2 * len(self.prices)):
+            best = next(self.neighbours(key, 1, len(self.varied)), None)
+            if best is None or best[0] >= change:
+                break
+            change, key = best[0], best[1].tobytes()
+        return key
+
+    def neighbours(self, key: bytes, count: int, largest: int) -> Iterator[tuple[float, np.ndarray]]:
+        """The `count` best structures one move away that have at most `largest` parameters."""
+        free = np.frombuffer(key, dtype=bool)
+        mask = free[self.varied]
+        slope, curvature = self.quadratic.slope, self.quadratic.curvature
+        step, inverse = self._solved(mask)
+        gradient = slope + curvature @ step
+        present, absent = np.flatnonzero(mask), np.flatnonzero(~mask)
+        cross = curvature[present][:, absent]
+        loadings = inverse @ cross
+        own = curvature.diagonal()[absent]
+        unexplained = np.maximum(own - np.sum(cross * loadings, axis=0), 1e-12 * own)
+
+        # Row 0 drops nothing and column 0 adds nothing, so the table holds drops, adds and swaps alike.
+        droppable = self.optional[present]
+        present, loadings, variances = present[droppable], loadings[droppable], inverse.diagonal()[droppable]
+        sizes = (step - self.to_absent)[present]
+        changes = np.zeros((len(present) + 1, len(absent) + 1))
+        pulls = gradient[absent] - np.vstack([np.zeros(len(absent)), (sizes / variances)[:, None] * loadings])
+        rooms = unexplained + np.vstack([np.zeros(len(absent)), loadings**2 / variances[:, None]])
+        moves = np.clip(-pulls / rooms, self.lowest[absent], self.highest[absent])
+        changes[:, 1:] = moves * (2 * pulls + moves * rooms)
+        changes[1:] += (sizes**2 / variances)[:, None]
+        changes += step @ (slope + gradient)
+
+        # The noise's size follows the errors', which makes the deviance their logarithm.
+        rows = self.objective.rows
+        scores = rows / self.inflation * np.log(np.maximum(1 + changes / rows, 1e-6))
+        scores += self.prices[mask].sum() - self.prices[self.fit.free[self.varied]].sum()
+        scores[1:] -= self.prices[present][:, None]
+        scores[:, 1:] += self.prices[absent]
+        scores[0, 0] = np.inf
+        if free.sum() >= largest:
+            scores[0] = np.inf
+        places = np.flatnonzero(self.varied)
+        for flat in np.argsort(scores, axis=None)[:count]:
+            dropped, added = divmod(int(flat), scores.shape[1])
+            if not np.isfinite(scores[dropped, added]):
+                return
+            neighbour = free.copy()
+            if dropped:
+                neighbour[places[present[dropped - 1]]] = False
+            if added:
+                neighbour[places[absent[added - 1]]] = True
+            yield float(scores[dropped, added]), neighbour
+
+    def _solved(self, mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The best step with the parameters outside the mask taken out, and the others' covariance."""
+        step = np.where(mask, 0.0, self.to_absent)
+        rows = self.quadratic.curvature[mask]
+        inverse = covariance(rows[:, mask])
+        step[mask] = -inverse @ (self.quadratic.slope[mask] + rows @ step)
+        return step, inverse
+
+
+def restricted(family: Family, fit: Fit, free: np.ndarray) -> Fit:
+    """A guess with these parameters free, and the fit's others at zero. A load's memory goes with the load."""
+    free, memory = free.copy(), family.of_kind("memory")
+    theta = np.where(fit.free & ~free & ~memory, 0.0, fit.theta)
+    loaded = (free | (theta != 0))[family.of_kind("load")]
+    free[memory] = loaded & ~family.having("fixed")[memory]
+    return Fit(theta, free, fit.solver)

@@ -1,0 +1,54 @@
+"""What a user can choose about identifying a differential equation."""
+
+from typing import Literal
+
+from ctsid.errors import InputError
+from ctsid.model.equations import MAX_ORDER
+from ctsid.data.holds import Hold
+from ctsid.model.knowledge import Knowledge
+from ctsid.model.model_file import ModelFile
+from ctsid.expr.library import Basis
+
+MAX_PARTICLES = 200_000
+MAX_GENERATIONS = 1_000
+MAX_DEGREE = 12
+
+
+class Settings(Knowledge, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """None lets the method, or the data, decide."""
+
+    method: Literal["auto", "two-stage", "one-stage", "dctm"] = "auto"
+    order: tuple[int, ...] | dict[str, int] = ()
+    """The orders to compare, by default 1, 2 and 3; or some outputs' own."""
+    degree: int | None = None
+    basis: Basis | None = None
+    model: ModelFile | None = None
+    hold: Hold | dict[str, Hold] | None = None
+    """For all inputs, or for some by name."""
+    noise: Literal["gaussian", "laplace", "uniform", "student", "lognormal"] | None = None
+    white: bool = False
+    """Take the noise for white instead of modelling its colour."""
+    process_noise: bool | None = None
+    particles: int | None = None
+    generations: int | None = None
+    schedule: Literal["adaptive", "paper"] | None = None
+    distance: Literal["l2", "l1", "linf"] | None = None
+    variance_limit: float | None = None
+    """The paper's β: two-stage leaves a term whose variance is above it to the BIC search."""
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        orders = self.order.values() if isinstance(self.order, dict) else self.order
+        limits = [("order", order, 1, MAX_ORDER) for order in orders] + [
+            ("degree", self.degree, 1, MAX_DEGREE),
+            ("particles", self.particles, 20, MAX_PARTICLES),
+            ("generations", self.generations, 2, MAX_GENERATIONS),
+        ]
+        for name, value, low, high in limits:
+            if value is not None and not low <= value <= high:
+                raise InputError(f"The {name} must be from {low} to {high:,}, not {value:,}.")
+        if self.model is not None and (self.order or self.degree or self.basis or self.method != "auto"):
+            raise InputError(
+                "A model file states its own equations and candidates, so it takes no order, degree, "
+                "basis or method."
+            )

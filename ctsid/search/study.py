@@ -1,0 +1,141 @@
+"""The data and settings of one identification, and what follows from them alone."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from ctsid.data import survey
+from ctsid.data.holds import Hold, likely_holds
+from ctsid.data.records import Dataset
+from ctsid.engine.samples import Samples
+from ctsid.errors import InputError, unknown_name
+from ctsid.expr.printing import to_text
+from ctsid.inference.objective import Objective
+from ctsid.model.assembly import require_few_candidates
+from ctsid.model.equations import MAX_ORDER, Form, candidate_terms, equation_family, known_terms
+from ctsid.model.family import Family
+from ctsid.model.knowledge import KnownTerms, Labelled
+from ctsid.model.noise import Observation
+from ctsid.model.physics import physical_family
+from ctsid.model.signals import Signals
+from ctsid.model.state_space import NoiseShape
+from ctsid.search.settings import Settings
+
+_DEFAULT_ORDERS = (1, 2, 3)
+
+
+class Study:
+    """Everything here is cheap and deterministic, so a resumed run works it out again."""
+
+    def __init__(self, data: Dataset, settings: Settings) -> None:
+        self.settings, self.data = settings, survey.split_at_gaps(data)
+        self.gaps = self.data is not data
+        self.logarithmic = settings.noise == "lognormal"
+        self._samples: dict[tuple[int, tuple[Hold, ...]], Samples] = {}
+        self._objectives: dict[tuple[Family, Samples], Objective] = {}
+
+    @cached_property
+    def _despiked(self) -> tuple[Dataset, int]:
+        return survey.without_spikes(self.data)
+
+    @property
+    def clean(self) -> Dataset:
+        """The data that the search sees: spikes count as missing."""
+        return self._despiked[0]
+
+    @property
+    def spikes(self) -> int:
+        return self._despiked[1]
+
+    @cached_property
+    def time_scale(self) -> float:
+        return survey.time_scale(self.clean)
+
+    @cached_property
+    def excerpts(self) -> list[Dataset]:
+        return survey.growing_excerpts(self.clean, self.time_scale)
+
+    @cached_property
+    def known(self) -> KnownTerms:
+        return known_terms(self.data, self.settings)
+
+    @property
+    def shape(self) -> NoiseShape:
+        noise = self.settings.noise or ("student" if self.spikes else "gaussian")
+        return "gaussian" if noise == "lognormal" else noise
+
+    @cached_property
+    def holds(self) -> list[tuple[Hold, ...]]:
+        """The choices to compare, the likelier first."""
+        names, given = self.data.input_names, self.settings.hold or {}
+        stated = given if isinstance(given, dict) else dict.fromkeys(names, given)
+        for name in set(stated) - set(names):
+            raise unknown_name("input", name, names)
+        choices = (tuple(map(stated.get, names, holds)) for holds in likely_holds(self.data.records))
+        return list(dict.fromkeys(choices))
+
+    @cached_property
+    def forms(self) -> list[Form]:
+        """The orders asked for, or the default ones, that can hold every required term."""
+        names, order = self.data.output_names, self.settings.order
+        own, asked = (order, ()) if isinstance(order, dict) else ({}, sorted(set(order)))
+        for name in set(own) - set(names):
+            raise unknown_name("output", name, names)
+
+        def of(orders: Sequence[int]) -> list[Form]:
+            each = (tuple(own.get(name, order) for name in names) for order in orders)
+            return [Form(orders, holds) for orders in dict.fromkeys(each) for holds in self.holds]
+
+        forms = list(filter(self.allows, of(asked or _DEFAULT_ORDERS)))
+        forms = forms or list(filter(self.allows, of(asked or range(1, MAX_ORDER + 1))))[:1]
+        highest = Form((forms or of(asked or [MAX_ORDER]))[-1].orders, self.holds[0])
+        for label, term in (*self.known.required, *self.known.offered):
+            if not self._supplies(highest, (label, term)):
+                raise InputError(
+                    f"The term {to_text(term, self.known.vocabulary)} has a derivative that an equation of order "
+                    f"{highest.orders[names.index(label)]} with a {' or '.join(dict.fromkeys(highest.holds)) or 'cubic'} hold "
+                    "cannot supply. Raise the order, or change the hold."
+                )
+        return forms
+
+    def allows(self, form: Form) -> bool:
+        return all(self._supplies(form, labelled) for labelled in self.known.required)
+
+    def _supplies(self, form: Form, labelled: Labelled) -> bool:
+        return form.supplies(labelled[1], self.data.output_names.index(labelled[0]))
+
+    def signals(self, form: Form, data: Dataset, least_rate: float = 0.0) -> Signals:
+        return Signals.of(data, *form, self.time_scale, tuple(self.settings.parameters.values()), least_rate)
+
+    def equations(self, signals: Signals, data: Dataset) -> Family:
+        observation, settings = Observation(data, self.time_scale, self.logarithmic), self.settings
+        return self._offered(equation_family(observation, signals, self.known, settings.degree, settings.basis))
+
+    def physics(self, holds: tuple[Hold, ...], sizes: Sequence[float] = ()) -> Family:
+        assert self.settings.model is not None
+        observation = Observation(self.excerpts[0], self.time_scale, self.logarithmic)
+        return self._offered(physical_family(observation, self.settings.model, self.settings, holds, sizes))
+
+    def _offered(self, family: Family) -> Family:
+        return family.without("colour") if self.settings.white else family
+
+    def objective(self, family: Family, data: Dataset) -> Objective:
+        """`data` is the study's own, whole or an excerpt."""
+        if (key := (id(data), family.holds)) not in self._samples:
+            self._samples[key] = Samples.of(data.records, family.holds)
+        return self._objectives.setdefault((family, self._samples[key]), Objective(family, self._samples[key]))
+
+    def require_few_candidates(self) -> None:
+        for form in self.forms[-len(self.holds) :]:
+            equations = candidate_terms(self.data, form, self.known, self.settings.degree)
+            require_few_candidates(sum(map(len, equations)) + len(self.settings.parameters))
+
+    def require_positive_outputs(self) -> None:
+        for name, values in zip(
+            self.data.output_names, np.concatenate([r.outputs for r in self.data.records]).T, strict=True
+        ):
+            if np.nanmin(values) <= 0:
+                raise InputError(
+                    f"Log-normal noise needs positive outputs; {name!r} reaches {np.nanmin(values):g}."
+                )

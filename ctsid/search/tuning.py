@@ -1,0 +1,48 @@
+"""Every number that steers the structure search."""
+
+from typing import NamedTuple
+
+
+class Tuning(NamedTuple):
+    """Scores are on the scale of a deviance. Bandwidths are in units of the data's own rate."""
+
+    first_bandwidth: float = 2.0
+    """The observer's, while a first guess is fitted."""
+    annealing: tuple[float, ...] = (1 / 2, 1 / 8, 1 / 32)
+    """The bandwidths on the way from there to a free run."""
+    guesses: int = 1024
+    """Draws around a model file's guess."""
+    guesses_fitted: int = 8
+
+    shrinkage: float = 0.1
+    """With all candidates at once most are zero, so their priors are this much narrower."""
+    superset_particles: int = 256
+    particles_pruned: int = 3
+
+    beam: int = 3
+    """The best few structures of all are expanded, beside each family's own best."""
+    proposals: int = 6
+    """Refits for each expanded structure."""
+    chains: int = 12
+    """Structures that the linear model expands in turn, in search of those proposals."""
+    margin: float = 8.0
+    """A structure that is predicted or found to be this much worse is let go."""
+    reach: float = 0.02
+    """For each row: a further lead that a family may still make up."""
+    rounds: int = 20
+    terms_per_equation: int = 12
+    """A model that needs more is not taken for the truth."""
+    gain: float = 0.05
+    """A fit ends when an iteration gains less than this, for each thousand rows."""
+
+    zero_hold_credit: float = 4.0
+    """An input that jumps comes from a digital source more often than not."""
+    independent_rows: float = 200.0
+    """Cross-validation prices a term as if each output had this many rows."""
+    clearly_better: float = 2.0
+    """A ratio of cross-validated squared errors that chance does not explain."""
+    hopeless: float = 12.0
+    """An order whose log evidence is this far behind by Laplace's approximation is not sampled."""
+
+
+TUNING = Tuning()

@@ -1,1 +1,0 @@
-"""Choosing terms and orders of differential equations."""
