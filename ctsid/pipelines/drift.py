@@ -4,10 +4,10 @@ from msgspec import Struct
 
 from ctsid.data.records import Dataset
 from ctsid.errors import InputError
+from ctsid.expr.equations import Estimate
+from ctsid.numerics.scores import Fit
 from ctsid.pipelines.result import ModelResult
 from ctsid.pipelines.scoring import free_run_fit
-from ctsid.terms.equations import Estimate
-from ctsid.validation.fit import Fit
 
 
 class Change(Struct, frozen=True):

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from ctsid.data.records import Dataset
+from ctsid.numerics.scores import Fit, fit_figures
 from ctsid.pipelines.result import ModelResult
 from ctsid.pipelines.stretches import WARMUP, Stretches
-from ctsid.validation.fit import Fit, fit_figures
 
 
 def default_warmup(data: Dataset) -> int:

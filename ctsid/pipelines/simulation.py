@@ -9,11 +9,11 @@ from msgspec.structs import replace
 
 from ctsid.data.records import Dataset
 from ctsid.errors import InputError
+from ctsid.numerics.bands import Bands
+from ctsid.numerics.scores import Fit, fit_figures
 from ctsid.pipelines.result import ModelResult, Result
 from ctsid.pipelines.scoring import fit_on
 from ctsid.pipelines.stretches import EDGES, WARMUP, Stretches
-from ctsid.validation.bands import Bands
-from ctsid.validation.fit import Fit, fit_figures
 
 
 class Simulation(Struct, frozen=True, eq=False):

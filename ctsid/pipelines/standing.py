@@ -2,8 +2,8 @@
 
 import math
 
+from ctsid.numerics.scores import Fit
 from ctsid.pipelines.drift import Drift
-from ctsid.validation.fit import Fit
 
 _PLAIN_FACTOR = 2.0
 _PLAIN_LOSS = 0.1

@@ -8,8 +8,8 @@ from msgspec.structs import replace
 
 from ctsid.data.records import Dataset, Record
 from ctsid.errors import InputError
+from ctsid.numerics.bands import Bands
 from ctsid.pipelines.gaps import known_stretches
-from ctsid.validation.bands import Bands
 
 WARMUP = 50
 EDGES = ("credible_low", "credible_high", "predictive_low", "predictive_high")

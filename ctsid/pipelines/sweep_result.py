@@ -11,9 +11,9 @@ from ctsid.discrete.staged.selection import StageReport
 from ctsid.discrete.staged.splits import Preprocessing
 from ctsid.discrete.subsets.problem import Criterion, Found
 from ctsid.discrete.subsets.search import Search
+from ctsid.expr.tables import aligned
 from ctsid.pipelines.narmax_result import search_summary
 from ctsid.pipelines.result import Result
-from ctsid.terms.tables import aligned
 
 if TYPE_CHECKING:
     import pandas

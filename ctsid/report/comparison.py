@@ -12,14 +12,14 @@ from msgspec.structs import replace
 
 from ctsid.data.records import Dataset
 from ctsid.errors import InputError
+from ctsid.expr.tables import aligned
+from ctsid.numerics.scores import Fit
 from ctsid.pipelines.result import ModelResult, Result
 from ctsid.pipelines.scoring import fit_on, relative_error
 from ctsid.pipelines.stretches import Stretches
 from ctsid.report.formulas import data_of
 from ctsid.report.saving import current
 from ctsid.report.text import one_line
-from ctsid.terms.tables import aligned
-from ctsid.validation.fit import Fit
 
 
 class Entry(Struct, frozen=True, kw_only=True, eq=False):

@@ -8,15 +8,15 @@ import numpy as np
 from msgspec.structs import replace
 
 from ctsid.data.records import Dataset
+from ctsid.data.survey import split_at_gaps
 from ctsid.errors import InputError
-from ctsid.ode.survey import split_at_gaps
-from ctsid.pipelines.ode.result import OdeResult
+from ctsid.expr.equations import Estimate
+from ctsid.expr.expressions import ZERO, Call, Expr, Number, Role, Variable, add, multiply, walk
+from ctsid.expr.parsing import parse
+from ctsid.expr.printing import to_text
+from ctsid.expr.vocabulary import Vocabulary
 from ctsid.pipelines.result import ModelResult, Result
-from ctsid.terms.equations import Estimate
-from ctsid.terms.expressions import ZERO, Call, Expr, Number, Role, Variable, add, multiply, walk
-from ctsid.terms.parsing import parse
-from ctsid.terms.printing import to_text
-from ctsid.terms.vocabulary import Vocabulary
+from ctsid.results.ode import OdeResult
 
 
 class Formula(NamedTuple):

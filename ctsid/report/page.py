@@ -7,7 +7,6 @@ from typing import Any
 
 from ctsid.pipelines.campaign.table import CampaignResult
 from ctsid.pipelines.narmax_result import Outcome as NarmaxResult
-from ctsid.pipelines.ode.result import OdeResult
 from ctsid.pipelines.result import Result
 from ctsid.pipelines.sweep_result import Outcome as SweepResult
 from ctsid.report.charts import drawn, page_style
@@ -17,6 +16,7 @@ from ctsid.report.sections.models import narmax_sections, ode_sections
 from ctsid.report.sections.parts import Section
 from ctsid.report.sections.rankings import campaign_sections, comparison_sections, sweep_sections
 from ctsid.report.text import templates
+from ctsid.results.ode import OdeResult
 
 _SECTIONS: dict[type, Callable[[Any], Iterable[Section]]] = {
     OdeResult: ode_sections,

@@ -3,9 +3,9 @@
 from typing import TYPE_CHECKING, Any
 
 from ctsid.errors import InputError
-from ctsid.pipelines.ode.result import OdeResult
+from ctsid.numerics.population import Sample
 from ctsid.report.extras import extra
-from ctsid.smc.population import Sample
+from ctsid.results.ode import OdeResult
 
 if TYPE_CHECKING:
     import xarray

@@ -9,14 +9,14 @@ import numpy as np
 from msgspec import structs
 
 from ctsid.data.records import Dataset, Record
+from ctsid.numerics.bands import Bands
 from ctsid.ode.kernel.course import Course
 from ctsid.ode.model import OdeModel
 from ctsid.ode.problem import Problem
-from ctsid.pipelines.ode.result import OdeResult
 from ctsid.pipelines.result import ModelResult
 from ctsid.pipelines.stretches import Stretches
 from ctsid.report.formulas import data_of
-from ctsid.validation.bands import Bands
+from ctsid.results.ode import OdeResult
 
 
 class Response(NamedTuple):

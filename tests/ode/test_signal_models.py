@@ -2,14 +2,14 @@
 
 import numpy as np
 import pytest
+from ctsid.ode.noise import fit_noise
 from scipy import integrate, linalg, signal
 
 from ctsid.data.records import Dataset, Record
 from ctsid.errors import InputError
+from ctsid.numerics.priors import Prior, PriorVector
+from ctsid.numerics.smoother import smoothed_derivatives
 from ctsid.ode import survey
-from ctsid.ode.noise import fit_noise
-from ctsid.ode.priors import Prior, PriorVector
-from ctsid.ode.smoother import smoothed_derivatives
 
 PRIORS = [
     Prior(1.0, 2.0),

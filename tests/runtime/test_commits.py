@@ -14,11 +14,11 @@ from hypothesis.extra import numpy as npst
 from msgspec import Struct
 
 from ctsid.errors import InputError
+from ctsid.expr.expressions import Expr, Role, Variable, add, power
 from ctsid.runtime import codec, groups
 from ctsid.runtime.commits import Commits, slug
 from ctsid.runtime.files import Files
 from ctsid.runtime.runs import Run, new_header
-from ctsid.terms.expressions import Expr, Role, Variable, add, power
 
 
 class State(Struct, frozen=True):

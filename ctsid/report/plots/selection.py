@@ -9,12 +9,12 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from ctsid.errors import InputError
-from ctsid.pipelines.ode.result import OdeResult, Structure, TermTest
 from ctsid.report.formulas import vocabulary_of
 from ctsid.report.plots import drawing
 from ctsid.report.plots.drawing import BLUE, GREY, INK, ORANGE, Choice, label, position
 from ctsid.report.text import counted
 from ctsid.report.typesetting import short_names
+from ctsid.results.ode import OdeResult, Structure, TermTest
 
 MOST_ROWS = 14
 

@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 
 from ctsid.data.records import Dataset
 from ctsid.errors import InputError
+from ctsid.numerics.bands import Bands
 from ctsid.pipelines.narmax_result import Outcome as NarmaxResult
 from ctsid.pipelines.result import ModelResult
 from ctsid.pipelines.stretches import Stretches
@@ -15,7 +16,6 @@ from ctsid.report import responses
 from ctsid.report.formulas import data_of
 from ctsid.report.plots import drawing
 from ctsid.report.plots.drawing import BLUE, INK, SERIES, SLATE, Choice, label, numbered, position
-from ctsid.validation.bands import Bands
 
 if TYPE_CHECKING:
     from ctsid.report.comparison import Comparison
