@@ -16,6 +16,7 @@ from ctsid.ode.kernel.course import Course
 from ctsid.ode.kernel.generator import Precision
 from ctsid.ode.kernel.simulation import Particles, Scoring, Simulation
 from ctsid.ode.system import System
+from ctsid.pipelines.ode import concluding
 from scipy.interpolate import CubicSpline
 
 import ctsid
@@ -27,7 +28,6 @@ from ctsid.expr.parsing import parse_terms
 from ctsid.expr.vocabulary import Vocabulary
 from ctsid.papers import stages
 from ctsid.pipelines.demo import PAPER_TERMS, paper_record
-from ctsid.pipelines.ode import concluding
 
 jax.config.update("jax_enable_x64", True)
 

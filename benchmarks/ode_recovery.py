@@ -9,6 +9,7 @@ from typing import Any
 from unittest import mock
 
 import numpy as np
+from ctsid.selection import starts
 from msgspec import structs
 
 import ctsid
@@ -17,7 +18,6 @@ from benchmarks.systems import DEVELOPMENT, UNSEEN, Known, noisy
 from ctsid.data.records import Dataset
 from ctsid.errors import CtsidError
 from ctsid.pipelines.demo import PAPER_TERMS, paper_record
-from ctsid.selection import starts
 from ctsid.work import keyed_rng
 
 PAPER_CASES = ((20, 1000), (10, 1000), (10, 4000))

@@ -17,8 +17,8 @@ from msgspec.structs import replace
 import ctsid
 from ctsid.data.records import Dataset, Record
 from ctsid.pipelines.demo import PAPER_TERMS, paper_record
-from ctsid.pipelines.result import ModelResult, Result
 from ctsid.report.page import write_report
+from ctsid.results.base import ModelResult, Result
 
 REPEATS = 3
 

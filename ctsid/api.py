@@ -17,7 +17,7 @@ from ctsid.pipelines.campaign.plan import Campaign
 from ctsid.pipelines.campaign.store import KIND as CAMPAIGN
 from ctsid.pipelines.campaign.table import CampaignResult
 from ctsid.pipelines.jobs import settings_for
-from ctsid.pipelines.result import Result
+from ctsid.results.base import Result
 from ctsid.runtime.execution import Execution
 from ctsid.runtime.runs import Run
 

@@ -7,11 +7,21 @@ import click
 from ctsid.cli import jobs, options, output
 
 
-def _orders(context: click.Context, parameter: click.Parameter, text: str | None) -> tuple[int, ...]:
+def _orders(context: click.Context, parameter: click.Parameter, text: str | None) -> Any:
     try:
+        if text is not None and "=" in text:
+            pairs = (item.rpartition("=") for item in text.split(","))
+            return {name.strip(): int(order) for name, _, order in pairs}
         return () if text is None else tuple(map(int, text.split(",")))
     except ValueError:
-        raise click.BadParameter("write one order, such as 2, or several, such as 1,2,3.") from None
+        raise click.BadParameter("write one order, such as 2; several, such as 1,2,3; or a=1,b=2.") from None
+
+
+def _holds(context: click.Context, parameter: click.Parameter, texts: tuple[str, ...]) -> Any:
+    holds = {name.strip(): hold.strip() for name, _, hold in (text.rpartition("=") for text in texts)}
+    if "" in holds and len(holds) > 1:
+        raise click.BadParameter("give one hold for all inputs, or NAME=HOLD for each that you know.")
+    return holds.get("", holds) or None
 
 
 @click.command(
@@ -24,7 +34,12 @@ def _orders(context: click.Context, parameter: click.Parameter, text: str | None
     ),
 )
 @options.job_options
-@click.option("--order", metavar="N[,N...]", callback=_orders, help="Orders to compare.  [default: 1,2,3]")
+@click.option(
+    "--order",
+    metavar="N[,N...]",
+    callback=_orders,
+    help="Orders to compare, or each output's: a=1,b=2.  [default: 1,2,3]",
+)
 @click.option(
     "--degree", type=int, help="The candidates' highest degree.  [default: 3, less for many channels]"
 )
@@ -61,8 +76,10 @@ def _orders(context: click.Context, parameter: click.Parameter, text: str | None
 )
 @click.option(
     "--hold",
-    type=click.Choice(["cubic", "linear", "zero"]),
-    help="The input between samples.  [default: cubic; zero if it moves in steps]",
+    multiple=True,
+    metavar="[NAME=]HOLD",
+    callback=_holds,
+    help="An input between samples: cubic, linear or zero.  [default: cubic; zero if it moves in steps]",
 )
 @click.option(
     "--noise",
@@ -71,6 +88,11 @@ def _orders(context: click.Context, parameter: click.Parameter, text: str | None
 )
 @click.option(
     "--white", is_flag=True, default=None, help="Take the noise for white, whatever the residuals show."
+)
+@click.option(
+    "--process-noise/--no-process-noise",
+    default=None,
+    help="Whether a disturbance drives the plant.  [default: the evidence decides]",
 )
 @click.option(
     "--particles", type=int, metavar="N", help="Population size.  [default: 1000; the paper's methods: 200]"

@@ -12,7 +12,7 @@ import click
 from ctsid.errors import CtsidError
 
 if TYPE_CHECKING:
-    from ctsid.pipelines.result import Result
+    from ctsid.results.base import Result
 
 
 def examples(*lines: str) -> str:

@@ -13,7 +13,7 @@ from ctsid.errors import InputError
 from ctsid.pipelines import refit
 from ctsid.pipelines.campaign import store as campaigns
 from ctsid.pipelines.campaign.table import CampaignResult
-from ctsid.pipelines.result import Result
+from ctsid.results.base import Result
 from ctsid.runtime.commits import ARRAYS
 from ctsid.runtime.files import join
 from ctsid.runtime.runs import HEADER, REPORT, Run

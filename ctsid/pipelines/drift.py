@@ -6,8 +6,8 @@ from ctsid.data.records import Dataset
 from ctsid.errors import InputError
 from ctsid.expr.equations import Estimate
 from ctsid.numerics.scores import Fit
-from ctsid.pipelines.result import ModelResult
 from ctsid.pipelines.scoring import free_run_fit
+from ctsid.results.base import ModelResult
 
 
 class Change(Struct, frozen=True):

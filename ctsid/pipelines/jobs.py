@@ -11,7 +11,7 @@ import numpy as np
 
 from ctsid.data.records import Dataset
 from ctsid.errors import InputError, unknown_name
-from ctsid.pipelines.result import Result
+from ctsid.results.base import Result
 from ctsid.work import Stages
 
 MODULES = {

@@ -33,7 +33,7 @@ from ctsid.pipelines.narmax_options import (
     require_in_range,
     require_rows,
 )
-from ctsid.pipelines.narmax_result import Outcome
+from ctsid.results.narmax import Outcome
 from ctsid.work import Stages, Work
 
 __all__ = ["Outcome", "Settings", "check", "run"]

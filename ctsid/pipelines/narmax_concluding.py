@@ -18,7 +18,7 @@ from ctsid.errors import InputError
 from ctsid.expr.expressions import Number, Sum, Variable, display_order, walk
 from ctsid.numerics.correlation import Family
 from ctsid.pipelines.narmax_findings import Findings, warnings_about
-from ctsid.pipelines.narmax_result import Outcome
+from ctsid.results.narmax import Outcome
 
 
 def conclude(

@@ -14,8 +14,8 @@ from ctsid.errors import InputError
 from ctsid.pipelines import runner
 from ctsid.pipelines.drift import Drift, drift_between
 from ctsid.pipelines.jobs import job_for
-from ctsid.pipelines.result import ModelResult, Result
 from ctsid.pipelines.standing import why_worse
+from ctsid.results.base import ModelResult, Result
 from ctsid.runtime.execution import Execution
 from ctsid.runtime.files import Files, join
 from ctsid.runtime.runs import Run, fingerprint

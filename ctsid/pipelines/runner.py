@@ -12,7 +12,7 @@ from ctsid.data.locations import Location
 from ctsid.data.records import Dataset
 from ctsid.errors import InputError
 from ctsid.pipelines.jobs import job_for
-from ctsid.pipelines.result import ModelResult, Result
+from ctsid.results.base import ModelResult, Result
 from ctsid.runtime import codec
 from ctsid.runtime.execution import Execution
 from ctsid.runtime.faults import Interrupted

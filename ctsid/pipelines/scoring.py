@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ctsid.analysis.stretches import WARMUP, Stretches
 from ctsid.data.records import Dataset
 from ctsid.numerics.scores import Fit, fit_figures
-from ctsid.pipelines.result import ModelResult
-from ctsid.pipelines.stretches import WARMUP, Stretches
+from ctsid.results.base import ModelResult
 
 
 def default_warmup(data: Dataset) -> int:

@@ -21,7 +21,7 @@ from ctsid.discrete.trial import Trial
 from ctsid.errors import InputError
 from ctsid.pipelines.narmax_options import check_search, check_staged, prepare
 from ctsid.pipelines.sweep_grid import Settings
-from ctsid.pipelines.sweep_result import Case, Outcome, Runs
+from ctsid.results.sweep import Case, Outcome, Runs
 from ctsid.work import Stages, Work
 
 __all__ = ["Outcome", "Settings", "check", "run"]

@@ -10,16 +10,16 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
+from ctsid.analysis.stretches import Stretches
 from ctsid.data.records import Dataset
 from ctsid.errors import InputError
 from ctsid.expr.tables import aligned
 from ctsid.numerics.scores import Fit
-from ctsid.pipelines.result import ModelResult, Result
 from ctsid.pipelines.scoring import fit_on, relative_error
-from ctsid.pipelines.stretches import Stretches
 from ctsid.report.formulas import data_of
 from ctsid.report.saving import current
 from ctsid.report.text import one_line
+from ctsid.results.base import ModelResult, Result
 
 
 class Entry(Struct, frozen=True, kw_only=True, eq=False):

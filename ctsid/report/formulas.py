@@ -15,7 +15,7 @@ from ctsid.expr.expressions import ZERO, Call, Expr, Number, Role, Variable, add
 from ctsid.expr.parsing import parse
 from ctsid.expr.printing import to_text
 from ctsid.expr.vocabulary import Vocabulary
-from ctsid.pipelines.result import ModelResult, Result
+from ctsid.results.base import ModelResult, Result
 from ctsid.results.ode import OdeResult
 
 

@@ -5,12 +5,12 @@ from numbers import Real
 
 import numpy as np
 
+from ctsid.analysis.linear import Linear
 from ctsid.errors import InputError, unknown_name
 from ctsid.expr.derivatives import Point, values_and_slopes
 from ctsid.expr.expressions import Role, Variable, evaluate
-from ctsid.pipelines.result import ModelResult
 from ctsid.report.formulas import data_of, formulas, switches
-from ctsid.report.linear import Linear
+from ctsid.results.base import ModelResult
 from ctsid.results.ode import OdeResult
 
 Levels = Mapping[str, float] | Sequence[float] | float | None

@@ -11,16 +11,16 @@ from ctsid.expr.equations import Estimate
 from ctsid.expr.expressions import variables
 from ctsid.numerics.scores import Fit
 from ctsid.pipelines.campaign.table import SHOWN_PER_DATA_SET, CampaignResult, Row
-from ctsid.pipelines.narmax_result import Outcome as NarmaxResult
 from ctsid.pipelines.ode.residuals import MISFIT_P_VALUE
-from ctsid.pipelines.result import ModelResult, Result
-from ctsid.pipelines.sweep_result import Outcome as SweepResult
 from ctsid.report.comparison import Comparison
 from ctsid.report.formulas import data_of, limits, printed_formulas, vocabulary_of
 from ctsid.report.sections.parts import Overview, Table, Tone, described
 from ctsid.report.text import counted, templates
 from ctsid.report.typesetting import math_elements, mathml, right_side, rounded, short_names
+from ctsid.results.base import ModelResult, Result
+from ctsid.results.narmax import Outcome as NarmaxResult
 from ctsid.results.ode import OdeResult
+from ctsid.results.sweep import Outcome as SweepResult
 
 
 def overview(result: Result) -> Overview:

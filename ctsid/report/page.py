@@ -6,9 +6,6 @@ from itertools import count
 from typing import Any
 
 from ctsid.pipelines.campaign.table import CampaignResult
-from ctsid.pipelines.narmax_result import Outcome as NarmaxResult
-from ctsid.pipelines.result import Result
-from ctsid.pipelines.sweep_result import Outcome as SweepResult
 from ctsid.report.charts import drawn, page_style
 from ctsid.report.comparison import Comparison
 from ctsid.report.overviews import overview
@@ -16,7 +13,10 @@ from ctsid.report.sections.models import narmax_sections, ode_sections
 from ctsid.report.sections.parts import Section
 from ctsid.report.sections.rankings import campaign_sections, comparison_sections, sweep_sections
 from ctsid.report.text import templates
+from ctsid.results.base import Result
+from ctsid.results.narmax import Outcome as NarmaxResult
 from ctsid.results.ode import OdeResult
+from ctsid.results.sweep import Outcome as SweepResult
 
 _SECTIONS: dict[type, Callable[[Any], Iterable[Section]]] = {
     OdeResult: ode_sections,

@@ -8,14 +8,14 @@ from typing import NamedTuple
 import numpy as np
 from msgspec import structs
 
+from ctsid.analysis.stretches import Stretches
 from ctsid.data.records import Dataset, Record
 from ctsid.numerics.bands import Bands
 from ctsid.ode.kernel.course import Course
 from ctsid.ode.model import OdeModel
 from ctsid.ode.problem import Problem
-from ctsid.pipelines.result import ModelResult
-from ctsid.pipelines.stretches import Stretches
 from ctsid.report.formulas import data_of
+from ctsid.results.base import ModelResult
 from ctsid.results.ode import OdeResult
 
 

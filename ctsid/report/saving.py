@@ -11,7 +11,7 @@ from ctsid.errors import InputError
 from ctsid.pipelines import runner
 from ctsid.pipelines.destinations import require_free
 from ctsid.pipelines.refit import Refit
-from ctsid.pipelines.result import Result
+from ctsid.results.base import Result
 from ctsid.runtime.files import join
 from ctsid.runtime.runs import REPORT, Run
 

@@ -11,7 +11,7 @@ from ctsid.expr.equations import Estimate, estimate_table
 from ctsid.numerics.correlation import Correlations
 from ctsid.numerics.population import Sample
 from ctsid.numerics.scores import Fit
-from ctsid.pipelines.result import ModelResult
+from ctsid.results.base import ModelResult
 from ctsid.results.document import ModelDocument, model_of
 from ctsid.search.findings import Selection, Structure
 

@@ -5,8 +5,8 @@ import pytest
 from scipy.signal import lfilter
 
 import ctsid
+from ctsid.analysis.gaps import known_stretches
 from ctsid.data.records import Record
-from ctsid.pipelines.gaps import known_stretches
 
 ROWS = np.arange(300)
 ROUGH = np.random.default_rng(0).normal(size=300)

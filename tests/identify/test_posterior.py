@@ -2,9 +2,8 @@
 
 import numpy as np
 import pytest
-from scipy import integrate, linalg, signal, stats
-
 from ctsid.ode import sampling
+from scipy import integrate, linalg, signal, stats
 
 ROWS = 400
 INPUTS = np.random.default_rng(0).uniform(-1, 1, ROWS)

@@ -7,13 +7,13 @@ from itertools import pairwise
 import numba
 import numpy as np
 import pytest
+from ctsid.ode.kernel import driver, generator, vector_math
 from ctsid.ode.kernel.simulation import Scoring
 from ctsid.ode.system import Limit
 from scipy.integrate import solve_ivp
 from scipy.interpolate import CubicSpline
 
 from ctsid.expr.expressions import Number
-from ctsid.ode.kernel import driver, generator, vector_math
 
 DUFFING = "v, a*x + b*v - x^3 + c*x*u + u + 0.1*u'"
 THETA = (-2.0, -0.4, 0.5)

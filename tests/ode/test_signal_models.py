@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from ctsid.ode import survey
 from ctsid.ode.noise import fit_noise
 from scipy import integrate, linalg, signal
 
@@ -9,7 +10,6 @@ from ctsid.data.records import Dataset, Record
 from ctsid.errors import InputError
 from ctsid.numerics.priors import Prior, PriorVector
 from ctsid.numerics.smoother import smoothed_derivatives
-from ctsid.ode import survey
 
 PRIORS = [
     Prior(1.0, 2.0),

@@ -13,7 +13,7 @@ from ctsid.data.writing import csv_text
 from ctsid.errors import InputError
 from ctsid.expr.equations import Equation, Estimate
 from ctsid.pipelines import jobs
-from ctsid.pipelines.result import ModelResult
+from ctsid.results.base import ModelResult
 from ctsid.work import keyed_rng
 
 ROOT = Path(__file__).parents[2]

@@ -8,8 +8,8 @@ from ctsid.data.records import Dataset
 from ctsid.errors import CtsidError, InputError
 from ctsid.pipelines.campaign.plan import Cell
 from ctsid.pipelines.jobs import job_for
-from ctsid.pipelines.result import ModelResult, Result
 from ctsid.pipelines.scoring import free_run_fit, relative_error
+from ctsid.results.base import ModelResult, Result
 from ctsid.work import Stages
 
 

@@ -13,8 +13,8 @@ from ctsid.pipelines.campaign.ownership import claim
 from ctsid.pipelines.campaign.plan import Campaign, Cell, Plan
 from ctsid.pipelines.campaign.table import CampaignResult
 from ctsid.pipelines.jobs import job_for
-from ctsid.pipelines.result import Result
 from ctsid.pipelines.runner import RESULT
+from ctsid.results.base import Result
 from ctsid.runtime.files import join
 from ctsid.runtime.runs import REPORT, Run, fingerprint, new_header, shared_data_name
 

@@ -11,7 +11,7 @@ from msgspec import Struct
 from msgspec.structs import asdict, replace
 
 from ctsid.data.writing import spreadsheet_text
-from ctsid.pipelines.result import Result
+from ctsid.results.base import Result
 
 if TYPE_CHECKING:
     import pandas

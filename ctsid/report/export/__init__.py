@@ -1,10 +1,10 @@
 """A model in other languages and formats."""
 
 from ctsid.errors import InputError, unknown_name
-from ctsid.pipelines.result import ModelResult, Result
 from ctsid.report.export.code import source
 from ctsid.report.export.documents import json_text, latex_text
 from ctsid.report.export.symbolic import sympy_text
+from ctsid.results.base import ModelResult, Result
 
 SUFFIXES = {"latex": ".tex", "sympy": ".py", "json": ".json", "python": ".py", "matlab": ".m", "c": ".c"}
 _ALIASES = {"octave": "matlab"}

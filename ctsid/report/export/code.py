@@ -12,10 +12,10 @@ from ctsid.errors import InputError
 from ctsid.expr.expressions import Role, Variable, evaluate
 from ctsid.expr.notation import Notation
 from ctsid.ode.steps import with_accurate_steps
-from ctsid.pipelines.result import ModelResult
 from ctsid.report.formulas import data_of, formulas, switches
 from ctsid.report.responses import problem_on
 from ctsid.report.text import templates
+from ctsid.results.base import ModelResult
 from ctsid.results.ode import OdeResult
 
 DEFAULT_NAME = "ctsid_model"

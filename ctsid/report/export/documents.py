@@ -8,9 +8,9 @@ from ctsid.expr.equations import Estimate
 from ctsid.expr.expressions import Expr, Number, Role, Variable
 from ctsid.expr.printing import to_text
 from ctsid.expr.vocabulary import Vocabulary
-from ctsid.pipelines.result import ModelResult, Result
 from ctsid.report.formulas import data_of, formulas, limits, vocabulary_of
 from ctsid.report.typesetting import latex, right_side, rounded
+from ctsid.results.base import ModelResult, Result
 from ctsid.results.ode import OdeResult
 
 _LINE_WIDTH = 75

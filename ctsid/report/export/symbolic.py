@@ -4,8 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 from ctsid.expr.expressions import Call, Expr, Number, Power, Product, Role, Sum, Variable, children
-from ctsid.pipelines.result import ModelResult
 from ctsid.report.formulas import formulas, limits, vocabulary_of
+from ctsid.results.base import ModelResult
 from ctsid.results.ode import OdeResult
 
 _SPELLING = {"abs": "Abs", "min": "Min", "max": "Max"}

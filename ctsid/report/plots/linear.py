@@ -9,7 +9,7 @@ from ctsid.report.plots import drawing
 from ctsid.report.plots.drawing import BLUE, GREY, ORANGE, Choice, label, position
 
 if TYPE_CHECKING:
-    from ctsid.report.linear import Linear
+    from ctsid.analysis.linear import Linear
 
 
 def gain(ax: Axes, linear: "Linear", *, output: Choice = 0, input: Choice = 0) -> None:

@@ -6,16 +6,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from matplotlib.axes import Axes
 
+from ctsid.analysis.stretches import Stretches
 from ctsid.data.records import Dataset
 from ctsid.errors import InputError
 from ctsid.numerics.bands import Bands
-from ctsid.pipelines.narmax_result import Outcome as NarmaxResult
-from ctsid.pipelines.result import ModelResult
-from ctsid.pipelines.stretches import Stretches
 from ctsid.report import responses
 from ctsid.report.formulas import data_of
 from ctsid.report.plots import drawing
 from ctsid.report.plots.drawing import BLUE, INK, SERIES, SLATE, Choice, label, numbered, position
+from ctsid.results.base import ModelResult
+from ctsid.results.narmax import Outcome as NarmaxResult
 
 if TYPE_CHECKING:
     from ctsid.report.comparison import Comparison

@@ -4,12 +4,12 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from ctsid.numerics.correlation import CorrelationTest
-from ctsid.pipelines.result import ModelResult
 from ctsid.report import responses
 from ctsid.report.formulas import data_of
 from ctsid.report.plots import drawing
 from ctsid.report.plots.drawing import BLUE, GREY, INK, ORANGE, Choice, position
 from ctsid.report.plots.signals import residual_label
+from ctsid.results.base import ModelResult
 
 
 def histogram(ax: Axes, result: ModelResult, *, output: Choice = 0) -> None:

@@ -6,9 +6,7 @@ from itertools import compress
 from typing import Any
 
 from ctsid.numerics.correlation import Correlations
-from ctsid.pipelines.narmax_result import Outcome as NarmaxResult
 from ctsid.pipelines.ode.residuals import MISFIT_P_VALUE
-from ctsid.pipelines.result import ModelResult
 from ctsid.report import plots
 from ctsid.report.charts import Chart
 from ctsid.report.formulas import data_of, vocabulary_of
@@ -18,6 +16,8 @@ from ctsid.report.posterior import sample_of
 from ctsid.report.responses import has_uncertainty
 from ctsid.report.sections.parts import Section, Table, first_of
 from ctsid.report.typesetting import short_names
+from ctsid.results.base import ModelResult
+from ctsid.results.narmax import Outcome as NarmaxResult
 from ctsid.results.ode import OdeResult, Structure
 
 _MOST_CHANNELS = 6

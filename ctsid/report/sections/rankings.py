@@ -5,8 +5,6 @@ from functools import partial
 
 from ctsid.pipelines.campaign.store import TABLE
 from ctsid.pipelines.campaign.table import CampaignResult
-from ctsid.pipelines.sweep_result import Case
-from ctsid.pipelines.sweep_result import Outcome as SweepResult
 from ctsid.report import plots
 from ctsid.report.charts import Chart
 from ctsid.report.comparison import Comparison
@@ -14,6 +12,8 @@ from ctsid.report.formulas import data_of
 from ctsid.report.overviews import campaign_table
 from ctsid.report.sections.models import rows_height
 from ctsid.report.sections.parts import Section, Table, first_of
+from ctsid.results.sweep import Case
+from ctsid.results.sweep import Outcome as SweepResult
 
 _MOST_CASES = 24
 _MOST_DATA_SETS = 20

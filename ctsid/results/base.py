@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from msgspec import Struct
 
+from ctsid.analysis.stretches import Stretches
 from ctsid.data.records import Dataset
 from ctsid.errors import InputError
 from ctsid.expr.equations import Equation
-from ctsid.pipelines.stretches import Stretches
 
 if TYPE_CHECKING:
+    from ctsid.analysis.linear import Linear
     from ctsid.data.locations import Location
     from ctsid.numerics.bands import Bands
-    from ctsid.report.linear import Linear
     from ctsid.report.linearising import Levels
 
 

@@ -15,7 +15,7 @@ from ctsid.expr.equations import Equation, Estimate, estimate_table
 from ctsid.expr.expressions import Role, variables
 from ctsid.numerics.correlation import Correlations
 from ctsid.numerics.scores import Fit
-from ctsid.pipelines.result import ModelResult
+from ctsid.results.base import ModelResult
 
 
 class Outcome(ModelResult, frozen=True, kw_only=True, eq=False):

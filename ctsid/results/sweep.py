@@ -12,8 +12,8 @@ from ctsid.discrete.staged.splits import Preprocessing
 from ctsid.discrete.subsets.problem import Criterion, Found
 from ctsid.discrete.subsets.search import Search
 from ctsid.expr.tables import aligned
-from ctsid.pipelines.narmax_result import search_summary
-from ctsid.pipelines.result import Result
+from ctsid.results.base import Result
+from ctsid.results.narmax import search_summary
 
 if TYPE_CHECKING:
     import pandas

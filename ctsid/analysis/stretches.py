@@ -6,10 +6,10 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from msgspec.structs import replace
 
+from ctsid.analysis.gaps import known_stretches
 from ctsid.data.records import Dataset, Record
 from ctsid.errors import InputError
 from ctsid.numerics.bands import Bands
-from ctsid.pipelines.gaps import known_stretches
 
 WARMUP = 50
 EDGES = ("credible_low", "credible_high", "predictive_low", "predictive_high")
