@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pytest
 
+from ctsid.engine.simulator import Solver
 from ctsid.numerics.population import Population
 from ctsid.papers.detection import bic_search, last_passed, pool
 from ctsid.papers.estimation import Estimation, Estimator
@@ -20,13 +21,13 @@ TRUE_TERMS = (", ".join(PAPER_TERMS),)
 
 def prepared(data=DATA, **settings):
     study = Study(data, Settings(method="two-stage", order=(2,), **settings))
-    return study, estimate_priors(study, data, 2)
+    return study, estimate_priors(study, data, study.forms[0])
 
 
 def test_the_prior_spans_twice_the_regressions_estimate_and_holds_the_truth():
     _, candidates = prepared(terms=TRUE_TERMS)
     free = candidates.required
-    names, prior = candidates.template.names(free), candidates.prior(free)
+    names, prior = candidates.family.names(free), candidates.prior(free)
     assert names[6:] == ("initial(y)", "initial(y')")
     gamma = candidates.gamma(free)[free][:6]
     assert gamma == pytest.approx([PAPER_TERMS[name] for name in names[:6]], rel=0.35)
@@ -44,7 +45,7 @@ def test_the_users_ranges_prevail():
     prior = candidates.prior(candidates.required)
     ranges = dict(
         zip(
-            candidates.template.names(candidates.required),
+            candidates.family.names(candidates.required),
             zip(prior.low, prior.high, strict=True),
             strict=True,
         )
@@ -56,15 +57,15 @@ def test_the_users_ranges_prevail():
 
 def test_pools_go_by_variance_then_by_quantiles_or_by_distance_from_the_prior():
     _, candidates = prepared(degree=1, bound=dict.fromkeys(["1", "y", "y'", "u", "u'"], (-10.0, 10.0)))
-    template, rng = candidates.template, np.random.default_rng(0)
+    family, rng = candidates.family, np.random.default_rng(0)
     laws = {"1": (-0.5, 0.5), "y": (1, 2), "y'": (-10, 10), "u": (5, 10), "u'": (-1, 9)}
-    names = template.names(candidates.required | candidates.optional)
+    names = family.names(candidates.required | candidates.optional)
     population = Population.equal(np.column_stack([rng.uniform(*laws.get(n, (0, 1)), 2000) for n in names]))
 
     def outcome(population, limit):
         pools = pool(candidates, population, limit, seed=0)
-        kept = set(template.names(pools.kept & candidates.optional))
-        return kept, [template.parameters[index].name for index in pools.queue]
+        kept = set(family.names(pools.kept & candidates.optional))
+        return kept, [family.parameters[index].name for index in pools.queue]
 
     assert outcome(population, 1.0) == ({"y"}, ["u", "u'", "y'"])
     assert outcome(population, 5.0) == ({"y", "u"}, ["u'", "y'"])
@@ -76,10 +77,10 @@ def test_pools_go_by_variance_then_by_quantiles_or_by_distance_from_the_prior():
 def test_the_search_stops_at_the_first_failure_and_leaves_that_term_out():
     gains = np.array([-50.0, 3.0, -9.0, -80.0])
 
-    def estimate(free, name, step):
-        return Estimation(free, free * 1.0, gains @ free, step)
+    def estimate(free, name, solver):
+        return Estimation(free, free * 1.0, gains @ free, solver)
 
-    tried = bic_search(estimate(np.zeros(4, dtype=bool), "", 1.0), [2, 0, 1, 3], estimate)
+    tried = bic_search(estimate(np.zeros(4, dtype=bool), "", Solver()), [2, 0, 1, 3], estimate)
     assert [each.bic for each in tried] == [0, -9, -59, -56]
     assert last_passed(tried).free.tolist() == [True, False, True, False]
 
@@ -94,8 +95,8 @@ def test_the_search_stops_at_the_first_failure_and_leaves_that_term_out():
 )
 def test_distances_are_the_papers_norms_of_the_simulation_error(name, norm):
     study, candidates = prepared(terms=TRUE_TERMS, distance=name)
-    truth = [PAPER_TERMS.get(own, 0.0) for own in candidates.template.names(candidates.required)]
+    truth = [PAPER_TERMS.get(own, 0.0) for own in candidates.family.names(candidates.required)]
     noise = DATA.records[0].outputs - paper_record(0, math.inf).records[0].outputs
-    distance = Estimator(study, candidates, DATA, Work()).distance(candidates.required, math.inf)
+    distance = Estimator(study, candidates, DATA, Work()).distance(candidates.required, Solver())
     particles = np.array([truth, np.multiply(truth, 0.5)])
     assert distance(particles, 1.1 * norm(noise))[0] == pytest.approx([norm(noise), math.inf], rel=1e-3)
