@@ -15,11 +15,11 @@ import ctsid
 from benchmarks.common import parser, print_table
 from benchmarks.narmax_arm import PAPER_CANDIDATES, robot_arm
 from benchmarks.narmax_systems import DEVELOPMENT
+from ctsid.discrete.options import CandidateOptions, prepare
 from ctsid.discrete.staged import selection
 from ctsid.discrete.staged.splits import split
 from ctsid.discrete.subsets import exact, swarms
 from ctsid.discrete.subsets.problem import Problem, score, workspace
-from ctsid.pipelines.narmax_options import CandidateOptions, prepare
 
 SYSTEM = DEVELOPMENT["bilinear, MA noise"]
 

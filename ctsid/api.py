@@ -12,20 +12,20 @@ from ctsid.errors import InputError
 from ctsid.pipelines import refit as refitting
 from ctsid.pipelines import runner
 from ctsid.pipelines.campaign import driver
+from ctsid.pipelines.campaign.driver import Outcome as CampaignResult
 from ctsid.pipelines.campaign.file import read_campaign
 from ctsid.pipelines.campaign.plan import Campaign
-from ctsid.pipelines.campaign.store import KIND as CAMPAIGN
-from ctsid.pipelines.campaign.table import CampaignResult
 from ctsid.pipelines.jobs import settings_for
+from ctsid.pipelines.store_kinds import CAMPAIGN, REFIT
 from ctsid.results.base import Result
 from ctsid.runtime.execution import Execution
 from ctsid.runtime.runs import Run
 
 if TYPE_CHECKING:
+    from ctsid.pipelines.comparing import Outcome as Comparison
     from ctsid.pipelines.identify import Outcome as OdeResult
     from ctsid.pipelines.narmax import Outcome as NarmaxResult
     from ctsid.pipelines.sweep import Outcome as SweepResult
-    from ctsid.report.comparison import Comparison
 
 Options = ParamSpec("Options")
 Outcome = TypeVar("Outcome")
@@ -213,7 +213,7 @@ def refit(
 def load(run: Location) -> Any:
     """The result of a finished run, as the function that started it returned it."""
     found = Run.open(run)
-    loaders: dict[str, Any] = {CAMPAIGN: driver.load, refitting.KIND: refitting.load}
+    loaders: dict[str, Any] = {CAMPAIGN: driver.load, REFIT: refitting.load}
     return loaders.get(found.header.kind, runner.load)(found)
 
 
@@ -229,7 +229,7 @@ def compare(
     `models` are results or stored runs, in a list or by name. Each reads `data` as its `simulate` does,
     with `warmup` and `options`.
     """
-    from ctsid.report import comparison
+    from ctsid.pipelines import comparing
 
     if isinstance(models, str | os.PathLike | Result):
         raise InputError("Give the models to compare as a list, or as a mapping from names to them.")
@@ -239,7 +239,7 @@ def compare(
             for number, model in enumerate(models, 1)
         }
     results = {str(name): each if isinstance(each, Result) else load(each) for name, each in models.items()}
-    return comparison.compare(results, data, warmup, options)
+    return comparing.compare(results, data, warmup, options)
 
 
 def resume(
@@ -252,7 +252,7 @@ def resume(
 ) -> Any:
     """Finish a run from its last checkpoint, and return its result. It holds its own data and settings."""
     found = Run.open(run)
-    if found.header.kind == refitting.KIND:
+    if found.header.kind == REFIT:
         raise InputError(f"{found.location} follows a watched folder. Run its refit again to go on.")
     go_on = driver.resume if found.header.kind == CAMPAIGN else runner.resume
     return go_on(found, Execution(workers, scheduler, prefect, progress))

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from msgspec import Struct
 
-from ctsid.report.extras import extra
-from ctsid.report.text import one_line
+from ctsid.expr.printing import one_line
+from ctsid.extras import extra
 
 _POINTS = 300
 

@@ -6,12 +6,18 @@ from functools import cached_property
 import numpy as np
 from msgspec import structs
 
+from ctsid.analysis import linearising
+from ctsid.analysis.fitted import EquationTree
+from ctsid.analysis.linear import Linear
+from ctsid.analysis.linearising import Levels
 from ctsid.data.holds import Hold
 from ctsid.data.records import Dataset, Record
+from ctsid.data.survey import split_at_gaps
 from ctsid.engine.samples import Samples
 from ctsid.engine.simulator import Solver
 from ctsid.errors import InputError
-from ctsid.expr.expressions import Expr, Role, evaluate
+from ctsid.expr.expressions import Expr, Role, Variable, evaluate
+from ctsid.expr.vocabulary import Vocabulary
 from ctsid.inference.fitting import descended
 from ctsid.inference.objective import Fit, Objective, filled
 from ctsid.model.family import NOISE_MODEL, Family
@@ -75,10 +81,70 @@ class OdeModel:
         started = (self._started(record, warmup) for record in _timed(data))
         return [whole.free_run(structs.replace(fit, solver=self._accurate)) for whole, fit, _ in started]
 
-    def training_run(self, data: Dataset) -> list[np.ndarray]:
+    def training_run(self, training: Dataset) -> list[np.ndarray]:
         """The free run on the training records, from the initial states that were fitted to them."""
-        objective = Objective(self.family, Samples.of(data.records, self.family.holds))
+        objective = Objective(self.family, Samples.of(training.records, self.family.holds))
         return objective.samples.by_record(objective.free_run(self.fit))
+
+    @property
+    def vocabulary(self) -> Vocabulary:
+        return self.family.vocabulary
+
+    @cached_property
+    def trees(self) -> tuple[EquationTree, ...]:
+        """An output that is just the state of the same name needs no equation of its own."""
+        family, named = self.family, self.vocabulary.by_name()
+        sides = [
+            EquationTree(
+                Variable(Role.OUTPUT, i, family.orders[i]) if family.orders else Variable(Role.STATE, i, 1),
+                side.known,
+                tuple(term for _, term in side.terms),
+            )
+            for i, side in enumerate(family.sides)
+        ]
+        measurements = () if family.orders else family.space_without(family.of_kind("offset")).outputs
+        return *sides, *(
+            EquationTree(Variable(Role.OUTPUT, output), expr)
+            for output, expr in enumerate(measurements)
+            if expr != named[self.vocabulary.outputs[output]]
+        )
+
+    @property
+    def inequalities(self) -> tuple[tuple[Expr, Expr], ...]:
+        return tuple(
+            (smaller, larger)
+            for limit in self.family.space.limits
+            for state in [Variable(Role.STATE, limit.state)]
+            for smaller, larger in ((limit.low, state), (state, limit.high))
+            if smaller is not None and larger is not None
+        )
+
+    @property
+    def uncertain(self) -> bool:
+        return len(self.draws) > 1
+
+    @property
+    def logarithmic(self) -> bool:
+        return self.family.space.logarithmic
+
+    def experiments(self, data: Dataset) -> Dataset:
+        return split_at_gaps(data)
+
+    def training_warmup(self, record: Record) -> int:
+        return len(record)
+
+    def residuals(self, training: Dataset) -> list[np.ndarray]:
+        objective = Objective(self.family, Samples.of(training.records, self.family.holds))
+        respond = objective.predictions if self.family.space.disturbed else objective.free_run
+        return objective.samples.by_record(objective.errors_of(respond(self.fit)))
+
+    def linearise(self, training: Dataset, inputs: Levels, near: Levels) -> Linear:
+        family, guess = self.family, self.initial_state
+        for chain, mean in zip(family.chains, linearising.output_means(training) - self.offsets, strict=True):
+            guess[list(chain)] = [mean, *[0.0] * len(chain)][: len(chain)]
+        scales = [parameter.prior.unit for parameter in family.parameters if parameter.kind == "initial"]
+        states = linearising.States(family.state_names, guess, np.array(scales[: len(guess)]))
+        return linearising.continuous(self.state_space, states, self.delays, training, inputs, near)
 
     def initial_states(self, data: Dataset, warmup: int) -> np.ndarray:
         """(records, states): where `simulate` starts."""

@@ -1,11 +1,12 @@
 """The rows of new data that a model of any kind can honestly predict, and its free run on those."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
 
+from ctsid.analysis.fitted import FittedModel
 from ctsid.analysis.gaps import known_stretches
 from ctsid.data.records import Dataset, Record
 from ctsid.errors import InputError
@@ -14,13 +15,6 @@ from ctsid.numerics.bands import Bands
 WARMUP = 50
 EDGES = ("credible_low", "credible_high", "predictive_low", "predictive_high")
 _ROWS_NAMED = 5
-
-
-class Model(Protocol):
-    def simulate(self, data: Dataset, warmup: int) -> list[np.ndarray]:
-        """Each record's free-run outputs, (rows, outputs). Only the first `warmup` outputs are read."""
-
-    def bands(self, data: Dataset, warmup: int, level: float) -> Bands: ...
 
 
 class _Leg(NamedTuple):
@@ -38,7 +32,7 @@ class Stretches:
     be predicted are NaN, `notes` says why, and data without any other rows is refused.
     """
 
-    def __init__(self, model: Model, data: Dataset, warmup: int | None) -> None:
+    def __init__(self, model: FittedModel, data: Dataset, warmup: int | None) -> None:
         if warmup is not None and warmup < 0:
             raise InputError(f"The warm-up is a number of samples and cannot be {warmup}.")
         self._model, self._data, self._warmup = model, data, warmup

@@ -41,7 +41,7 @@ def command(run: str, data: str, out: str | None, bands: bool, as_json: bool, **
     from ctsid.data.replacing import replace_file, require_replaceable
     from ctsid.data.writing import csv_text
     from ctsid.pipelines.destinations import require_free
-    from ctsid.pipelines.simulation import simulation
+    from ctsid.results.simulation import simulation
 
     result = ctsid.load(run)
     if out is not None:

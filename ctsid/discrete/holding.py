@@ -8,9 +8,9 @@ from collections import Counter
 import numpy as np
 from msgspec.structs import replace
 
+from ctsid.analysis.narmax_model import FittedNarmax
 from ctsid.discrete.assessment import diverges_on_wider_inputs
 from ctsid.discrete.auto.candidates import LIBRARY_DEGREE
-from ctsid.discrete.fitted import FittedModel
 from ctsid.discrete.model import NarmaxModel, Term
 from ctsid.discrete.monomials import monomial_of
 from ctsid.discrete.timeline import Timeline
@@ -30,7 +30,7 @@ def ranges_to_hold(simulated: Trial, timeline: Timeline, passed: bool) -> Ranges
     return dict(zip(names, map(_range, timeline.measured.T), strict=True))
 
 
-def held(model: FittedModel, ranges: Ranges) -> FittedModel:
+def held(model: FittedNarmax, ranges: Ranges) -> FittedNarmax:
     """The limits go into the terms, so that simulations, bands and exported code all obey them."""
 
     def limited(variable: Variable) -> Expr:

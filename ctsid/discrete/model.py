@@ -14,7 +14,8 @@ from ctsid.discrete.program import Program, assemble
 from ctsid.discrete.recursion import Recursion, advance, look_ahead
 from ctsid.discrete.timeline import Table, Timeline
 from ctsid.errors import InputError
-from ctsid.expr.expressions import Expr, Role, Variable, variables
+from ctsid.expr.expressions import Expr, Role, Sum, Variable, variables
+from ctsid.expr.printing import to_text
 from ctsid.expr.vocabulary import Vocabulary
 
 
@@ -33,6 +34,12 @@ def is_noise(term: Term) -> bool:
 def is_instant(term: Term) -> bool:
     """Whether it holds an input at lag 0."""
     return any(variable.shift == 0 for variable in variables(term.expr))
+
+
+def term_name(term: Term, vocabulary: Vocabulary) -> str:
+    """A sum, such as a deviation from an operating point, is bracketed for its coefficient."""
+    text = to_text(term.expr, vocabulary)
+    return f"({text})" if isinstance(term.expr, Sum) else text
 
 
 def longest_lag(terms: Iterable[Term]) -> int:

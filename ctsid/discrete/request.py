@@ -7,8 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from msgspec import Struct
 
 from ctsid.discrete.estimation import UNBOUNDED
-from ctsid.discrete.fitted import term_name
-from ctsid.discrete.model import NarmaxModel, Term
+from ctsid.discrete.model import NarmaxModel, Term, term_name
 from ctsid.errors import InputError, unknown_name
 from ctsid.expr.expressions import Role, Variable, variables
 from ctsid.expr.parsing import parse_terms

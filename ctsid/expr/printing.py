@@ -27,3 +27,8 @@ def _variable_text(variable: Variable, vocabulary: Vocabulary) -> str:
     if vocabulary.discrete:
         return f"{name}[k-{variable.shift}]" if variable.shift else f"{name}[k]"
     return name + "'" * variable.shift
+
+
+def one_line(text: str) -> str:
+    """The text with line breaks and other invisible characters spelt out, as in `\\n`."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)

@@ -1,25 +1,23 @@
 """Where a table, an export or a report may go: never over a store's files, or over a result's data."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
 from ctsid.data.files import is_text_table
 from ctsid.data.locations import Location, is_remote, read_file, same_file
 from ctsid.data.recognising import holds_a_record_of
-from ctsid.data.records import Dataset
 from ctsid.data.replacing import real_path, require_replaceable
 from ctsid.errors import InputError
-from ctsid.pipelines import refit
-from ctsid.pipelines.campaign import store as campaigns
-from ctsid.pipelines.campaign.table import CampaignResult
+from ctsid.pipelines.store_kinds import CAMPAIGN, CELLS, FITS, REFIT
 from ctsid.results.base import Result
+from ctsid.results.campaign import TABLE
 from ctsid.runtime.commits import ARRAYS
 from ctsid.runtime.files import join
 from ctsid.runtime.runs import HEADER, REPORT, Run
 
 _OF_EVERY_STORE = {HEADER, ARRAYS, "commits", REPORT}
-_BY_KIND = {campaigns.KIND: {campaigns.TABLE, campaigns.CELLS}, refit.KIND: {refit.FITS}}
+_BY_KIND = {CAMPAIGN: {TABLE, CELLS}, REFIT: {FITS}}
 
 
 def require_free(location: Location, result: Result, *, report_of: str | None = None) -> None:
@@ -37,14 +35,8 @@ def require_free(location: Location, result: Result, *, report_of: str | None = 
         return
     if not is_text_table(target):
         raise InputError(f"{location} leads to the data file {target}. Choose another file.")
-    if any(holds_a_record_of(target, data) for data in _datasets(result)):
+    if any(holds_a_record_of(target, data) for data in result.datasets()):
         raise InputError(f"{location} holds the data behind this result. Choose another file.")
-
-
-def _datasets(result: Result) -> Iterable[Dataset]:
-    if isinstance(result, CampaignResult) and result.run and (run := Run.find(result.run)):
-        return campaigns.CampaignStore(run).campaign().datasets.values()
-    return result.datasets()
 
 
 def _absolute(location: Location) -> str:
@@ -86,7 +78,7 @@ def _reserved_in(folder: str) -> set[str] | None:
         ours = _exists(join(folder, ARRAYS, "zarr.json"))
         return _OF_EVERY_STORE.union(*_BY_KIND.values()) if ours else None
     # A watched folder keeps its reports with its fits.
-    return (_OF_EVERY_STORE | _BY_KIND.get(kind, set())) - ({REPORT} if kind == refit.KIND else set())
+    return (_OF_EVERY_STORE | _BY_KIND.get(kind, set())) - ({REPORT} if kind == REFIT else set())
 
 
 def _exists(location: str) -> bool:

@@ -10,6 +10,9 @@ from ctsid.errors import InputError
 from ctsid.model.model_file import read_model
 from ctsid.papers import stages as paper
 from ctsid.papers.options import check_options
+from ctsid.pipelines.presenting import PresentedModel
+from ctsid.report import posterior
+from ctsid.results import migration
 from ctsid.results.concluding import conclude
 from ctsid.results.ode import OdeResult
 from ctsid.search.orders import select_order
@@ -22,9 +25,21 @@ from ctsid.work import Stages, Work
 
 __all__ = ["Outcome", "Settings", "check", "resolve", "run"]
 
-Outcome = OdeResult
-
 MIN_ROWS = 10
+
+
+class Outcome(PresentedModel, OdeResult, frozen=True, dict=True):
+    @classmethod
+    def upgraded(cls, stored: Any) -> Any:
+        return migration.upgraded(stored)
+
+    def to_xarray(self) -> Any:
+        """The posterior as an `xarray.Dataset`: equally weighted draws, and the particles with weights."""
+        return posterior.to_xarray(self)
+
+    def to_arviz(self) -> Any:
+        """The posterior for ArviZ, resampled by the particles' weights."""
+        return posterior.to_arviz(self)
 
 
 def resolve(values: Mapping[str, Any]) -> Mapping[str, Any]:

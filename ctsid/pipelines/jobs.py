@@ -11,6 +11,7 @@ import numpy as np
 
 from ctsid.data.records import Dataset
 from ctsid.errors import InputError, unknown_name
+from ctsid.pipelines.presenting import Presented
 from ctsid.results.base import Result
 from ctsid.work import Stages
 
@@ -28,7 +29,8 @@ class Job(Protocol):
     __name__: str
     """Its last part names the job's flow."""
     Settings: type[msgspec.Struct]
-    Outcome: type[Result]
+    Outcome: type[Presented]
+    """The class of what `run` returns, with the methods of `presenting` mixed in."""
 
     def check(self, data: Dataset, settings: Any) -> None:
         """Refuse bad input quickly, before any store or cluster exists."""

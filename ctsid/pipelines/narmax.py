@@ -13,6 +13,14 @@ from ctsid.discrete.auto.ranking import Ranking, rank_contenders
 from ctsid.discrete.auto.verdict import Verdict, judged_predictor
 from ctsid.discrete.estimation import UNBOUNDED
 from ctsid.discrete.model import NarmaxModel, Term, longest_lag
+from ctsid.discrete.options import (
+    CandidateOptions,
+    check_search,
+    check_staged,
+    prepare,
+    require_in_range,
+    require_rows,
+)
 from ctsid.discrete.request import MAX_CANDIDATES, MAX_TERMS, Request, named_terms
 from ctsid.discrete.staged import selection
 from ctsid.discrete.staged.library import Stage, library
@@ -23,20 +31,15 @@ from ctsid.discrete.subsets.search import Method, Search
 from ctsid.discrete.timeline import Timeline
 from ctsid.discrete.trial import Trial, attempt
 from ctsid.errors import InputError
-from ctsid.pipelines.narmax_concluding import conclude
-from ctsid.pipelines.narmax_findings import Findings
-from ctsid.pipelines.narmax_options import (
-    CandidateOptions,
-    check_search,
-    check_staged,
-    prepare,
-    require_in_range,
-    require_rows,
-)
-from ctsid.results.narmax import Outcome
+from ctsid.pipelines.presenting import PresentedModel
+from ctsid.results.narmax import NarmaxResult
+from ctsid.results.narmax_concluding import conclude
+from ctsid.results.narmax_findings import Findings
 from ctsid.work import Stages, Work
 
-__all__ = ["Outcome", "Settings", "check", "run"]
+
+class Outcome(PresentedModel, NarmaxResult, frozen=True):
+    pass
 
 
 class Settings(CandidateOptions, frozen=True, kw_only=True):
@@ -77,7 +80,7 @@ def check(data: Dataset, settings: Settings) -> None:
     return require_rows(int(np.count_nonzero(timeline.streak > lag)), lag, 7)
 
 
-def run(stages: Stages, data: Dataset, settings: Settings) -> Outcome:
+def run(stages: Stages, data: Dataset, settings: Settings) -> NarmaxResult:
     timeline, request = _prepare(data, settings)
     return (_automatic if settings.automatic else _staged)(stages, timeline, request, settings)
 
@@ -94,7 +97,7 @@ def _prepare(data: Dataset, settings: Settings) -> tuple[Timeline, Request]:
     return timeline, replace(request, limits=dict.fromkeys(terms, UNBOUNDED) | request.limits)
 
 
-def _automatic(stages: Stages, timeline: Timeline, request: Request, settings: Settings) -> Outcome:
+def _automatic(stages: Stages, timeline: Timeline, request: Request, settings: Settings) -> NarmaxResult:
     seed = settings.seed
     verdict = stages.run(
         "one-step search", Verdict, lambda work: judged_predictor(work, timeline, request, seed)
@@ -105,7 +108,7 @@ def _automatic(stages: Stages, timeline: Timeline, request: Request, settings: S
         "free-run search", Ranking, lambda work: rank_contenders(work, contest, verdict.convincing)
     )
 
-    def final_fit(work: Work) -> Outcome:
+    def final_fit(work: Work) -> NarmaxResult:
         winner = finish(contest, ranking)
         findings = Findings(
             winner.one_step,
@@ -118,7 +121,7 @@ def _automatic(stages: Stages, timeline: Timeline, request: Request, settings: S
         )
         return conclude(findings, contest.timeline, request, "mdl", settings.tests)
 
-    return stages.run("final fit", Outcome, final_fit)
+    return stages.run("final fit", NarmaxResult, final_fit)
 
 
 class _Selected(Struct, frozen=True):
@@ -126,7 +129,7 @@ class _Selected(Struct, frozen=True):
     reports: tuple[StageReport, ...] = ()
 
 
-def _staged(stages: Stages, timeline: Timeline, request: Request, settings: Settings) -> Outcome:
+def _staged(stages: Stages, timeline: Timeline, request: Request, settings: Settings) -> NarmaxResult:
     data, criterion = split(timeline, request, settings.preprocessing), settings.criterion or "mdl"
     start = _Selected(selection.baseline(data).model)
     narx = final = stages.run(
@@ -137,7 +140,7 @@ def _staged(stages: Stages, timeline: Timeline, request: Request, settings: Sett
             "noise terms", _Selected, lambda work: _select(work, narx, data, "noise", settings)
         )
 
-    def validation(work: Work) -> Outcome:
+    def validation(work: Work) -> NarmaxResult:
         test = None if data.test is None else attempt(final.model, data.test)
         findings = Findings(
             attempt(final.model, data.train), test=test, searches=final.reports, origin=data.origin
@@ -145,7 +148,7 @@ def _staged(stages: Stages, timeline: Timeline, request: Request, settings: Sett
         outcome = conclude(findings, timeline, data.request, criterion, settings.tests)
         return replace(outcome, preprocessing=settings.preprocessing)
 
-    return stages.run("validation", Outcome, validation)
+    return stages.run("validation", NarmaxResult, validation)
 
 
 def _select(work: Work, before: _Selected, data: Split, stage: Stage, settings: Settings) -> _Selected:

@@ -12,18 +12,18 @@ from ctsid.data.reading import read
 from ctsid.data.records import Dataset
 from ctsid.errors import InputError
 from ctsid.pipelines import runner
-from ctsid.pipelines.drift import Drift, drift_between
 from ctsid.pipelines.jobs import job_for
-from ctsid.pipelines.standing import why_worse
+from ctsid.pipelines.presenting import Presented
+from ctsid.pipelines.store_kinds import FITS, REFIT
 from ctsid.results.base import ModelResult, Result
+from ctsid.results.drift import Drift, drift_between
+from ctsid.results.standing import why_worse
 from ctsid.runtime.execution import Execution
 from ctsid.runtime.files import Files, join
 from ctsid.runtime.runs import Run, fingerprint
 from ctsid.runtime.stages import RunStages
 from ctsid.work import Work
 
-KIND = "refit"
-FITS = "fits"
 log = logging.getLogger("ctsid")
 
 
@@ -53,7 +53,7 @@ class Rejection(Struct, frozen=True, kw_only=True):
         )
 
 
-class Refit(Result, frozen=True, kw_only=True, eq=False):
+class Refit(Presented, frozen=True, kw_only=True, eq=False):
     """What one look at the folder came to. `run` is the current model's, for `ctsid.load`."""
 
     refitted: bool
@@ -64,10 +64,13 @@ class Refit(Result, frozen=True, kw_only=True, eq=False):
     rejected: Rejection | None = None
     """The latest fit, for as long as no better one has followed it."""
 
+    def current(self) -> Result:
+        return runner.load(Run.open(self.run)) if self.run else self
+
     def summary(self) -> dict[str, Any]:
         findings = {"refitted": self.refitted, "files": self.files, "drift": self.drift}
         findings |= {"rejected": self.rejected, "warnings": list(self.warnings)}
-        return {"kind": KIND, "run": self.run, **msgspec.to_builtins(findings)}
+        return {"kind": REFIT, "run": self.run, **msgspec.to_builtins(findings)}
 
     def __str__(self) -> str:
         if self.refitted:
@@ -97,7 +100,7 @@ class _State(Struct, frozen=True, kw_only=True):
 def refit(watch: Watch, location: Location, execution: Execution) -> Refit:
     if not issubclass(job_for(watch.kind).Outcome, ModelResult):
         raise InputError(f"A {watch.kind} job returns no model to follow. Refit with kind ode or narmax.")
-    folder, store = Files(watch.folder), Run.collection(location, KIND)
+    folder, store = Files(watch.folder), Run.collection(location, REFIT)
 
     def pipeline(stages: RunStages) -> Refit:
         last = store.commits.load(runner.RESULT, _State) or _State()
@@ -119,7 +122,7 @@ def refit(watch: Watch, location: Location, execution: Execution) -> Refit:
                 log.warning("%s", outcome.rejected)
         return outcome
 
-    return execution.perform(KIND, Work(), None, pipeline)
+    return execution.perform(REFIT, Work(), None, pipeline)
 
 
 def load(store: Run) -> Refit:

@@ -12,6 +12,7 @@ from ctsid.data.locations import Location
 from ctsid.data.records import Dataset
 from ctsid.errors import InputError
 from ctsid.pipelines.jobs import job_for
+from ctsid.pipelines.presenting import Presented
 from ctsid.results.base import ModelResult, Result
 from ctsid.runtime import codec
 from ctsid.runtime.execution import Execution
@@ -23,7 +24,9 @@ from ctsid.work import Outcome, Work
 RESULT = ("result",)
 
 
-def start(kind: str, data: Dataset, settings: Any, location: Location | None, execution: Execution) -> Result:
+def start(
+    kind: str, data: Dataset, settings: Any, location: Location | None, execution: Execution
+) -> Presented:
     """Run a job to its end, going on from whatever `location` holds of the same job."""
     job_for(kind).check(data, settings)
     if location is None:
@@ -40,7 +43,7 @@ def start(kind: str, data: Dataset, settings: Any, location: Location | None, ex
         return _perform(kind, data, settings, run, pool, execution)
 
 
-def resume(run: Run, execution: Execution) -> Result:
+def resume(run: Run, execution: Execution) -> Presented:
     kind, data = run.header.kind, run.data()
     try:
         settings = codec.decode(run.header.settings, {}, job_for(kind).Settings)
@@ -50,7 +53,7 @@ def resume(run: Run, execution: Execution) -> Result:
         return _perform(kind, data, settings, run, pool, execution)
 
 
-def load(run: Run) -> Result:
+def load(run: Run) -> Presented:
     return replace(stored_result(run, job_for(run.header.kind).Outcome), run=run.location, data=run.data())
 
 
@@ -88,15 +91,15 @@ def _page(result: Result) -> bytes:
 
 def _perform(
     kind: str, data: Dataset, settings: Any, run: Run | None, pool: Work, execution: Execution
-) -> Result:
+) -> Presented:
     job = job_for(kind)
 
-    def pipeline(stages: RunStages) -> Result:
+    def pipeline(stages: RunStages) -> Presented:
         result = run.commits.load(RESULT, job.Outcome) if run else None
         if result is None:
             if run is not None:
                 run.note_versions()
-            result = job.run(stages, data, settings)
+            result = job.Outcome.of(job.run(stages, data, settings))
             if run is not None:
                 result = run.commits.commit(RESULT, job.Outcome, replace(result, run=None, data=None))
         result = replace(result, run=run.location if run else None, data=data)

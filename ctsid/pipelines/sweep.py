@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from ctsid.data.records import Dataset
 from ctsid.discrete.model import is_noise
+from ctsid.discrete.options import check_search, check_staged, prepare
 from ctsid.discrete.request import Request
 from ctsid.discrete.staged import selection
 from ctsid.discrete.staged.library import Stage
@@ -19,9 +20,9 @@ from ctsid.discrete.subsets.problem import Criterion, Found
 from ctsid.discrete.subsets.search import Method, Search
 from ctsid.discrete.trial import Trial
 from ctsid.errors import InputError
-from ctsid.pipelines.narmax_options import check_search, check_staged, prepare
+from ctsid.pipelines.presenting import Presented
 from ctsid.pipelines.sweep_grid import Settings
-from ctsid.results.sweep import Case, Outcome, Runs
+from ctsid.results.sweep import Case, Runs, SweepResult
 from ctsid.work import Stages, Work
 
 __all__ = ["Outcome", "Settings", "check", "run"]
@@ -32,6 +33,10 @@ _BLOCK_EVALUATIONS = 1_500_000
 _EVALUATIONS_OF_OTHER_SEARCHES = 500_000
 
 Value = TypeVar("Value")
+
+
+class Outcome(Presented, SweepResult, frozen=True):
+    pass
 
 
 class _Problem(NamedTuple):
@@ -56,7 +61,7 @@ def check(data: Dataset, settings: Settings) -> None:
         check_search(search, request)
 
 
-def run(stages: Stages, data: Dataset, settings: Settings) -> Outcome:
+def run(stages: Stages, data: Dataset, settings: Settings) -> SweepResult:
     settings = settings.completed()
     timeline, request = prepare(data, settings)
     splits = {name: split(timeline, request, name) for name in settings.preprocessing}
@@ -78,7 +83,7 @@ def run(stages: Stages, data: Dataset, settings: Settings) -> Outcome:
     warning = (
         f"{unproved} of {len(cases)} optima are not proved, so their hit rates count the best fitness found."
     )
-    return Outcome(
+    return SweepResult(
         cases=tuple(cases),
         searches=settings.searches(),
         runs=Runs.joined(runs),

@@ -6,10 +6,10 @@ from typing import Literal
 
 from msgspec.structs import replace
 
+from ctsid.discrete.options import CandidateOptions
 from ctsid.discrete.staged.splits import Preprocessing
 from ctsid.discrete.subsets.problem import Criterion
 from ctsid.discrete.subsets.search import Method, Search
-from ctsid.pipelines.narmax_options import CandidateOptions
 
 _PAPER = {
     **{"lags": 4, "input_lags": (1, 4), "degree": 2, "noise_lags": 4},

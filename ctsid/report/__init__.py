@@ -1,1 +1,1 @@
-"""Results to read and to take away: plots, the HTML page, exports, linear models and comparisons."""
+"""Results to read and to take away: plots, the HTML page and exports."""

@@ -1,6 +1,7 @@
 """The equation, its intervals and the verdict: the top of a page, and a result's display in a notebook."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import singledispatch
 from itertools import chain
 from typing import Any
 
@@ -10,30 +11,21 @@ from markupsafe import Markup
 from ctsid.expr.equations import Estimate
 from ctsid.expr.expressions import variables
 from ctsid.numerics.scores import Fit
-from ctsid.pipelines.campaign.table import SHOWN_PER_DATA_SET, CampaignResult, Row
-from ctsid.pipelines.ode.residuals import MISFIT_P_VALUE
-from ctsid.report.comparison import Comparison
-from ctsid.report.formulas import data_of, limits, printed_formulas, vocabulary_of
+from ctsid.report.formulas import data_of, printed_formulas
 from ctsid.report.sections.parts import Overview, Table, Tone, described
 from ctsid.report.text import counted, templates
 from ctsid.report.typesetting import math_elements, mathml, right_side, rounded, short_names
 from ctsid.results.base import ModelResult, Result
-from ctsid.results.narmax import Outcome as NarmaxResult
+from ctsid.results.campaign import SHOWN_PER_DATA_SET, CampaignResult, Row
+from ctsid.results.comparison import Comparison
+from ctsid.results.narmax import NarmaxResult
 from ctsid.results.ode import OdeResult
-from ctsid.results.sweep import Outcome as SweepResult
+from ctsid.results.sweep import SweepResult
 
 
+@singledispatch
 def overview(result: Result) -> Overview:
-    builders: dict[type, Callable[[Any], Overview]] = {
-        OdeResult: _ode,
-        NarmaxResult: _narmax,
-        SweepResult: _sweep,
-        CampaignResult: _campaign,
-        Comparison: _comparison,
-    }
-    if type(result) not in builders:
-        return Overview(title="Result", text=str(result))
-    return builders[type(result)](result)
+    return Overview(title="Result", text=str(result))
 
 
 def notebook_html(result: Result) -> str:
@@ -58,22 +50,28 @@ def campaign_table(rows: Sequence[Row]) -> Table:
     return Table(headings, [row[: len(headings)] for row in cells], (0, 1, 2))
 
 
+@overview.register
 def _ode(result: OdeResult) -> Overview:
-    groups = {"parameter": result.parameters, "offset of": result.offsets, "dead time of": result.delays}
-    fits, tests = result.free_run.fits, result.residual_tests
+    groups = {
+        "parameter": result.parameters,
+        "offset of": result.offsets,
+        "dead time of": result.delays,
+        "process noise": result.disturbances,
+    }
     return Overview(
         title="Differential equation",
         subtitle=f"{described(data_of(result))}. Method: {result.method}",
         equations=_equations(result),
         notes=_symbol_notes(result) + [line.strip() for line in result.conventions()],
         verdict=result.verdict,
-        tone=_tone(fits, bool(tests.tests) and tests.p_value >= MISFIT_P_VALUE and not result.warnings),
+        tone=_tone_of_codes(result.codes),
         tables=_term_tables(result)
         + [_estimates(heading, [row.name for row in rows], rows) for heading, rows in groups.items() if rows],
         facts=list(result.notes().items()),
     )
 
 
+@overview.register
 def _narmax(result: NarmaxResult) -> Overview:
     fits, tests = result.held_out or result.free_run, result.correlations
     worst = _worst_share(fits)
@@ -103,6 +101,7 @@ def _narmax(result: NarmaxResult) -> Overview:
     )
 
 
+@overview.register
 def _sweep(result: SweepResult) -> Overview:
     by_method: dict[str, list[dict[str, Any]]] = {}
     for rate in result.hit_rates():
@@ -128,6 +127,7 @@ def _sweep(result: SweepResult) -> Overview:
     )
 
 
+@overview.register
 def _campaign(result: CampaignResult) -> Overview:
     groups = result.by_data_set()
     winners = [rows[0] for _, rows in groups if rows[0].rank][:SHOWN_PER_DATA_SET]
@@ -142,6 +142,7 @@ def _campaign(result: CampaignResult) -> Overview:
     )
 
 
+@overview.register
 def _comparison(result: Comparison) -> Overview:
     headings, *rows = result.table()
     best = result.entries[0]
@@ -162,6 +163,13 @@ def _worst_share(fits: Sequence[Fit]) -> float | None:
     return worst if np.isfinite(worst) else None
 
 
+def _tone_of_codes(codes: Sequence[str]) -> Tone:
+    accuracy, residuals, *warnings = codes
+    if accuracy in ("diverges", "no_better_than_mean"):
+        return "poor"
+    return "good" if residuals == "fits" and not warnings else "fair"
+
+
 def _tone(fits: Sequence[Fit], sound: bool) -> Tone:
     if (_worst_share(fits) or 0) <= 0:
         return "poor"
@@ -169,24 +177,26 @@ def _tone(fits: Sequence[Fit], sound: bool) -> Tone:
 
 
 def _equations(result: ModelResult) -> list[list[Markup]]:
-    notation = mathml(vocabulary_of(result))
+    notation = mathml(result.model.vocabulary)
     lines = [
         [notation.text(formula.lhs) + '<mo form="infix">=</mo>', *right_side(formula, notation)]
         for formula in printed_formulas(result)
     ]
-    lines += [['<mo form="infix">≤</mo>'.join(map(notation.text, pair))] for pair in limits(result)]
+    lines += [
+        ['<mo form="infix">≤</mo>'.join(map(notation.text, pair))] for pair in result.model.inequalities
+    ]
     return [list(map(math_elements, pieces)) for pieces in lines]
 
 
 def _symbol_notes(result: ModelResult) -> list[str]:
-    vocabulary = vocabulary_of(result)
+    vocabulary = result.model.vocabulary
     sides = (side for formula in printed_formulas(result) for side in (formula.lhs, formula.rhs()))
-    used = {vocabulary.name(v) for side in chain(sides, *limits(result)) for v in variables(side)}
+    used = {vocabulary.name(v) for side in chain(sides, *result.model.inequalities) for v in variables(side)}
     return [f"where {symbol} is {name}" for name, symbol in short_names(vocabulary).items() if name in used]
 
 
 def _term_tables(result: ModelResult) -> list[Table]:
-    notation = mathml(vocabulary_of(result))
+    notation = mathml(result.model.vocabulary)
     return [
         _estimates(
             "term" if len(result.equations) == 1 else "term in " + math_elements(notation.text(formula.lhs)),

@@ -3,8 +3,8 @@
 from typing import TYPE_CHECKING, Any
 
 from ctsid.errors import InputError
+from ctsid.extras import extra
 from ctsid.numerics.population import Sample
-from ctsid.report.extras import extra
 from ctsid.results.ode import OdeResult
 
 if TYPE_CHECKING:
@@ -12,9 +12,10 @@ if TYPE_CHECKING:
 
 
 def sample_of(result: OdeResult) -> Sample:
-    if not isinstance(result, OdeResult) or result.posterior is None:
+    sample: Sample | None = getattr(result, "posterior", None)
+    if sample is None:
         raise InputError("This result has no posterior: its method gives a point estimate only.")
-    return result.posterior
+    return sample
 
 
 def to_xarray(result: OdeResult) -> "xarray.Dataset":
@@ -29,10 +30,10 @@ def to_xarray(result: OdeResult) -> "xarray.Dataset":
     }
     return xarray.Dataset(
         {
-            "theta": (("draw", "parameter"), model.samples.copy()),
+            "theta": (("draw", "parameter"), model.draws.copy()),
             "particles": (("particle", "parameter"), population.particles.copy()),
             "weight": ("particle", population.weights),
-            "estimate": ("parameter", model.theta[model.free]),
+            "estimate": ("parameter", model.fit.theta[model.fit.free]),
             **history,
         },
         {"parameter": list(result.posterior_names)},

@@ -5,10 +5,7 @@ from functools import cache
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
 
-
-def one_line(text: str) -> str:
-    """The text with line breaks and other invisible characters spelt out, as in `\\n`."""
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+from ctsid.expr.printing import one_line
 
 
 def digits_for(value: float, low: float | None, high: float | None) -> int:

@@ -12,9 +12,10 @@ from markupsafe import Markup
 from ctsid.expr.equations import Estimate
 from ctsid.expr.expressions import Role, Variable
 from ctsid.expr.notation import Notation
+from ctsid.expr.printing import one_line
 from ctsid.expr.vocabulary import Vocabulary
 from ctsid.report.formulas import Formula
-from ctsid.report.text import digits_for, one_line
+from ctsid.report.text import digits_for
 
 _GREEK = {
     name: unicodedata.lookup(f"GREEK SMALL LETTER {name.upper().replace('LAMBDA', 'LAMDA')}")

@@ -7,16 +7,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from msgspec import Struct
 
+from ctsid.analysis.linear import Linear
+from ctsid.analysis.linearising import Levels
 from ctsid.analysis.stretches import Stretches
 from ctsid.data.records import Dataset
 from ctsid.errors import InputError
 from ctsid.expr.equations import Equation
-
-if TYPE_CHECKING:
-    from ctsid.analysis.linear import Linear
-    from ctsid.data.locations import Location
-    from ctsid.numerics.bands import Bands
-    from ctsid.report.linearising import Levels
+from ctsid.numerics.bands import Bands
 
 
 class Result(Struct, frozen=True, kw_only=True, eq=False):
@@ -36,28 +33,19 @@ class Result(Struct, frozen=True, kw_only=True, eq=False):
         """All the data that this result holds."""
         return () if self.data is None else (self.data,)
 
+    def experiments(self) -> Dataset:
+        """The data as the job worked on it."""
+        if self.data is None:
+            raise InputError("This result has no data attached. Get it from ctsid.load or from a job.")
+        return self.data
+
+    @classmethod
+    def upgraded(cls, stored: Any) -> Any:
+        """The plain tree of this kind of result in a store of any format, brought to the present one."""
+        return stored
+
     def warning_lines(self) -> list[str]:
         return [f"Warning: {text}" for text in self.warnings]
-
-    def report(self, path: "Location | None" = None) -> str:
-        """Write one offline HTML page, by default report.html in the run, and return where it is."""
-        from ctsid.report.saving import save_report
-
-        return save_report(self, path)
-
-    def export(self, to: str, path: "Location | None" = None, *, name: str | None = None) -> str:
-        """The model as latex, sympy, json, python, matlab or c text, also written to `path` if given.
-
-        `name` is the MATLAB function's, and the prefix of the C functions'.
-        """
-        from ctsid.report.saving import save_export
-
-        return save_export(self, to, path, name)
-
-    def _repr_html_(self) -> str:
-        from ctsid.report.overviews import notebook_html
-
-        return notebook_html(self)
 
     def __repr__(self) -> str:
         # Struct's own would print every particle and sample at the prompt of a notebook.
@@ -65,12 +53,15 @@ class Result(Struct, frozen=True, kw_only=True, eq=False):
 
 
 class ModelResult(Result, frozen=True, kw_only=True, eq=False):
-    """A result that holds one fitted model. Subclasses declare `model` with its own type."""
+    """A result that holds one fitted model. Subclasses declare `model` as their kind of `FittedModel`."""
 
     equations: tuple[Equation, ...]
 
     if TYPE_CHECKING:
         model: Any
+
+    def experiments(self) -> Dataset:
+        return self.model.experiments(super().experiments())
 
     def read(self, data: Any, **options: Any) -> Dataset:
         """Read `data` as `ctsid.read` does, with this run's channels and sample time as the defaults."""
@@ -80,9 +71,7 @@ class ModelResult(Result, frozen=True, kw_only=True, eq=False):
             raise InputError("This result has no channel names. Get it from ctsid.load or from a job.")
         return read_like(data, self.data, **options)
 
-    def bands(
-        self, data: Any = None, warmup: int | None = None, level: float = 0.9, **options: Any
-    ) -> "Bands":
+    def bands(self, data: Any = None, warmup: int | None = None, level: float = 0.9, **options: Any) -> Bands:
         """Credible and predictive bands around `simulate`, by default on the training data."""
         return self._stretches(self.read(self.data if data is None else data, **options), warmup).bands(level)
 
@@ -102,17 +91,9 @@ class ModelResult(Result, frozen=True, kw_only=True, eq=False):
             warnings.warn(note, stacklevel=3)
         return stretches
 
-    def linearise(self, inputs: "Levels" = None, *, near: "Levels" = None) -> "Linear":
+    def linearise(self, inputs: Levels = None, *, near: Levels = None) -> Linear:
         """The linear model at the equilibrium for constant `inputs`, by default their training means.
 
         `near` guesses an ODE's states, or a NARMAX model's outputs, to choose among several equilibria.
         """
-        from ctsid.report.linearising import linearise
-
-        return linearise(self, inputs, near)
-
-    def to_sympy(self) -> list[Any]:
-        """The equations in the measured signals, as SymPy objects."""
-        from ctsid.report.export.symbolic import to_sympy
-
-        return to_sympy(self)
+        return self.model.linearise(self.experiments(), inputs, near)

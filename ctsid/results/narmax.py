@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from ctsid.discrete.fitted import FittedModel
+from ctsid.analysis.narmax_model import FittedNarmax
 from ctsid.discrete.holding import Ranges
 from ctsid.discrete.staged.selection import StageReport
 from ctsid.discrete.staged.splits import Preprocessing
@@ -18,10 +18,10 @@ from ctsid.numerics.scores import Fit
 from ctsid.results.base import ModelResult
 
 
-class Outcome(ModelResult, frozen=True, kw_only=True, eq=False):
+class NarmaxResult(ModelResult, frozen=True, kw_only=True, eq=False):
     """A NARMAX model with its validation. Each tuple of fits has one per output."""
 
-    model: FittedModel
+    model: FittedNarmax
     criterion: Criterion
     fitness: float
     """The criterion's value for the one-step error. This and `train_mse` are means over the outputs."""

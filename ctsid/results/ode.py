@@ -72,18 +72,6 @@ class OdeResult(ModelResult, frozen=True, kw_only=True, eq=False, dict=True):
     def posterior_names(self) -> tuple[str, ...]:
         return tuple(parameter.name for parameter in self.document.parameters if parameter.estimated)
 
-    def to_xarray(self) -> Any:
-        """The posterior as an `xarray.Dataset`: equally weighted draws, and the particles with weights."""
-        from ctsid.report.posterior import to_xarray
-
-        return to_xarray(self)
-
-    def to_arviz(self) -> Any:
-        """The posterior for ArviZ, resampled by the particles' weights."""
-        from ctsid.report.posterior import to_arviz
-
-        return to_arviz(self)
-
     def summary(self) -> dict[str, Any]:
         selection = self.selection
         present = {

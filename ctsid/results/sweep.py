@@ -73,7 +73,7 @@ class Runs(Struct, frozen=True, eq=False):
         return np.isin(np.arange(candidates), self.members[self.sizes[:run].sum() :][: self.sizes[run]])
 
 
-class Outcome(Result, frozen=True, kw_only=True, eq=False):
+class SweepResult(Result, frozen=True, kw_only=True, eq=False):
     """Every search on every case. Runs are numbered case by case, in the order of `searches`."""
 
     cases: tuple[Case, ...]

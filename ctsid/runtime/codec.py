@@ -56,7 +56,10 @@ def encode(value: object) -> tuple[Any, dict[str, np.ndarray]]:
 
 
 def decode(tree: Any, arrays: Mapping[str, np.ndarray], kind: type[Value]) -> Value:
-    """The value that `encode` took apart. Raises `msgspec.ValidationError` if it is not a `kind`."""
+    """The value that `encode` took apart. Raises `msgspec.ValidationError` if it is not a `kind`.
+
+    A kind whose stored form has changed has a class method `upgraded`, which gets the plain tree first.
+    """
 
     def restore(node: Any) -> Any:
         if isinstance(node, list):
@@ -73,7 +76,8 @@ def decode(tree: Any, arrays: Mapping[str, np.ndarray], kind: type[Value]) -> Va
             return {_hashable(key): child for key, child in restore(node["$pairs"])}
         return {key: restore(child) for key, child in node.items()}
 
-    return msgspec.convert(restore(tree), kind)
+    plain, upgraded = restore(tree), getattr(kind, "upgraded", None)
+    return msgspec.convert(upgraded(plain) if upgraded else plain, kind)
 
 
 def _is_plain(key: object) -> bool:

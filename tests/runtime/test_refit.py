@@ -9,7 +9,7 @@ from ctsid.data.writing import csv_text
 from ctsid.errors import InputError
 from ctsid.expr.equations import Equation, Estimate
 from ctsid.pipelines import refit as refitting
-from ctsid.pipelines.drift import drift_between
+from ctsid.results.drift import drift_between
 from tests.runtime import toy
 from tests.runtime.toy import write_record
 

@@ -13,7 +13,7 @@ from ctsid.data.writing import csv_text
 from ctsid.errors import InputError
 from ctsid.expr.equations import Equation, Estimate
 from ctsid.pipelines import jobs
-from ctsid.results.base import ModelResult
+from ctsid.pipelines.presenting import PresentedModel
 from ctsid.work import keyed_rng
 
 ROOT = Path(__file__).parents[2]
@@ -40,11 +40,14 @@ class Settings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 class Gain(Struct, frozen=True):
     gain: float
 
+    def experiments(self, data):
+        return data
+
     def simulate(self, data, warmup):
         return [self.gain * record.inputs[:, :1] for record in data.records]
 
 
-class Outcome(ModelResult, frozen=True, kw_only=True):
+class Outcome(PresentedModel, frozen=True, kw_only=True):
     model: Gain
     particles: np.ndarray
 

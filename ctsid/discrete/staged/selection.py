@@ -6,9 +6,8 @@ import numpy as np
 from msgspec import Struct
 
 from ctsid.discrete.estimation import Limits, fit, fit_closely, free_terms
-from ctsid.discrete.fitted import term_name
 from ctsid.discrete.linearising import linearise
-from ctsid.discrete.model import NarmaxModel, Term, is_noise
+from ctsid.discrete.model import NarmaxModel, Term, is_noise, term_name
 from ctsid.discrete.request import MAX_TERMS
 from ctsid.discrete.staged.library import Stage, library
 from ctsid.discrete.staged.splits import Split

@@ -4,11 +4,11 @@ import time
 
 from msgspec import Struct
 
+from ctsid.analysis.scoring import free_run_fit, relative_error
 from ctsid.data.records import Dataset
 from ctsid.errors import CtsidError, InputError
 from ctsid.pipelines.campaign.plan import Cell
 from ctsid.pipelines.jobs import job_for
-from ctsid.pipelines.scoring import free_run_fit, relative_error
 from ctsid.results.base import ModelResult, Result
 from ctsid.work import Stages
 
@@ -47,7 +47,7 @@ def run_cell(datasets: dict[str, Dataset], assignment: Assignment) -> tuple[Resu
             result = job.run(Stages(), data, cell.settings)
         if not isinstance(result, ModelResult):
             return result, Score(seconds=time.perf_counter() - started, warnings=result.warnings)
-        fits, notes = free_run_fit(result, datasets[cell.subject.scored], cell.subject.warmup)
+        fits, notes = free_run_fit(result.model, datasets[cell.subject.scored], cell.subject.warmup)
     except Exception as error:
         message = str(error) if isinstance(error, CtsidError) else f"{type(error).__name__}: {error}"
         return Failure(message, final=isinstance(error, InputError))

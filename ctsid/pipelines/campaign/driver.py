@@ -1,17 +1,20 @@
 """Running a campaign: its unfinished cells, then the ranking."""
 
 from collections import Counter, deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from msgspec.structs import asdict, replace
 
 from ctsid.data.locations import Location
+from ctsid.data.records import Dataset
 from ctsid.pipelines import runner
 from ctsid.pipelines.campaign.cells import Assignment, Failure, run_cell
 from ctsid.pipelines.campaign.plan import Campaign, Plan
-from ctsid.pipelines.campaign.store import KIND, CampaignStore, cell_folder
-from ctsid.pipelines.campaign.table import SHOWN_PER_DATA_SET, CampaignResult, Row, ranked
+from ctsid.pipelines.campaign.store import CampaignStore, cell_folder
+from ctsid.pipelines.presenting import Presented
+from ctsid.pipelines.store_kinds import CAMPAIGN
+from ctsid.results.campaign import SHOWN_PER_DATA_SET, CampaignResult, Row, ranked
 from ctsid.runtime.execution import Execution
 from ctsid.runtime.faults import WorkersKilled
 from ctsid.runtime.runs import Run
@@ -22,11 +25,17 @@ _WRITERS = 8
 """Cells being stored at once: on S3 a cell takes several round trips, and would hold up the workers."""
 
 
-def start(campaign: Campaign, location: Location, execution: Execution) -> CampaignResult:
+class Outcome(Presented, CampaignResult, frozen=True):
+    def datasets(self) -> Iterable[Dataset]:
+        run = Run.find(self.run) if self.run else None
+        return CampaignStore(run).campaign().datasets.values() if run else ()
+
+
+def start(campaign: Campaign, location: Location, execution: Execution) -> Outcome:
     with execution.pool() as pool:
         store = CampaignStore.start(location, campaign)
 
-        def pipeline(stages: RunStages) -> CampaignResult:
+        def pipeline(stages: RunStages) -> Outcome:
             stages.publish("ctsid-campaign-plan", campaign.plan)
             failures = stages.step("cells", lambda work: _Cells(campaign, store, work).run())
             result = stages.step("ranking", lambda _: _rank(campaign.plan, store, failures))
@@ -35,15 +44,15 @@ def start(campaign: Campaign, location: Location, execution: Execution) -> Campa
             return result
 
         with runner.resumable(store.run):
-            return execution.perform(KIND, pool, None, pipeline)
+            return execution.perform(CAMPAIGN, pool, None, pipeline)
 
 
-def resume(run: Run, execution: Execution) -> CampaignResult:
+def resume(run: Run, execution: Execution) -> Outcome:
     return start(CampaignStore(run).campaign(), run.location, execution)
 
 
-def load(run: Run) -> CampaignResult:
-    return replace(runner.stored_result(run, CampaignResult), run=run.location)
+def load(run: Run) -> Outcome:
+    return replace(runner.stored_result(run, Outcome), run=run.location)
 
 
 class _Cells:
@@ -104,7 +113,7 @@ class _Cells:
         self._work.progress(done=self._done, total=self._campaign.plan.size, failed=len(self._failures))
 
 
-def _rank(plan: Plan, store: CampaignStore, failures: dict[str, Failure]) -> CampaignResult:
+def _rank(plan: Plan, store: CampaignStore, failures: dict[str, Failure]) -> Outcome:
     lost = Failure("Its score was damaged while the campaign ran.")
     result = ranked(
         Row(
@@ -122,4 +131,4 @@ def _rank(plan: Plan, store: CampaignStore, failures: dict[str, Failure]) -> Cam
         for cell, score in store.scores(plan)
     )
     store.publish(result)
-    return replace(result, run=store.run.location)
+    return replace(Outcome.of(result), run=store.run.location)

@@ -10,6 +10,7 @@ import msgspec
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
+from ctsid.analysis.scoring import default_warmup
 from ctsid.data.locations import Location, is_remote, read_file
 from ctsid.data.reading import read, read_like
 from ctsid.data.records import Dataset
@@ -17,7 +18,6 @@ from ctsid.errors import InputError, unknown_name
 from ctsid.pipelines.campaign.holdout import among, read_around, require_apart
 from ctsid.pipelines.campaign.plan import Campaign, Grid, Plan, Subject
 from ctsid.pipelines.jobs import resolved
-from ctsid.pipelines.scoring import default_warmup
 from ctsid.runtime.files import Files, join
 from ctsid.runtime.runs import fingerprint
 

@@ -11,16 +11,14 @@ from ctsid.errors import InputError
 from ctsid.pipelines.campaign.cells import Score
 from ctsid.pipelines.campaign.ownership import claim
 from ctsid.pipelines.campaign.plan import Campaign, Cell, Plan
-from ctsid.pipelines.campaign.table import CampaignResult
 from ctsid.pipelines.jobs import job_for
 from ctsid.pipelines.runner import RESULT
+from ctsid.pipelines.store_kinds import CAMPAIGN, CELLS
 from ctsid.results.base import Result
+from ctsid.results.campaign import TABLE, CampaignResult
 from ctsid.runtime.files import join
 from ctsid.runtime.runs import REPORT, Run, fingerprint, new_header, shared_data_name
 
-KIND = "campaign"
-TABLE = "table.csv"
-CELLS = "cells"
 _PLAN = ("plan",)
 _READ_AHEAD = 64
 
@@ -36,7 +34,7 @@ class CampaignStore:
     @classmethod
     def start(cls, location: Location, campaign: Campaign) -> "CampaignStore":
         """Make `campaign` the current plan of a new or earlier campaign, whose cells all stay."""
-        run = Run.collection(location, KIND)
+        run = Run.collection(location, CAMPAIGN)
         earlier = run.commits.load(_PLAN, Plan)
         if campaign.file is not None:
             claim(run, campaign.file, earlier, campaign.plan)

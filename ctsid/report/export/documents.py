@@ -1,14 +1,17 @@
 """A model as LaTeX and as JSON."""
 
+from functools import singledispatch
 from typing import Any
 
 import msgspec
 
-from ctsid.expr.equations import Estimate
+from ctsid.analysis.narmax_model import FittedNarmax
+from ctsid.analysis.ode_model import OdeModel
 from ctsid.expr.expressions import Expr, Number, Role, Variable
+from ctsid.expr.notation import Notation
 from ctsid.expr.printing import to_text
 from ctsid.expr.vocabulary import Vocabulary
-from ctsid.report.formulas import data_of, formulas, limits, vocabulary_of
+from ctsid.report.formulas import data_of, formulas
 from ctsid.report.typesetting import latex, right_side, rounded
 from ctsid.results.base import ModelResult, Result
 from ctsid.results.ode import OdeResult
@@ -19,23 +22,34 @@ _LINE_WIDTH = 75
 
 def latex_text(result: ModelResult) -> str:
     """An `align*` block, for amsmath. It lists the parameters, offsets and dead times too."""
-    vocabulary = vocabulary_of(result)
+    vocabulary = result.model.vocabulary
     notation = latex(vocabulary)
     lines = [f"{notation.text(f.lhs)} &= {_broken(right_side(f, notation))}" for f in formulas(result)]
-    lines += [r" &\le ".join(map(notation.text, pair)) for pair in limits(result)]
-    if isinstance(result, OdeResult):
-        channels = Vocabulary(outputs=vocabulary.outputs, inputs=vocabulary.inputs)
-
-        def pair(row: Estimate, among: Vocabulary) -> tuple[str, str]:
-            return notation.text(among.by_name()[row.name]), notation.text(Number(rounded(row, row.estimate)))
-
-        lines += ["{} &= {}".format(*pair(row, vocabulary)) for row in result.parameters]
-        for pattern, rows in (
-            (r"\text{{offset of }}", result.offsets),
-            (r"\text{{dead time of }}", result.delays),
-        ):
-            lines += [(pattern + "{} &= {}").format(*pair(row, channels)) for row in rows]
+    lines += [r" &\le ".join(map(notation.text, pair)) for pair in result.model.inequalities]
+    lines += _quantities(result, notation)
     return "\\begin{align*}\n" + " \\\\\n".join(lines) + "\n\\end{align*}\n"
+
+
+@singledispatch
+def _quantities(result: ModelResult, notation: Notation) -> list[str]:
+    """Lines for what was fitted besides the terms' coefficients."""
+    return []
+
+
+@_quantities.register
+def _ode_quantities(result: OdeResult, notation: Notation) -> list[str]:
+    vocabulary = result.model.vocabulary
+    channels = Vocabulary(outputs=vocabulary.outputs, inputs=vocabulary.inputs)
+    return [
+        label
+        + " &= ".join(map(notation.text, (among.by_name()[row.name], Number(rounded(row, row.estimate)))))
+        for label, rows, among in (
+            ("", result.parameters, vocabulary),
+            (r"\text{offset of }", result.offsets, channels),
+            (r"\text{dead time of }", result.delays, channels),
+        )
+        for row in rows
+    ]
 
 
 def _broken(terms: list[str]) -> str:
@@ -53,24 +67,29 @@ def json_text(result: Result) -> str:
     if isinstance(result, ModelResult):
         data = data_of(result)
         channels = {"inputs": data.input_names, "outputs": data.output_names, "dt": data.dt}
-        content["model"] = channels | (_ode(result) if isinstance(result, OdeResult) else _narmax(result))
+        content["model"] = channels | _description(result.model)
     encoded = msgspec.json.encode(content, enc_hook=lambda array: array.tolist())
     return msgspec.json.format(encoded).decode() + "\n"
 
 
-def _ode(result: OdeResult) -> dict[str, Any]:
-    model = result.model
-    system, first = model.state_space, model.template.first_initial
+@singledispatch
+def _description(model: object) -> dict[str, Any]:
+    return {}
+
+
+@_description.register
+def _ode(model: OdeModel) -> dict[str, Any]:
+    system = model.state_space
     # A black box's states are named y and y', which would read as a channel and its derivative.
-    states = tuple(f"x{index + 1}" for index in range(len(system.rates)))
+    states = tuple(f"x{index + 1}" for index in range(len(system.drift)))
     inputs = tuple(f"u{index + 1}" for index in range(len(model.delays)))
 
     def text(expr: Expr | None) -> str | None:
         return None if expr is None else to_text(expr, Vocabulary(inputs=inputs, states=states))
 
     return {
-        "states": model.template.state_names,
-        "rates": list(map(text, system.rates)),
+        "states": model.family.state_names,
+        "rates": list(map(text, system.drift)),
         "measurements": list(map(text, system.outputs)),
         "limits": [
             {
@@ -82,11 +101,11 @@ def _ode(result: OdeResult) -> dict[str, Any]:
         ],
         "delays": model.delays,
         "hold": model.hold,
-        "initial_state": model.theta[first : first + len(states)],
+        "initial_state": model.initial_state,
     }
 
 
-def _narmax(result: ModelResult) -> dict[str, Any]:
-    model = result.model
-    sides = [to_text(formula.rhs(), model.vocabulary) for formula in formulas(result)]
+@_description.register
+def _narmax(model: FittedNarmax) -> dict[str, Any]:
+    sides = [to_text(side, model.vocabulary) for side in model.predictions]
     return {"predictions": sides, "lag": model.lag, "covariance": model.covariance}

@@ -1,10 +1,11 @@
 """A model as SymPy equations in the measured signals, offsets and dead times included."""
 
 from collections.abc import Callable
+from functools import singledispatch
 from typing import Any
 
 from ctsid.expr.expressions import Call, Expr, Number, Power, Product, Role, Sum, Variable, children
-from ctsid.report.formulas import formulas, limits, vocabulary_of
+from ctsid.report.formulas import formulas
 from ctsid.results.base import ModelResult
 from ctsid.results.ode import OdeResult
 
@@ -29,7 +30,7 @@ def to_sympy(result: ModelResult) -> list[Any]:
         return {Sum: sympy.Add, Product: sympy.Mul, Power: sympy.Pow}[type(expr)](*parts)
 
     equations = [sympy.Eq(converted(f.lhs), converted(f.rhs()), evaluate=False) for f in formulas(result)]
-    return equations + [sympy.Le(*map(converted, pair)) for pair in limits(result)]
+    return equations + [sympy.Le(*map(converted, pair)) for pair in result.model.inequalities]
 
 
 def sympy_text(result: ModelResult) -> str:
@@ -74,21 +75,26 @@ def sympy_text(result: ModelResult) -> str:
     return "\n".join(lines)
 
 
+@singledispatch
 def _signals(result: ModelResult) -> Callable[[Variable], Any]:
     import sympy
 
-    vocabulary = vocabulary_of(result)
-    if not isinstance(result, OdeResult):
-        return lambda v: sympy.Function(vocabulary.name(v))(sympy.Symbol("k") - v.shift)
-    t, template = sympy.Symbol("t"), result.model.template
+    return lambda v: sympy.Function(result.model.vocabulary.name(v))(sympy.Symbol("k") - v.shift)
+
+
+@_signals.register
+def _signals_in_time(result: OdeResult) -> Callable[[Variable], Any]:
+    import sympy
+
+    t, vocabulary = sympy.Symbol("t"), result.model.vocabulary
     offsets, delays = ({row.name: row.estimate for row in rows} for rows in (result.offsets, result.delays))
     # A state that is an output under the same name is that output, less its offset.
-    modelled = {vocabulary.name(f.lhs) for f in formulas(result)[len(template.sides) :]}
+    modelled = {vocabulary.name(f.lhs) for f in formulas(result)[len(result.equations) :]}
 
     def signal(variable: Variable) -> Any:
         name = vocabulary.name(variable)
         if variable.role is Role.PARAMETER:
-            return sympy.Float(result.model.theta[variable.index])
+            return sympy.Float(result.model.fit.theta[variable.index])
         hidden = variable.role is Role.STATE and name in modelled
         value = sympy.Function(f"{name} (state)" if hidden else name)(t - delays.get(name, 0))
         if variable.shift:

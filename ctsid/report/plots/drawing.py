@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from ctsid.errors import InputError, unknown_name
-from ctsid.report.text import one_line
+from ctsid.expr.printing import one_line
 
 BLUE, ORANGE, GREY, SLATE, INK = "#1f63b5", "#d9540b", "#98a1ad", "#858b93", "#252b33"
 SERIES = (BLUE, ORANGE, "#12876a", "#a1449b", "#a88400", "#39a6d6")

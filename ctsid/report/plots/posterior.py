@@ -25,10 +25,10 @@ def generations(ax: Axes, result: OdeResult, parameter: Choice = 0, *, truth: fl
     shown = np.unique(np.linspace(0, len(populations) - 1, _MOST_GENERATIONS).round().astype(int))[:-1]
     earlier = [density(populations[i].particles[:, column], populations[i].weights) for i in shown]
     # The model's draws are the last generation's, but widened wherever the intervals were.
-    last = density(result.model.samples[:, column], np.ones(len(result.model.samples)))
+    last = density(result.model.draws[:, column], np.ones(len(result.model.draws)))
     reached = np.concatenate([curve[:, 0] for curve in (*earlier, last)])
     values = np.linspace(reached.min(), reached.max(), 120)
-    own = result.model.template.parameters[np.flatnonzero(result.model.free)[column]]
+    own = result.model.family.parameters[np.flatnonzero(result.model.fit.free)[column]]
     heights = np.exp(PriorVector([own.prior]).log_density(values[:, None]))
     ax.plot(values, heights, ":", color=INK, linewidth=1.3, label="prior", zorder=3, clip_on=False)
     if earlier:

@@ -7,12 +7,12 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
 from ctsid.errors import InputError
-from ctsid.pipelines.campaign.table import CampaignResult, Row
 from ctsid.report.plots import drawing
 from ctsid.report.plots.drawing import BLUE, INK, SERIES, Choice, numbered, position
 from ctsid.report.plots.selection import MOST_ROWS
-from ctsid.results.narmax import Outcome as NarmaxResult
-from ctsid.results.sweep import Outcome as SweepResult
+from ctsid.results.campaign import CampaignResult, Row
+from ctsid.results.narmax import NarmaxResult
+from ctsid.results.sweep import SweepResult
 
 _CLASSES = {"best": 0.0, "≤0.1%": 1e-3, "≤1%": 1e-2, "≤10%": 1e-1, "more": np.inf}
 _MOST_CURVES = 15

@@ -9,12 +9,13 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from ctsid.errors import InputError
-from ctsid.report.formulas import vocabulary_of
+from ctsid.model.family import order_label
 from ctsid.report.plots import drawing
 from ctsid.report.plots.drawing import BLUE, GREY, INK, ORANGE, Choice, label, position
 from ctsid.report.text import counted
 from ctsid.report.typesetting import short_names
-from ctsid.results.ode import OdeResult, Structure, TermTest
+from ctsid.results.ode import OdeResult
+from ctsid.search.findings import Structure, TermTest
 
 MOST_ROWS = 14
 
@@ -106,7 +107,7 @@ def changes(before: Structure, after: Structure) -> list[str]:
 def order_evidence(ax: Axes, result: OdeResult) -> None:
     """Each order's probability. The chosen one is blue."""
     chances = _required(result.order_probabilities, "orders to compare")
-    chosen = [order == str(result.model.template.order) for order in chances]
+    chosen = [order == order_label(result.document.orders) for order in chances]
     named = {f"order {order}: {chance:.1%}": chance for order, chance in chances.items()}
     drawing.bars(ax, named, chosen, "probability")
     ax.set_xlim(0, 1)
@@ -124,7 +125,7 @@ def _term_bars(ax: Axes, result: OdeResult, values: dict[str, float], xlabel: st
 
 def _brief(result: OdeResult, text: str) -> str:
     """The text with the equation's symbols for long names. Cut to a label's length, those all look alike."""
-    symbols = short_names(vocabulary_of(result))
+    symbols = short_names(result.model.vocabulary)
     if not symbols:
         return text
     longest_first = "|".join(map(re.escape, sorted(symbols, key=len, reverse=True)))

@@ -15,10 +15,10 @@ from ctsid.report.formulas import data_of
 from ctsid.report.plots import drawing
 from ctsid.report.plots.drawing import BLUE, INK, SERIES, SLATE, Choice, label, numbered, position
 from ctsid.results.base import ModelResult
-from ctsid.results.narmax import Outcome as NarmaxResult
+from ctsid.results.narmax import NarmaxResult
 
 if TYPE_CHECKING:
-    from ctsid.report.comparison import Comparison
+    from ctsid.results.comparison import Comparison
 
 BANDED_ROWS = 2_000
 """On a longer stretch a band would be too fine to see, and slow to compute."""
@@ -55,7 +55,7 @@ def fit(
     dataset = data_of(result) if data is None else result.read(data, **options)
     column = position("output", output, dataset.output_names)
     own = dataset.records[_record(dataset, record)].rows(0, first)
-    level = level if len(own) <= BANDED_ROWS and responses.has_uncertainty(result) else None
+    level = level if len(own) <= BANDED_ROWS and result.model.uncertain else None
     if data is None:
         response = responses.training_run(result, record, first, level)
     else:
@@ -80,7 +80,7 @@ def one_step(
 
 
 def residuals(ax: Axes, result: ModelResult, *, output: Choice = 0, record: int = 0) -> None:
-    """The training errors: in free run for an ODE, one step ahead for NARMAX."""
+    """The training errors: one step ahead for NARMAX or under process noise, and otherwise in free run."""
     data = data_of(result)
     column, own = position("output", output, data.output_names), data.records[_record(data, record)]
     ax.axhline(0, color=INK, linewidth=0.6)
@@ -98,7 +98,7 @@ def comparison(
     shown = compared.entries[: len(SERIES)]
     runs = {f"{e.rank}. {label(e.name, 16)}": e.outputs[record][:first, column] for e in shown}
     _against(ax, own.time, own.outputs[:, column], runs)
-    if len(own) <= BANDED_ROWS and responses.has_uncertainty(best.result):
+    if len(own) <= BANDED_ROWS and best.result.model.uncertain:
         head = responses.only(best.data, best.data.records[record].rows(0, first))
         with suppress(InputError):  # A close-up may be all warm-up.
             bands = Stretches(best.result.model, head, compared.warmup).bands(0.9)
@@ -108,7 +108,7 @@ def comparison(
 
 def residual_label(result: ModelResult, column: int) -> str:
     name = label(data_of(result).output_names[column], 16)
-    return f"residual of {'log ' * responses.is_logarithmic(result)}{name}"
+    return f"residual of {'log ' * result.model.logarithmic}{name}"
 
 
 def _record(data: Dataset, record: int) -> int:

@@ -5,20 +5,20 @@ from functools import partial
 from itertools import compress
 from typing import Any
 
+from ctsid.model.family import NOISE_MODEL, PROCESS_NOISE
 from ctsid.numerics.correlation import Correlations
-from ctsid.pipelines.ode.residuals import MISFIT_P_VALUE
 from ctsid.report import plots
 from ctsid.report.charts import Chart
-from ctsid.report.formulas import data_of, vocabulary_of
+from ctsid.report.formulas import data_of
 from ctsid.report.plots.selection import MOST_ROWS, by_clarity, changes
 from ctsid.report.plots.signals import BANDED_ROWS
 from ctsid.report.posterior import sample_of
-from ctsid.report.responses import has_uncertainty
 from ctsid.report.sections.parts import Section, Table, first_of
 from ctsid.report.typesetting import short_names
 from ctsid.results.base import ModelResult
-from ctsid.results.narmax import Outcome as NarmaxResult
-from ctsid.results.ode import OdeResult, Structure
+from ctsid.results.narmax import NarmaxResult
+from ctsid.results.ode import OdeResult
+from ctsid.search.findings import Structure
 
 _MOST_CHANNELS = 6
 _MOST_RECORDS = 3
@@ -28,7 +28,12 @@ _CLOSE_UP_ROWS = 500
 
 
 def ode_sections(result: OdeResult) -> Iterator[Section]:
-    yield _free_run(result)
+    caveat = ""
+    if "short_range" in result.codes:
+        caveat = " It cannot be expected to follow this record, and is not judged by it."
+    elif result.disturbances:
+        caveat = " It does not know the disturbances, which the error here therefore includes."
+    yield _free_run(result, caveat)
     if result.posterior:
         yield _posterior(result)
     if charts := list(_selection_charts(result)):
@@ -40,7 +45,10 @@ def ode_sections(result: OdeResult) -> Iterator[Section]:
             charts,
             _runners_up(result),
         )
-    yield _residuals(result, "free-run", result.residual_tests, "after the noise model has whitened them")
+    kind, tests = "one-step" if result.disturbances else "free-run", result.residual_tests
+    excuse = " A right model also fails one time in twenty, so a failure this mild counts as no misfit."
+    excused = "fits" in result.codes and not tests.passed
+    yield _residuals(result, kind, tests, "after the noise model has whitened them", excuse * excused)
     yield from _inputs(result)
 
 
@@ -84,7 +92,7 @@ def _left_out(result: ModelResult) -> str:
     return outputs + first_of(len(data.records), _MOST_RECORDS, "experiments")
 
 
-def _free_run(result: ModelResult) -> Section:
+def _free_run(result: ModelResult, caveat: str = "") -> Section:
     charts = []
     for name, view in _views(result):
         draw = partial(plots.fit, result=result, **view)
@@ -92,8 +100,8 @@ def _free_run(result: ModelResult) -> Section:
         if len(data_of(result).records[view["record"]]) > BANDED_ROWS:
             close_up = partial(draw, first=_CLOSE_UP_ROWS)
             charts.append(Chart(f"{name}: the first {_CLOSE_UP_ROWS} samples.", close_up, True, 150))
-    text = "The model runs from its initial state on the training inputs alone."
-    if has_uncertainty(result):
+    text = "The model runs from its initial state on the training inputs alone." + caveat
+    if result.model.uncertain:
         text += " The credible band holds the noise-free output, and the predictive band a measurement."
     return Section("Free run", text + _left_out(result), charts)
 
@@ -116,9 +124,10 @@ def _one_step(result: NarmaxResult) -> Section:
 
 
 def _posterior(result: OdeResult) -> Section:
-    parameters = list(compress(result.model.template.parameters, result.model.free))
-    # The initial states belong to the experiment, not to the system.
-    shown = [parameter for parameter in parameters if parameter.kind != "initial"] or parameters
+    parameters = list(compress(result.model.family.parameters, result.model.fit.free))
+    # The initial states and the sensors' noise belong to the experiment, not to the system.
+    incidental = {"initial", *NOISE_MODEL} - {*PROCESS_NOISE}
+    shown = [parameter for parameter in parameters if parameter.kind not in incidental] or parameters
     charts = [
         Chart(
             f"The {'term' if parameter.kind == 'term' else 'parameter'} {parameter.name}.",
@@ -142,7 +151,9 @@ def _selection_charts(result: OdeResult) -> Iterator[Chart]:
     second_pool = [test for test in tests if test.pool == 2 and result.method == "two-stage"]
     structures = selection.path and selection.path + selection.runners_up
     orders = result.order_probabilities if len(result.order_probabilities) > 1 else {}
-    symbols = "".join(f" {symbol} is {name}." for name, symbol in short_names(vocabulary_of(result)).items())
+    symbols = "".join(
+        f" {symbol} is {name}." for name, symbol in short_names(result.model.vocabulary).items()
+    )
     for rows, plot, caption in (
         (selection.inclusion, plots.inclusion, "Inclusion probabilities. The model's terms are blue."),
         (tests, plots.quantile_tests, "Quantile tests, clearest first. Blue ranges exclude zero."),
@@ -175,7 +186,7 @@ def _runners_up(result: OdeResult) -> list[Table]:
     # A runner-up lists its terms and its optional parameters, such as a dead time, but no others.
     listed = {
         *result.selection.inclusion,
-        *result.model.template.names(result.model.template.of_kind("term")),
+        *result.model.family.names(result.model.family.of_kind("term")),
     }
     chosen = Structure(tuple(name for name in result.posterior_names if name in listed), 0.0)
     rows = [
@@ -188,7 +199,7 @@ def _runners_up(result: OdeResult) -> list[Table]:
     return [Table(("runner-up, against the model", "probability"), rows, (1,))] if rows else []
 
 
-def _residuals(result: ModelResult, kind: str, tests: Correlations, how: str) -> Section:
+def _residuals(result: ModelResult, kind: str, tests: Correlations, how: str, remark: str = "") -> Section:
     charts = [
         Chart(f"The {kind} error of {name}.", partial(plots.residuals, result=result, **view), True, 85)
         for name, view in _views(result)
@@ -206,10 +217,7 @@ def _residuals(result: ModelResult, kind: str, tests: Correlations, how: str) ->
     text = f"The correlation tests take the errors {how}. Their verdict: {tests}."
     if tests.tests:
         text += " Even a right model leaves the grey band at about one lag in twenty."
-    if isinstance(result, OdeResult) and not tests.passed and tests.p_value >= MISFIT_P_VALUE:
-        text += (
-            f" A right model also fails one time in twenty, so only p < {MISFIT_P_VALUE} counts as a misfit."
-        )
+    text += remark
     if len(tests.tests) > len(worst):
         text += f" The {len(worst)} worst of {len(tests.tests)} tests are shown."
     return Section("Residuals", text, charts)

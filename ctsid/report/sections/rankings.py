@@ -3,17 +3,15 @@
 from collections.abc import Iterator
 from functools import partial
 
-from ctsid.pipelines.campaign.store import TABLE
-from ctsid.pipelines.campaign.table import CampaignResult
 from ctsid.report import plots
 from ctsid.report.charts import Chart
-from ctsid.report.comparison import Comparison
 from ctsid.report.formulas import data_of
 from ctsid.report.overviews import campaign_table
 from ctsid.report.sections.models import rows_height
 from ctsid.report.sections.parts import Section, Table, first_of
-from ctsid.results.sweep import Case
-from ctsid.results.sweep import Outcome as SweepResult
+from ctsid.results.campaign import TABLE, CampaignResult
+from ctsid.results.comparison import Comparison
+from ctsid.results.sweep import Case, SweepResult
 
 _MOST_CASES = 24
 _MOST_DATA_SETS = 20

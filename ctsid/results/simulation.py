@@ -7,12 +7,12 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
+from ctsid.analysis.scoring import fit_on
 from ctsid.analysis.stretches import EDGES, WARMUP, Stretches
 from ctsid.data.records import Dataset
 from ctsid.errors import InputError
 from ctsid.numerics.bands import Bands
 from ctsid.numerics.scores import Fit, fit_figures
-from ctsid.pipelines.scoring import fit_on
 from ctsid.results.base import ModelResult, Result
 
 

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ctsid.analysis.fitted import FittedModel
 from ctsid.analysis.stretches import WARMUP, Stretches
 from ctsid.data.records import Dataset
 from ctsid.numerics.scores import Fit, fit_figures
-from ctsid.results.base import ModelResult
 
 
 def default_warmup(data: Dataset) -> int:
@@ -17,10 +17,10 @@ def default_warmup(data: Dataset) -> int:
 
 
 def free_run_fit(
-    result: ModelResult, data: Dataset, warmup: int | None = None
+    model: FittedModel, data: Dataset, warmup: int | None = None
 ) -> tuple[tuple[Fit, ...], list[str]]:
     """Each output's error after the warm-up, and what is to be said about the rows that were left out."""
-    stretches = Stretches(result.model, data, default_warmup(data) if warmup is None else warmup)
+    stretches = Stretches(model, data, default_warmup(data) if warmup is None else warmup)
     return fit_on(stretches.covered(warmups=False), data, stretches.simulate()), stretches.notes
 
 

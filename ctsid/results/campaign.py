@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     import pandas
 
 SHOWN_PER_DATA_SET = 10
+TABLE = "table.csv"
 
 
 class Row(Struct, frozen=True, kw_only=True):

@@ -3,7 +3,7 @@
 import math
 
 from ctsid.numerics.scores import Fit
-from ctsid.pipelines.drift import Drift
+from ctsid.results.drift import Drift
 
 _PLAIN_FACTOR = 2.0
 _PLAIN_LOSS = 0.1

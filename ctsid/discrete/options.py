@@ -9,9 +9,8 @@ from msgspec.structs import replace
 
 from ctsid.data.checks import require_fit_for_identification
 from ctsid.data.records import Dataset
-from ctsid.discrete.fitted import term_name
 from ctsid.discrete.grid import on_grid
-from ctsid.discrete.model import Term, empty_model, longest_lag
+from ctsid.discrete.model import Term, empty_model, longest_lag, term_name
 from ctsid.discrete.program import channel
 from ctsid.discrete.request import (
     MAX_CANDIDATES,

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from ctsid.analysis.narmax_model import FittedNarmax
 from ctsid.discrete.assessment import figures, residual_tests
 from ctsid.discrete.estimation import Limits, free_terms
-from ctsid.discrete.fitted import FittedModel
 from ctsid.discrete.holding import held, ranges_to_hold
 from ctsid.discrete.model import Term, is_noise
 from ctsid.discrete.monomials import Origin, expression, monomial_of
@@ -17,13 +17,13 @@ from ctsid.discrete.uncertainty import covariance
 from ctsid.errors import InputError
 from ctsid.expr.expressions import Number, Sum, Variable, display_order, walk
 from ctsid.numerics.correlation import Family
-from ctsid.pipelines.narmax_findings import Findings, warnings_about
-from ctsid.results.narmax import Outcome
+from ctsid.results.narmax import NarmaxResult
+from ctsid.results.narmax_findings import Findings, warnings_about
 
 
 def conclude(
     findings: Findings, timeline: Timeline, request: Request, criterion: Criterion, family: Family
-) -> Outcome:
+) -> NarmaxResult:
     trial, limits = findings.one_step, request.limits
     if not np.isfinite(trial.loss):
         raise InputError(
@@ -39,7 +39,7 @@ def conclude(
     delivered = held(model, ranges) if ranges else model
     if ranges:
         simulated = attempt(delivered.without_noise(), simulated.table)
-    return Outcome(
+    return NarmaxResult(
         equations=model.equations(trial.table.rows, limits),
         model=delivered,
         criterion=criterion,
@@ -59,7 +59,7 @@ def conclude(
     )
 
 
-def _fitted_model(findings: Findings, by_one_step: list[Term], limits: Limits) -> FittedModel:
+def _fitted_model(findings: Findings, by_one_step: list[Term], limits: Limits) -> FittedNarmax:
     trial, free_run = findings.one_step, findings.free_run
     order = sorted(trial.model.terms, key=lambda term: (term.output, is_noise(term), _reading_order(term)))
     model = trial.model.with_terms(order)
@@ -70,7 +70,7 @@ def _fitted_model(findings: Findings, by_one_step: list[Term], limits: Limits) -
     ]:
         places = [order.index(term) for term in terms]
         spread[np.ix_(places, places)] = covariance(fitted, terms)
-    return FittedModel(
+    return FittedNarmax(
         *(model.vocabulary, model.terms, model.coefficients, model.levels, model.dt),
         covariance=spread,
         noise=np.sqrt(trial.mse),
@@ -84,7 +84,7 @@ def _reading_order(term: Term) -> tuple[object, ...]:
     return display_order(term.expr if monomial is None else expression(monomial, ()))
 
 
-def _operating_point(model: FittedModel, origin: Origin) -> dict[str, float]:
+def _operating_point(model: FittedNarmax, origin: Origin) -> dict[str, float]:
     """The channels that the model's terms measure from a level other than zero."""
     shifted = {
         (node.terms[0].role, node.terms[0].index, -node.terms[1].value)

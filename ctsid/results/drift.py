@@ -2,11 +2,11 @@
 
 from msgspec import Struct
 
+from ctsid.analysis.scoring import free_run_fit
 from ctsid.data.records import Dataset
 from ctsid.errors import InputError
 from ctsid.expr.equations import Estimate
 from ctsid.numerics.scores import Fit
-from ctsid.pipelines.scoring import free_run_fit
 from ctsid.results.base import ModelResult
 
 
@@ -61,7 +61,7 @@ def drift_between(old: ModelResult, old_data: Dataset, new: ModelResult, new_dat
 
 def _fits(result: ModelResult, data: Dataset) -> tuple[Fit, ...]:
     try:
-        return free_run_fit(result, data)[0]
+        return free_run_fit(result.model, data)[0]
     except InputError:
         return ()
 

@@ -8,17 +8,10 @@ from msgspec.structs import replace
 from ctsid.data.locations import Location
 from ctsid.data.replacing import replace_file
 from ctsid.errors import InputError
-from ctsid.pipelines import runner
 from ctsid.pipelines.destinations import require_free
-from ctsid.pipelines.refit import Refit
 from ctsid.results.base import Result
 from ctsid.runtime.files import join
-from ctsid.runtime.runs import REPORT, Run
-
-
-def current(result: Result) -> Result:
-    """The result itself or, for a watched folder, its latest model."""
-    return runner.load(Run.open(result.run)) if isinstance(result, Refit) and result.run else result
+from ctsid.runtime.runs import REPORT
 
 
 def save_report(result: Result, path: Location | None) -> str:
@@ -29,7 +22,6 @@ def save_report(result: Result, path: Location | None) -> str:
         )
     location = join(result.run or "", REPORT) if path is None else os.fspath(path)
     _require_suffix(location, "A report", ".html", ".htm")
-    result = current(result)
     require_free(location, result, report_of=result.run)
     from ctsid.report.page import write_report  # matplotlib takes a while to load.
 
@@ -42,7 +34,6 @@ def save_export(result: Result, to: str, path: Location | None, name: str | None
     from ctsid.report.export import SUFFIXES, export, export_format
     from ctsid.report.export.code import is_identifier
 
-    result = current(result)
     # JSON names the run, whose folder's name need not be UTF-8.
     printable = replace(result, run=result.run and result.run.encode(errors="backslashreplace").decode())
     if path is None:

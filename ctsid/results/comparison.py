@@ -10,15 +10,13 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
+from ctsid.analysis.scoring import fit_on, relative_error
 from ctsid.analysis.stretches import Stretches
 from ctsid.data.records import Dataset
 from ctsid.errors import InputError
+from ctsid.expr.printing import one_line
 from ctsid.expr.tables import aligned
 from ctsid.numerics.scores import Fit
-from ctsid.pipelines.scoring import fit_on, relative_error
-from ctsid.report.formulas import data_of
-from ctsid.report.saving import current
-from ctsid.report.text import one_line
 from ctsid.results.base import ModelResult, Result
 
 
@@ -60,7 +58,7 @@ class Comparison(Result, frozen=True, kw_only=True, eq=False):
 
     def table(self) -> list[tuple[str, ...]]:
         """The headings, then a row for each model."""
-        errors = (f"RMSE of {one_line(name)}" for name in data_of(self).output_names)
+        errors = (f"RMSE of {one_line(name)}" for name in self.experiments().output_names)
         rows = [("rank", "model", "coefficients", "RMSE / deviation", *errors)]
         for entry in self.entries:
             missing = "diverged" if any(fit.rmse is None for fit in entry.fits) else "-"
@@ -77,7 +75,7 @@ def compare(results: Mapping[str, Result], data: Any, warmup: int, options: dict
     if not results:
         raise InputError("There is no model to compare.")
     with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
-        runs = [_run(name, current(result), data, warmup, options) for name, result in results.items()]
+        runs = [_run(name, result, data, warmup, options) for name, result in results.items()]
     # A gap in an input that only some models use must not spare those the rows that the others face.
     masks = [stretches.covered(warmups=False) for _, stretches in runs]
     entries = [
@@ -124,6 +122,6 @@ def _in_common(own: list[np.ndarray], masks: list[list[np.ndarray]]) -> list[np.
 def _was_fitted_to(entry: Entry) -> bool:
     return any(
         np.array_equal(seen.outputs, scored.outputs, equal_nan=True)
-        for seen in data_of(entry.result).records
+        for seen in entry.result.experiments().records
         for scored in entry.data.records
     )

@@ -2,16 +2,16 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from numbers import Real
+from typing import NamedTuple
 
 import numpy as np
 
 from ctsid.analysis.linear import Linear
+from ctsid.data.records import Dataset
 from ctsid.errors import InputError, unknown_name
 from ctsid.expr.derivatives import Point, values_and_slopes
-from ctsid.expr.expressions import Role, Variable, evaluate
-from ctsid.report.formulas import data_of, formulas, switches
-from ctsid.results.base import ModelResult
-from ctsid.results.ode import OdeResult
+from ctsid.expr.expressions import Expr, Role, Variable, evaluate, walk
+from ctsid.model.state_space import StateSpace, is_switch
 
 Levels = Mapping[str, float] | Sequence[float] | float | None
 """By name, or one for each in order. Those left out keep their defaults."""
@@ -21,41 +21,38 @@ _AT_REST = 1e-9
 _SWITCHING = "A sign function has no slope, so the linear model leaves its switching out."
 
 
-def linearise(result: ModelResult, inputs: Levels, near: Levels) -> Linear:
-    data = data_of(result)
-    driving = np.concatenate([record.inputs for record in data.records])
-    measured = np.concatenate([record.outputs for record in data.records])
-    levels = _levels("input", inputs, data.input_names, np.nanmean(driving, axis=0))
-    with np.errstate(all="ignore"):
-        if isinstance(result, OdeResult):
-            return _continuous(result, levels, near, np.nanmean(measured, axis=0))
-        guess = _levels("output", near, data.output_names, np.nanmean(measured, axis=0))
-        return _discrete(result, levels, guess, np.nanstd(measured, axis=0))
+class States(NamedTuple):
+    names: tuple[str, ...]
+    guess: np.ndarray
+    """Where the search for an equilibrium starts, unless the user says."""
+    scales: np.ndarray
 
 
-def _continuous(result: OdeResult, inputs: np.ndarray, near: Levels, means: np.ndarray) -> Linear:
-    model, data = result.model, data_of(result)
-    template, system = model.template, model.state_space
-    states = [Variable(Role.STATE, index) for index in range(len(system.rates))]
-    starts = slice(template.first_initial, template.first_initial + len(states))
-    guess = model.theta[starts].copy()
-    for chain, mean in zip(template.chains, means - model.theta[template.of_kind("offset")], strict=True):
-        guess[list(chain)] = [mean, *[0.0] * len(chain)][: len(chain)]
-    scales = np.array([parameter.prior.unit for parameter in template.parameters[starts]])
+def output_means(data: Dataset) -> np.ndarray:
+    return np.nanmean(np.concatenate([record.outputs for record in data.records]), axis=0)
+
+
+@np.errstate(all="ignore")
+def continuous(
+    system: StateSpace, own: States, delays: np.ndarray, data: Dataset, levels: Levels, near: Levels
+) -> Linear:
+    """Of a state space whose parameters are filled in."""
+    inputs = _input_levels(levels, data)
+    states = [Variable(Role.STATE, index) for index in range(len(system.drift))]
 
     def at(state: np.ndarray) -> Point:
         return lambda v: state[v.index] if v.role is Role.STATE else 0.0 if v.shift else inputs[v.index]
 
-    guess = _levels("state", near, template.state_names, guess)
-    state = _equilibrium(lambda x: values_and_slopes(system.rates, at(x), states), guess, scales)
+    guess = _levels("state", near, own.names, own.guess)
+    state = _equilibrium(lambda x: values_and_slopes(system.drift, at(x), states), guess, own.scales)
     point = at(state)
     for limit in system.limits:
         low, high = (np.nan if end is None else evaluate(end, point) for end in (limit.low, limit.high))
         if state[limit.state] < low or state[limit.state] > high:
-            name = template.state_names[limit.state]
+            name = own.names[limit.state]
             raise InputError(f"These inputs drive {name} against its limit, where it has no linear model.")
     (_, a), (outputs, c) = (
-        values_and_slopes(system.rates, point, states),
+        values_and_slopes(system.drift, point, states),
         values_and_slopes(system.outputs, point, states),
     )
     b, d = np.zeros((len(a), len(inputs))), np.zeros((len(c), len(inputs)))
@@ -65,7 +62,7 @@ def _continuous(result: OdeResult, inputs: np.ndarray, near: Levels, means: np.n
             raise InputError("An output follows an input's derivative directly, so no state space holds it.")
         channels = [Variable(Role.INPUT, index, order) for index in range(len(inputs))]
         own_b, own_d = (
-            values_and_slopes(part, point, channels)[1] for part in (system.rates, system.outputs)
+            values_and_slopes(part, point, channels)[1] for part in (system.drift, system.outputs)
         )
         b, d = own_b + a @ b, own_d + c @ b
     return _finite(
@@ -76,19 +73,23 @@ def _continuous(result: OdeResult, inputs: np.ndarray, near: Levels, means: np.n
             D=d,
             inputs=_named(data.input_names, inputs),
             outputs=_named(data.output_names, outputs),
-            states=_named(template.state_names, state),
-            delays=model.delays.copy(),
+            states=_named(own.names, state),
+            delays=delays,
             discrete=False,
             dt=None,
-            warnings=(_SWITCHING,) * switches(system.expressions),
+            warnings=(_SWITCHING,) * _switches(system.expressions),
         )
     )
 
 
-def _discrete(result: ModelResult, inputs: np.ndarray, guess: np.ndarray, scales: np.ndarray) -> Linear:
+@np.errstate(all="ignore")
+def discrete(
+    sides: Sequence[Expr], lag: int, dt: float | None, data: Dataset, levels: Levels, near: Levels
+) -> Linear:
     """In observer form: the first block of the state is the output, less the input's direct part."""
-    data, sides = data_of(result), [formula.rhs() for formula in formulas(result)]
-    count, lag = len(sides), max(result.model.without_noise().lag, 1)
+    inputs, count = _input_levels(levels, data), len(sides)
+    guess = _levels("output", near, data.output_names, output_means(data))
+    scales = np.nanstd(np.concatenate([record.outputs for record in data.records]), axis=0)
 
     def slopes(outputs: np.ndarray, role: Role, signals: int) -> tuple[np.ndarray, np.ndarray]:
         """The predictions, and (lags, outputs, signals)."""
@@ -116,8 +117,8 @@ def _discrete(result: ModelResult, inputs: np.ndarray, guess: np.ndarray, scales
             states={},
             delays=np.zeros(len(inputs)),
             discrete=True,
-            dt=result.model.dt,
-            warnings=(_SWITCHING,) * switches(sides),
+            dt=dt,
+            warnings=(_SWITCHING,) * _switches(sides),
         )
     )
 
@@ -150,6 +151,15 @@ def _equilibrium(
 def _snapped(point: np.ndarray, scales: np.ndarray) -> np.ndarray:
     """A speed of rounding size would switch dry friction on."""
     return np.where(np.abs(point) < 1e-13 * scales, 0.0, point)
+
+
+def _switches(sides: Sequence[Expr]) -> bool:
+    return any(is_switch(node) for side in sides for node in walk(side))
+
+
+def _input_levels(given: Levels, data: Dataset) -> np.ndarray:
+    means = np.nanmean(np.concatenate([record.inputs for record in data.records]), axis=0)
+    return _levels("input", given, data.input_names, means)
 
 
 def _levels(kind: str, given: Levels, names: Sequence[str], defaults: np.ndarray) -> np.ndarray:

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ctsid.analysis.narmax_model import FittedNarmax
 from ctsid.discrete.assessment import CLEAR_FEEDBACK, WIDER_SWING, diverges, diverges_on_wider_inputs, figures
-from ctsid.discrete.fitted import FittedModel, term_name
 from ctsid.discrete.holding import Ranges
-from ctsid.discrete.model import Term, is_instant
+from ctsid.discrete.model import Term, is_instant, term_name
 from ctsid.discrete.monomials import Origin
 from ctsid.discrete.outliers import find_outliers
 from ctsid.discrete.staged.selection import StageReport
@@ -38,7 +38,7 @@ class Findings(NamedTuple):
 
 def warnings_about(
     findings: Findings,
-    model: FittedModel,
+    model: FittedNarmax,
     timeline: Timeline,
     simulated: Trial,
     correlations: Correlations,
@@ -115,7 +115,7 @@ def _free_run_warnings(
             )
 
 
-def _effects_of_feedback(findings: Findings, model: FittedModel) -> Iterator[str]:
+def _effects_of_feedback(findings: Findings, model: FittedNarmax) -> Iterator[str]:
     if findings.free_run:
         yield "That can bias a fit in free run."
     if findings.lag_0_withdrawn:

@@ -1,40 +1,93 @@
-"""The model that a user gets: with its uncertainty, its printed equations and its simulation bands."""
+"""A fitted NARMAX model: its uncertainty, its printed equations and its simulation bands."""
 
+import warnings
 from collections.abc import Sequence
 
 import numpy as np
 from msgspec.structs import replace
 from scipy.special import stdtrit
 
-from ctsid.data.records import Dataset
+from ctsid.analysis import linearising
+from ctsid.analysis.fitted import EquationTree
+from ctsid.analysis.linear import Linear
+from ctsid.analysis.linearising import Levels
+from ctsid.data.records import Dataset, Record
 from ctsid.discrete.estimation import UNBOUNDED, Limits
 from ctsid.discrete.grid import on_grid
-from ctsid.discrete.model import NarmaxModel, Term
+from ctsid.discrete.model import NarmaxModel, term_name
 from ctsid.discrete.recursion import advance
 from ctsid.errors import InputError
 from ctsid.expr.equations import Equation, Estimate
-from ctsid.expr.expressions import Role, Sum, Variable
+from ctsid.expr.expressions import ZERO, Expr, Number, Role, Variable, add, multiply
 from ctsid.expr.printing import to_text
-from ctsid.expr.vocabulary import Vocabulary
 from ctsid.numerics.bands import Bands, central_interval
 from ctsid.work import keyed_rng
 
 _BAND_CHUNK_ROWS = 4096
 
 
-def term_name(term: Term, vocabulary: Vocabulary) -> str:
-    """A sum, such as a deviation from an operating point, is bracketed for its coefficient."""
-    text = to_text(term.expr, vocabulary)
-    return f"({text})" if isinstance(term.expr, Sum) else text
-
-
-class FittedModel(NarmaxModel, frozen=True, eq=False):
+class FittedNarmax(NarmaxModel, frozen=True, eq=False):
     covariance: np.ndarray
     """Of the coefficients. Zero for a fixed one, NaN for one that the data cannot tell from the others."""
     noise: np.ndarray
     """The standard deviation of each output's e[k]."""
     output_noise: np.ndarray | None
     """For a model fitted in free run, the standard deviation of each output's free-run error."""
+
+    @property
+    def trees(self) -> tuple[EquationTree, ...]:
+        return tuple(
+            EquationTree(
+                Variable(Role.OUTPUT, output), ZERO, tuple(t.expr for t in self.terms if t.output == output)
+            )
+            for output in range(self.outputs)
+        )
+
+    @property
+    def predictions(self) -> list[Expr]:
+        """Each output's right-hand side, with its coefficients."""
+        pairs = list(zip(self.terms, self.coefficients.tolist(), strict=True))
+        return [
+            add(*(multiply(Number(value), term.expr) for term, value in pairs if term.output == output))
+            for output in range(self.outputs)
+        ]
+
+    @property
+    def inequalities(self) -> tuple[tuple[Expr, Expr], ...]:
+        return ()
+
+    @property
+    def uncertain(self) -> bool:
+        return True
+
+    @property
+    def logarithmic(self) -> bool:
+        return False
+
+    def experiments(self, data: Dataset) -> Dataset:
+        return data
+
+    def training_warmup(self, record: Record) -> int:
+        """The number of rows that hold as many measured outputs as the longest lag."""
+        measured = np.cumsum(np.isfinite(record.outputs).all(axis=1))
+        return int(np.searchsorted(measured, max(self.lag, 1))) + 1
+
+    def training_run(self, training: Dataset) -> list[np.ndarray]:
+        # The job has already said what it made of gaps in this data.
+        with warnings.catch_warnings(action="ignore", category=UserWarning):
+            return [
+                self.simulate(replace(training, records=(record,)), self.training_warmup(record))[0]
+                for record in training.records
+            ]
+
+    def residuals(self, training: Dataset) -> list[np.ndarray]:
+        pairs = zip(training.records, self.predict(training), strict=True)
+        with np.errstate(all="ignore"):
+            return [record.outputs - predicted for record, predicted in pairs]
+
+    def linearise(self, training: Dataset, inputs: Levels, near: Levels) -> Linear:
+        lag = max(self.without_noise().lag, 1)
+        return linearising.discrete(self.predictions, lag, self.dt, training, inputs, near)
 
     def equations(self, rows: int, limits: Limits) -> tuple[Equation, ...]:
         """With 90% intervals by Student's t for a fit to `rows` rows, cut off at any bounds."""

@@ -1,0 +1,62 @@
+"""All that results and reports see of a fitted model, whether it is an ODE or a NARMAX model."""
+
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from ctsid.analysis.linear import Linear
+from ctsid.analysis.linearising import Levels
+from ctsid.data.records import Dataset, Record
+from ctsid.expr.expressions import Expr, Variable
+from ctsid.expr.vocabulary import Vocabulary
+from ctsid.numerics.bands import Bands
+
+
+class EquationTree(NamedTuple):
+    """`lhs = known + Σ coefficient × term`, with the terms in the order in which a result lists them."""
+
+    lhs: Variable
+    known: Expr
+    terms: tuple[Expr, ...] = ()
+
+
+class FittedModel(Protocol):
+    """Where a method takes `training`, that is what `experiments` gives for the data of the fit."""
+
+    @property
+    def vocabulary(self) -> Vocabulary: ...
+
+    @property
+    def trees(self) -> tuple[EquationTree, ...]:
+        """The fitted equations, then any output equations. Offsets are left out."""
+
+    @property
+    def inequalities(self) -> tuple[tuple[Expr, Expr], ...]:
+        """The limits on states, each as (smaller, larger)."""
+
+    @property
+    def uncertain(self) -> bool:
+        """Whether it has bands. A point estimate has none."""
+
+    @property
+    def logarithmic(self) -> bool:
+        """Whether its residuals are those of the outputs' logarithms."""
+
+    def experiments(self, data: Dataset) -> Dataset:
+        """The records as the model was fitted to them."""
+
+    def simulate(self, data: Dataset, warmup: int) -> list[np.ndarray]:
+        """Each record's free-run outputs, (rows, outputs). Only the first `warmup` outputs are read."""
+
+    def bands(self, data: Dataset, warmup: int, level: float) -> Bands: ...
+
+    def training_warmup(self, record: Record) -> int:
+        """The warm-up with which `simulate` starts on a training record as the fit did."""
+
+    def training_run(self, training: Dataset) -> list[np.ndarray]:
+        """Each record's free run, started as the fit was."""
+
+    def residuals(self, training: Dataset) -> list[np.ndarray]:
+        """Each record's errors: one step ahead where noise drives the model, and otherwise in free run."""
+
+    def linearise(self, training: Dataset, inputs: Levels, near: Levels) -> Linear: ...

@@ -1,0 +1,46 @@
+"""The methods that turn a result into a page or a file.
+
+Results lie below the reports and the store, so each job returns a subclass that mixes these in.
+"""
+
+from typing import Any, Self
+
+from msgspec.structs import asdict
+
+from ctsid.data.locations import Location
+from ctsid.pipelines.saving import save_export, save_report
+from ctsid.results.base import ModelResult, Result
+
+
+class Presented(Result, frozen=True):
+    @classmethod
+    def of(cls, result: Result) -> Self:
+        return cls(**asdict(result))
+
+    def current(self) -> Result:
+        """What is reported, exported and compared: the result itself, or a watched folder's latest model."""
+        return self
+
+    def report(self, path: Location | None = None) -> str:
+        """Write one offline HTML page, by default report.html in the run, and return where it is."""
+        return save_report(self.current(), path)
+
+    def export(self, to: str, path: Location | None = None, *, name: str | None = None) -> str:
+        """The model as latex, sympy, json, python, matlab or c text, also written to `path` if given.
+
+        `name` is the MATLAB function's, and the prefix of the C functions'.
+        """
+        return save_export(self.current(), to, path, name)
+
+    def _repr_html_(self) -> str:
+        from ctsid.report.overviews import notebook_html  # A job that shows no page need not load it.
+
+        return notebook_html(self)
+
+
+class PresentedModel(Presented, ModelResult, frozen=True):
+    def to_sympy(self) -> list[Any]:
+        """The equations in the measured signals, as SymPy objects."""
+        from ctsid.report.export.symbolic import to_sympy
+
+        return to_sympy(self)
