@@ -9,6 +9,7 @@ from msgspec import Struct
 from ctsid.data.locations import Location
 from ctsid.data.records import Dataset
 from ctsid.errors import InputError
+from ctsid.pipelines.identity import recorded
 from ctsid.pipelines.runner import RESULT
 from ctsid.runtime.files import Files, join
 from ctsid.runtime.runs import HEADER, Run, fingerprint
@@ -24,10 +25,10 @@ class Entry(Struct, frozen=True):
     """finished, unfinished, or unreadable where the run is damaged or of a newer format."""
 
 
-def default_run(source: str, kind: str, data: Dataset, settings: object) -> str:
+def default_run(source: str, kind: str, data: Dataset, settings: Struct) -> str:
     """A folder named after the data's file. The same job gets the same one, and so resumes."""
     stem = re.sub(r"\W+", "-", PurePath(source).stem).strip("-")[:40] or "data"
-    return join(RUNS, f"{stem}-{kind}-{fingerprint((data, settings))[:8]}")
+    return join(RUNS, f"{stem}-{kind}-{fingerprint((data, recorded(kind, settings)))[:8]}")
 
 
 def list_runs(folder: Location | None = None) -> list[Entry]:

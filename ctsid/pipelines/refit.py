@@ -12,6 +12,7 @@ from ctsid.data.reading import read
 from ctsid.data.records import Dataset
 from ctsid.errors import InputError
 from ctsid.pipelines import runner
+from ctsid.pipelines.identity import recorded
 from ctsid.pipelines.jobs import job_for
 from ctsid.pipelines.presenting import Presented
 from ctsid.pipelines.store_kinds import FITS, REFIT
@@ -37,6 +38,10 @@ class Watch(Struct, frozen=True, kw_only=True):
     kind: str
     reading: dict[str, Any]
     settings: Any
+
+    @property
+    def job(self) -> tuple[str, dict[str, Any]]:
+        return self.kind, recorded(self.kind, self.settings)
 
 
 class Rejection(Struct, frozen=True, kw_only=True):
@@ -106,7 +111,7 @@ def refit(watch: Watch, location: Location, execution: Execution) -> Refit:
         last = store.commits.load(runner.RESULT, _State) or _State()
         state, files, data = stages.step("watch", lambda _: _look(watch, folder, last))
         if data is not None:
-            name = f"{FITS}/{fingerprint((watch.kind, watch.settings, data))[:16]}"
+            name = f"{FITS}/{fingerprint((*watch.job, data))[:16]}"
             model = runner.start(watch.kind, data, watch.settings, join(store.location, name), execution)
             drift = stages.step("drift", lambda _: _compare(store, last, cast(ModelResult, model), data))
             if drift and (reason := why_worse(drift)):
@@ -158,7 +163,7 @@ def _look(watch: Watch, folder: Files, last: _State) -> tuple[_State, tuple[str,
 
     versions = folder.versions(watch.pattern)
     known = {name for name, version in versions.items() if last.versions.get(name) == version}
-    recipe = fingerprint((watch.kind, watch.settings, repr(watch.reading), watch.all_files))
+    recipe = fingerprint((*watch.job, repr(watch.reading), watch.all_files))
     contents = {
         name: last.contents[name] if name in known else fingerprint(experiments([name])) for name in versions
     }

@@ -11,6 +11,7 @@ from msgspec.structs import asdict, replace
 from ctsid.data.locations import Location
 from ctsid.data.records import Dataset
 from ctsid.errors import InputError
+from ctsid.pipelines.identity import recorded
 from ctsid.pipelines.jobs import job_for
 from ctsid.pipelines.presenting import Presented
 from ctsid.results.base import ModelResult, Result
@@ -32,7 +33,7 @@ def start(
     if location is None:
         with execution.pool() as pool:
             return _perform(kind, data, settings, None, pool, execution)
-    header = new_header(kind, settings, fingerprint(data))
+    header = new_header(kind, recorded(kind, settings), fingerprint(data))
     run = Run.find(location)
     if run is not None:
         run.require(header)

@@ -37,10 +37,10 @@ class _Marker(Struct, frozen=True):
 
 
 class Commits:
-    """Values by name."""
+    """Values by name. A `prefix` keeps them apart from others of the same names."""
 
-    def __init__(self, files: Files) -> None:
-        self.files = files
+    def __init__(self, files: Files, prefix: Name = ()) -> None:
+        self.files, self._prefix = files, prefix
 
     def load(self, name: Name, kind: type[Value]) -> Value | None:
         """The committed value. None if there is none, or if it is damaged and must be redone."""
@@ -54,7 +54,7 @@ class Commits:
 
     def holds(self, name: Name) -> bool:
         """Whether something was committed under `name`. No array is read or checked."""
-        return self.files.read(_marker_key(name)) is not None
+        return self.files.read(self._marker_key(name)) is not None
 
     def is_whole(self, name: Name) -> bool:
         """Whether something was committed under `name`, and passes its checksums."""
@@ -65,13 +65,13 @@ class Commits:
 
     def slugs_under(self, name: Name) -> set[str]:
         """The `slug` of each last part that has been committed below `name`."""
-        folder = _marker_key(name).removesuffix(".json")
+        folder = self._marker_key(name).removesuffix(".json")
         return {key.rpartition("/")[2].removesuffix(".json") for key in self.files.keys(folder)}
 
     def commit(self, name: Name, kind: type[Value], value: Value) -> Value:
         """Store `value`, unless another writer was first. Returns what a later `load` will return."""
         stored, marker, keys = self._attempt(name, kind, value)
-        if self.files.create(_marker_key(name), marker):
+        if self.files.create(self._marker_key(name), marker):
             return stored
         try:
             winner = self._read(name, kind)
@@ -79,20 +79,23 @@ class Commits:
             winner = None
         if winner is None:
             # Two writers may both repair it. Either marker names a whole group, so either may stay.
-            self.files.write({_marker_key(name): marker})
+            self.files.write({self._marker_key(name): marker})
             return stored
         # A retried request can lose to its own first try, and then the marker names this very group.
-        if self.files.read(_marker_key(name)) != marker:
+        if self.files.read(self._marker_key(name)) != marker:
             self.files.discard(keys)
         return winner
 
     def replace(self, name: Name, kind: type[Value], value: Value) -> None:
         """Store `value` in one step, in the place of any earlier one. For values that are meant to change."""
         _, marker, _ = self._attempt(name, kind, value)
-        self.files.write({_marker_key(name): marker})
+        self.files.write({self._marker_key(name): marker})
 
     def forget(self, name: Name) -> None:
-        self.files.discard([_marker_key(name)])
+        self.files.discard([self._marker_key(name)])
+
+    def _marker_key(self, name: Name) -> str:
+        return f"commits/{'/'.join(map(slug, (*self._prefix, *name)))}.json"
 
     def _attempt(self, name: Name, kind: type[Value], value: Value) -> tuple[Value, bytes, list[str]]:
         """Write the arrays. Returns the value as it will be read, its marker, and the files written."""
@@ -110,7 +113,7 @@ class Commits:
 
     def _verified(self, name: Name) -> tuple[_Commit, dict[str, bytes]] | None:
         """The commit and the files of its group."""
-        content = self.files.read(_marker_key(name))
+        content = self.files.read(self._marker_key(name))
         if content is None:
             return None
         try:
@@ -145,7 +148,3 @@ def slug(text: str) -> str:
     if plain and plain.replace("_", " ") == text:
         return plain
     return f"{plain}__{groups.checksum(text.encode(errors='backslashreplace'))[:10]}"
-
-
-def _marker_key(name: Name) -> str:
-    return f"commits/{'/'.join(map(slug, name))}.json"

@@ -19,7 +19,7 @@ from ctsid.runtime.commits import ARRAYS, Commits, Name
 from ctsid.runtime.faults import Interrupted
 from ctsid.runtime.files import Files, join
 
-FORMAT = 1
+FORMAT = 2
 HEADER = "run.json"
 REPORT = "report.html"
 
@@ -136,8 +136,12 @@ class Run:
     def require(self, wanted: Header) -> None:
         """Refuse to continue this run with anything other than what it was started with."""
         held = self.header
+
+        def shown(header: Header, name: str) -> str:
+            return repr(header.settings[name]) if name in header.settings else "the default"
+
         changed = [
-            f"{name} was {held.settings.get(name)!r}, now {wanted.settings.get(name)!r}"
+            f"{name} was {shown(held, name)}, now {shown(wanted, name)}"
             for name in {**held.settings, **wanted.settings}
             if held.settings.get(name) != wanted.settings.get(name)
         ]
@@ -167,8 +171,10 @@ class Run:
         """Commits that can be computed again, and so do not wait for the disk.
 
         Syncing can cost more than a generation. What a power cut tears fails its checksum and is redone.
+        Checkpoints follow the layout of the code, so a run of an older format starts again beside its own.
         """
-        return Commits(Files(self.location, sync=False))
+        apart = (f"format-{FORMAT}",) if self.header.ctsid_format < FORMAT else ()
+        return Commits(Files(self.location, sync=False), apart)
 
     def data_is_whole(self) -> bool:
         """Whether the run's own copy of its data, if its kind has one, passes its checksums."""
@@ -198,7 +204,7 @@ def _parse(content: bytes | None, location: str) -> Header:
         version = msgspec.json.decode(content or b"", type=_Version).ctsid_format
         if version > FORMAT:
             raise InputError(
-                f"{location} is in store format {version}, and this ctsid reads format {FORMAT}. "
+                f"{location} is in store format {version}, and this ctsid reads up to format {FORMAT}. "
                 "Upgrade ctsid to open it."
             )
         return msgspec.json.decode(content or b"", type=Header)

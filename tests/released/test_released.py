@@ -9,6 +9,9 @@ import numpy as np
 import pytest
 
 import ctsid
+from ctsid.expr.printing import to_text
+from ctsid.runtime import codec
+from ctsid.runtime.runs import fingerprint
 
 ARCHIVE = Path(__file__).with_name("0.1.0.tar.xz")
 EQUATIONS = ["delay", "two-outputs", "zero-hold", "unstable", "model-file", "two-stage", "dctm"]
@@ -128,6 +131,51 @@ def test_an_unfinished_run_is_finished(released, name, way):
     assert terms_of(result.summary()) == terms_of(expected["summary"])
     assert simulation_error(result, expected) < 0.05
     assert ctsid.load(f"runs/{name}").summary() == result.summary()
+
+
+@pytest.mark.parametrize("name", UNFINISHED)
+def test_an_unfinished_run_leaves_its_old_checkpoints_alone(released, name, caplog):
+    """They are spoilt here, so reading one would be logged, and would replace it."""
+    for marker in (markers := list(Path(f"runs/{name}/commits").glob("st*/**/*.json"))):
+        marker.write_text("spoilt")
+    ctsid.resume(f"runs/{name}", workers=0)
+    assert {marker.read_text() for marker in markers} == {"spoilt"} and "damaged" not in caplog.text
+    assert list(Path(f"runs/{name}/commits/format-2/stages").iterdir())
+
+
+@pytest.mark.parametrize(
+    ("name", "codes", "tone"),
+    [
+        ("delay", ("free_run", "fits"), "good"),
+        ("dctm", ("free_run", "fits"), "good"),
+        ("unstable", ("short_range", "fits", "unstable"), "fair"),
+        ("two-stage", ("free_run", "approximation", "unconverged", "unconverged"), "fair"),
+    ],
+)
+def test_an_old_verdict_gets_its_codes(released, name, codes, tone):
+    result = ctsid.load(f"runs/{name}")
+    assert result.codes == codes and f'class="verdict {tone}"' in result._repr_html_()
+
+
+def test_an_old_noise_model_becomes_parameters_that_were_not_estimated(released):
+    result = ctsid.load("runs/delay")
+    [noise], parameters = result.noise, result.document.parameters
+    [size], colour = ([p.estimate for p in parameters if p.kind == kind] for kind in ("noise", "colour"))
+    assert colour[-1] == pytest.approx(noise.autoregression[-1]) and colour[0] > 0.5
+    assert size / np.sqrt(np.prod(1 - np.square(colour))) == pytest.approx(noise.deviation)
+    assert not any(name.startswith(("noise", "colour")) for name in result.posterior_names)
+    assert len(result.posterior_names) == result.model.draws.shape[1]
+
+
+@pytest.mark.parametrize("name", EQUATIONS)
+def test_an_old_model_is_stored_again_without_loss(released, name):
+    result = ctsid.load(f"runs/{name}")
+    again = codec.decode(*codec.encode(result), type(result))
+    assert fingerprint(again) == fingerprint(result)
+    terms = [
+        tuple(to_text(term, result.model.vocabulary) for term in tree.terms) for tree in again.model.trees
+    ]
+    assert terms[: len(result.equations)] == [tuple(t.name for t in e.terms) for e in result.equations]
 
 
 def test_a_campaign_and_its_cells_open(released):

@@ -54,7 +54,7 @@ def _cells_lost(earlier: Plan, plan: Plan, known_to_differ: bool) -> int:
         if known_to_differ:
             return {cell.score_name}
         # A store that names no file may well be this one's, with other training or validation rows.
-        return {cell.run_name, fingerprint((cell.kind, cell.settings, cell.data, cell.subject.scored))}
+        return {cell.run_name, fingerprint((*cell.job, cell.data, cell.subject.scored))}
 
     kept = {mark for cell in plan.cells() for mark in marks(cell)}
     return sum(kept.isdisjoint(marks(cell)) for cell in earlier.cells())

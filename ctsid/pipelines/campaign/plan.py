@@ -8,6 +8,7 @@ from typing import Any
 from msgspec import Struct
 
 from ctsid.data.records import Dataset
+from ctsid.pipelines.identity import recorded
 from ctsid.pipelines.jobs import settings_for
 from ctsid.runtime.runs import fingerprint
 
@@ -31,12 +32,16 @@ class Cell(Struct, frozen=True):
     """The settings that the file names."""
 
     @property
+    def job(self) -> tuple[str, dict[str, Any]]:
+        return self.kind, recorded(self.kind, self.settings)
+
+    @property
     def run_name(self) -> str:
-        return fingerprint((self.kind, self.settings, self.subject.fitted))[:16]
+        return fingerprint((*self.job, self.subject.fitted))[:16]
 
     @property
     def score_name(self) -> str:
-        return fingerprint((self.kind, self.settings, self.subject))[:16]
+        return fingerprint((*self.job, self.subject))[:16]
 
 
 class Grid(Struct, frozen=True):

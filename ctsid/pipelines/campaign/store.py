@@ -78,7 +78,7 @@ class CampaignStore:
 
     def keep(self, cell: Cell, result: Result, score: Score) -> None:
         """The score goes last: it is what marks the cell as finished."""
-        header = new_header(cell.kind, cell.settings, cell.subject.fitted, campaign_cell=True)
+        header = new_header(*cell.job, cell.subject.fitted, campaign_cell=True)
         run = Run.claim(join(self.run.location, cell_folder(cell)), header)
         run.commits.commit(RESULT, job_for(cell.kind).Outcome, result)
         self.run.commits.commit(("scores", cell.score_name), Score, score)
