@@ -19,13 +19,13 @@ from ctsid.discrete.options import CandidateOptions, prepare
 from ctsid.discrete.staged import selection
 from ctsid.discrete.staged.splits import split
 from ctsid.discrete.subsets import exact, swarms
-from ctsid.discrete.subsets.problem import Problem, score, workspace
+from ctsid.discrete.subsets.problem import SubsetProblem, score, workspace
 
 SYSTEM = DEVELOPMENT["bilinear, MA noise"]
 
 
 @njit
-def _score_all(problem: Problem, masks: np.ndarray, members: np.ndarray, scratch: np.ndarray) -> float:
+def _score_all(problem: SubsetProblem, masks: np.ndarray, members: np.ndarray, scratch: np.ndarray) -> float:
     total = 0.0
     for mask in masks:
         total += score(problem, mask, members, scratch)

@@ -8,7 +8,7 @@ import numpy as np
 from ctsid.analysis.fitted import FittedModel
 from ctsid.analysis.stretches import WARMUP, Stretches
 from ctsid.data.records import Dataset
-from ctsid.numerics.scores import Fit, fit_figures
+from ctsid.numerics.scores import FitFigures, fit_figures
 
 
 def default_warmup(data: Dataset) -> int:
@@ -18,20 +18,22 @@ def default_warmup(data: Dataset) -> int:
 
 def free_run_fit(
     model: FittedModel, data: Dataset, warmup: int | None = None
-) -> tuple[tuple[Fit, ...], list[str]]:
+) -> tuple[tuple[FitFigures, ...], list[str]]:
     """Each output's error after the warm-up, and what is to be said about the rows that were left out."""
     stretches = Stretches(model, data, default_warmup(data) if warmup is None else warmup)
     return fit_on(stretches.covered(warmups=False), data, stretches.simulate()), stretches.notes
 
 
-def fit_on(rows: Sequence[np.ndarray], data: Dataset, outputs: Sequence[np.ndarray]) -> tuple[Fit, ...]:
+def fit_on(
+    rows: Sequence[np.ndarray], data: Dataset, outputs: Sequence[np.ndarray]
+) -> tuple[FitFigures, ...]:
     """Each output's error on the rows that a mask for each record marks."""
     measured = [record.outputs[mask] for record, mask in zip(data.records, rows, strict=True)]
     predicted = [values[mask] for values, mask in zip(outputs, rows, strict=True)]
     return fit_figures(measured, predicted, data.output_names)
 
 
-def relative_error(fits: Sequence[Fit]) -> float | None:
+def relative_error(fits: Sequence[FitFigures]) -> float | None:
     """RMSE over the output's own deviation, averaged over outputs. None if any output has no figure."""
     errors = [math.sqrt(1 - fit.r2) for fit in fits if fit.r2 is not None]
     return sum(errors) / len(errors) if len(errors) == len(fits) else None

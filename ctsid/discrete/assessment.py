@@ -10,7 +10,7 @@ from ctsid.discrete.model import Term
 from ctsid.discrete.timeline import Timeline
 from ctsid.discrete.trial import Trial, attempt
 from ctsid.numerics.correlation import LONGEST_LAG, Correlations, Family, correlation_tests
-from ctsid.numerics.scores import Fit, fit_figures
+from ctsid.numerics.scores import FitFigures, fit_figures
 
 CLEAR_FEEDBACK = 1e-4
 """The p-value below which the inputs are taken to respond to the outputs."""
@@ -18,7 +18,7 @@ WIDER_SWING = 0.5
 _MOST_TESTED_ROWS = 200_000
 
 
-def figures(trial: Trial) -> tuple[Fit, ...]:
+def figures(trial: Trial) -> tuple[FitFigures, ...]:
     measured = np.where(trial.table.scored[:, None], trial.table.signals[:, : trial.model.outputs], np.nan)
     return fit_figures([measured], [measured - trial.residuals], trial.model.vocabulary.outputs)
 

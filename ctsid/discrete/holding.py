@@ -4,11 +4,11 @@ Past them its high powers take over, and one large excursion in new data can mak
 """
 
 from collections import Counter
+from typing import TypeVar
 
 import numpy as np
 from msgspec.structs import replace
 
-from ctsid.analysis.narmax_model import FittedNarmax
 from ctsid.discrete.assessment import diverges_on_wider_inputs
 from ctsid.discrete.auto.candidates import LIBRARY_DEGREE
 from ctsid.discrete.model import NarmaxModel, Term
@@ -17,6 +17,7 @@ from ctsid.discrete.timeline import Timeline
 from ctsid.discrete.trial import Trial
 from ctsid.expr.expressions import Call, Expr, Number, Role, Variable, substitute
 
+Model = TypeVar("Model", bound=NarmaxModel)
 Ranges = dict[str, tuple[float, float]]
 
 
@@ -30,7 +31,7 @@ def ranges_to_hold(simulated: Trial, timeline: Timeline, passed: bool) -> Ranges
     return dict(zip(names, map(_range, timeline.measured.T), strict=True))
 
 
-def held(model: FittedNarmax, ranges: Ranges) -> FittedNarmax:
+def held(model: Model, ranges: Ranges) -> Model:
     """The limits go into the terms, so that simulations, bands and exported code all obey them."""
 
     def limited(variable: Variable) -> Expr:

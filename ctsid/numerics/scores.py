@@ -6,7 +6,7 @@ import numpy as np
 from msgspec import Struct
 
 
-class Fit(Struct, frozen=True):
+class FitFigures(Struct, frozen=True):
     """One output's figures. None stands for no finite figure: a diverged model, or nothing to score."""
 
     output: str
@@ -24,7 +24,7 @@ class Fit(Struct, frozen=True):
 
 def fit_figures(
     measured: Sequence[np.ndarray], predicted: Sequence[np.ndarray], names: Sequence[str], skip: int = 0
-) -> tuple[Fit, ...]:
+) -> tuple[FitFigures, ...]:
     """Each output's fit over all records, each a (rows, outputs) array, less their first `skip` rows.
 
     A missing measurement is left out. A prediction that is not finite where there is a measurement
@@ -35,14 +35,14 @@ def fit_figures(
     return tuple(_fit(name, truth[:, column], guess[:, column]) for column, name in enumerate(names))
 
 
-def _fit(name: str, measured: np.ndarray, predicted: np.ndarray) -> Fit:
+def _fit(name: str, measured: np.ndarray, predicted: np.ndarray) -> FitFigures:
     present = np.isfinite(measured)
     measured = measured[present]
     if not len(measured):
-        return Fit(name, 0, None, None)
+        return FitFigures(name, 0, None, None)
     with np.errstate(over="ignore", invalid="ignore"):
         mse = float(np.mean((measured - predicted[present]) ** 2))
     if not np.isfinite(mse):
-        return Fit(name, len(measured), None, None)
+        return FitFigures(name, len(measured), None, None)
     variance = float(np.var(measured))
-    return Fit(name, len(measured), mse**0.5, 1 - mse / variance if variance else None)
+    return FitFigures(name, len(measured), mse**0.5, 1 - mse / variance if variance else None)

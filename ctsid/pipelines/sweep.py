@@ -39,7 +39,9 @@ class Outcome(Presented, SweepResult, frozen=True):
     pass
 
 
-class _Problem(NamedTuple):
+class _OpenCase(NamedTuple):
+    """A case whose best subset is not known yet."""
+
     preprocessing: Preprocessing
     criterion: Criterion
     regression: Regression
@@ -98,7 +100,7 @@ def _stages(request: Request) -> tuple[Stage, ...]:
 
 def _problems(
     trials: dict[tuple[Preprocessing, Criterion], Trial], splits: dict[Preprocessing, Split], stage: Stage
-) -> list[_Problem]:
+) -> list[_OpenCase]:
     """The criteria share a factor wherever they share the model that it is built on."""
     factored: dict[object, Regression] = {}
     problems = []
@@ -107,7 +109,7 @@ def _problems(
             key = name, trial.model.terms, output
             if key not in factored:
                 factored[key] = selection.regression(trial, splits[name], output, stage)
-            problems.append(_Problem(name, criterion, factored[key]))
+            problems.append(_OpenCase(name, criterion, factored[key]))
     return problems
 
 
@@ -115,7 +117,7 @@ def _best_narx(
     key: tuple[Preprocessing, Criterion],
     trial: Trial,
     data: Split,
-    problems: list[_Problem],
+    problems: list[_OpenCase],
     cases: list[Case],
 ) -> Trial:
     terms = []
@@ -126,7 +128,7 @@ def _best_narx(
 
 
 def _sweep_stage(
-    stages: Stages, problems: list[_Problem], settings: Settings, request: Request, stage: Stage
+    stages: Stages, problems: list[_OpenCase], settings: Settings, request: Request, stage: Stage
 ) -> tuple[list[Case], Runs]:
     label, searches = {"narx": "NARX", "noise": "noise"}[stage], settings.searches()
     blocks = [(index, *block) for index in range(len(problems)) for block in _blocks(searches)]
@@ -178,7 +180,7 @@ def _resumable(
     return [done[item] for item in items]
 
 
-def _optimum(shared: tuple[list[_Problem], int | None], item: tuple[int]) -> Found:
+def _optimum(shared: tuple[list[_OpenCase], int | None], item: tuple[int]) -> Found:
     problems, budget = shared
     _, criterion, regression = problems[item[0]]
     method: Method = "exact" if len(regression.terms) <= exact.MAX_CANDIDATES else "auto"
@@ -187,7 +189,7 @@ def _optimum(shared: tuple[list[_Problem], int | None], item: tuple[int]) -> Fou
     return Search(method, 0, budget=budget).run(regression.problem(criterion))
 
 
-def _run_block(shared: tuple[list[_Problem], tuple[Search, ...]], item: tuple[int, int, int]) -> Runs:
+def _run_block(shared: tuple[list[_OpenCase], tuple[Search, ...]], item: tuple[int, int, int]) -> Runs:
     (problems, searches), (index, start, stop) = shared, item
     problem = problems[index].regression.problem(problems[index].criterion)
     return Runs.of([search.run(problem) for search in searches[start:stop]])

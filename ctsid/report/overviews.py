@@ -10,9 +10,9 @@ from markupsafe import Markup
 
 from ctsid.expr.equations import Estimate
 from ctsid.expr.expressions import variables
-from ctsid.numerics.scores import Fit
+from ctsid.numerics.scores import FitFigures
 from ctsid.report.formulas import data_of, printed_formulas
-from ctsid.report.sections.parts import Overview, Table, Tone, described
+from ctsid.report.parts import Overview, Table, Tone, described
 from ctsid.report.text import counted, templates
 from ctsid.report.typesetting import math_elements, mathml, right_side, rounded, short_names
 from ctsid.results.base import ModelResult, Result
@@ -157,7 +157,7 @@ def _comparison(result: Comparison) -> Overview:
     )
 
 
-def _worst_share(fits: Sequence[Fit]) -> float | None:
+def _worst_share(fits: Sequence[FitFigures]) -> float | None:
     """Of the variance explained. None if the model diverges."""
     worst = min((-np.inf if fit.r2 is None else fit.r2 for fit in fits if fit.rows), default=0.0)
     return worst if np.isfinite(worst) else None
@@ -170,7 +170,7 @@ def _tone_of_codes(codes: Sequence[str]) -> Tone:
     return "good" if residuals == "fits" and not warnings else "fair"
 
 
-def _tone(fits: Sequence[Fit], sound: bool) -> Tone:
+def _tone(fits: Sequence[FitFigures], sound: bool) -> Tone:
     if (_worst_share(fits) or 0) <= 0:
         return "poor"
     return "good" if sound else "fair"

@@ -7,8 +7,8 @@ from itertools import count
 
 from ctsid.report.charts import drawn, page_style
 from ctsid.report.overviews import overview
+from ctsid.report.parts import Section
 from ctsid.report.sections.models import narmax_sections, ode_sections
-from ctsid.report.sections.parts import Section
 from ctsid.report.sections.rankings import campaign_sections, comparison_sections, sweep_sections
 from ctsid.report.text import templates
 from ctsid.results.base import Result

@@ -12,6 +12,7 @@ from ctsid.data.records import Dataset, Record
 from ctsid.numerics.bands import Bands
 from ctsid.report.formulas import data_of
 from ctsid.results.base import ModelResult
+from ctsid.results.narmax import NarmaxResult
 
 
 class Response(NamedTuple):
@@ -52,7 +53,7 @@ def residuals_of(result: ModelResult) -> list[np.ndarray]:
 
 
 @lru_cache(maxsize=1)
-def one_step_outputs(result: ModelResult) -> list[np.ndarray]:
+def one_step_outputs(result: NarmaxResult) -> list[np.ndarray]:
     return result.model.predict(data_of(result), 1)
 
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from msgspec import Struct
 
+from ctsid.analysis.fitted import FittedModel
 from ctsid.analysis.linear import Linear
 from ctsid.analysis.linearising import Levels
 from ctsid.analysis.stretches import Stretches
@@ -58,7 +59,9 @@ class ModelResult(Result, frozen=True, kw_only=True, eq=False):
     equations: tuple[Equation, ...]
 
     if TYPE_CHECKING:
-        model: Any
+
+        @property
+        def model(self) -> FittedModel: ...
 
     def experiments(self) -> Dataset:
         return self.model.experiments(super().experiments())

@@ -16,7 +16,7 @@ from ctsid.data.records import Dataset
 from ctsid.errors import InputError
 from ctsid.expr.printing import one_line
 from ctsid.expr.tables import aligned
-from ctsid.numerics.scores import Fit
+from ctsid.numerics.scores import FitFigures
 from ctsid.results.base import ModelResult, Result
 
 
@@ -27,7 +27,7 @@ class Entry(Struct, frozen=True, kw_only=True, eq=False):
     data: Dataset
     """The record as this model reads it: models may differ in their inputs."""
     outputs: list[np.ndarray]
-    fits: tuple[Fit, ...]
+    fits: tuple[FitFigures, ...]
 
     @property
     def relative_error(self) -> float | None:

@@ -6,7 +6,7 @@ from ctsid.analysis.scoring import free_run_fit
 from ctsid.data.records import Dataset
 from ctsid.errors import InputError
 from ctsid.expr.equations import Estimate
-from ctsid.numerics.scores import Fit
+from ctsid.numerics.scores import FitFigures
 from ctsid.results.base import ModelResult
 
 
@@ -31,10 +31,10 @@ class Drift(Struct, frozen=True, kw_only=True):
     gained: tuple[Change, ...]
     lost: tuple[Change, ...]
     moved: tuple[Change, ...]
-    old_model_on_old_data: tuple[Fit, ...]
-    old_model_on_new_data: tuple[Fit, ...]
+    old_model_on_old_data: tuple[FitFigures, ...]
+    old_model_on_new_data: tuple[FitFigures, ...]
     """Empty if the old model cannot run on it, as at another sample time."""
-    new_model_on_new_data: tuple[Fit, ...]
+    new_model_on_new_data: tuple[FitFigures, ...]
 
     def __str__(self) -> str:
         changes = [str(change) for change in (*self.gained, *self.lost, *self.moved)]
@@ -59,7 +59,7 @@ def drift_between(old: ModelResult, old_data: Dataset, new: ModelResult, new_dat
     )
 
 
-def _fits(result: ModelResult, data: Dataset) -> tuple[Fit, ...]:
+def _fits(result: ModelResult, data: Dataset) -> tuple[FitFigures, ...]:
     try:
         return free_run_fit(result.model, data)[0]
     except InputError:

@@ -14,7 +14,7 @@ from ctsid.discrete.subsets.problem import Criterion
 from ctsid.expr.equations import Equation, Estimate, estimate_table
 from ctsid.expr.expressions import Role, variables
 from ctsid.numerics.correlation import Correlations
-from ctsid.numerics.scores import Fit
+from ctsid.numerics.scores import FitFigures
 from ctsid.results.base import ModelResult
 
 
@@ -26,12 +26,12 @@ class NarmaxResult(ModelResult, frozen=True, kw_only=True, eq=False):
     fitness: float
     """The criterion's value for the one-step error. This and `train_mse` are means over the outputs."""
     train_mse: float
-    one_step: tuple[Fit, ...]
-    free_run: tuple[Fit, ...]
+    one_step: tuple[FitFigures, ...]
+    free_run: tuple[FitFigures, ...]
     """On all the given rows."""
-    held_out: tuple[Fit, ...]
+    held_out: tuple[FitFigures, ...]
     """From the default search: the free run on the held-out rows, before they joined the fit."""
-    test: tuple[Fit, ...]
+    test: tuple[FitFigures, ...]
     """With pre-processing: one step ahead on its test rows."""
     correlations: Correlations
     test_correlations: Correlations | None

@@ -15,7 +15,7 @@ from ctsid.discrete.staged.selection import StageReport
 from ctsid.discrete.timeline import Timeline
 from ctsid.discrete.trial import Trial
 from ctsid.numerics.correlation import Correlations
-from ctsid.numerics.scores import Fit
+from ctsid.numerics.scores import FitFigures
 
 _POOR_R2 = 0.5
 
@@ -26,7 +26,7 @@ class Findings(NamedTuple):
     free_run: Trial | None = None
     """Its part without noise terms, if that was fitted in free run."""
     test: Trial | None = None
-    held_out: tuple[Fit, ...] = ()
+    held_out: tuple[FitFigures, ...] = ()
     searches: tuple[StageReport, ...] = ()
     origin: Origin = ()
     outliers: int = 0

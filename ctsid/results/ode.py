@@ -10,7 +10,7 @@ from ctsid.analysis.ode_model import OdeModel
 from ctsid.expr.equations import Estimate, estimate_table
 from ctsid.numerics.correlation import Correlations
 from ctsid.numerics.population import Sample
-from ctsid.numerics.scores import Fit
+from ctsid.numerics.scores import FitFigures
 from ctsid.results.base import ModelResult
 from ctsid.results.document import ModelDocument, model_of
 from ctsid.search.findings import Selection, Structure
@@ -29,7 +29,7 @@ class NoiseSummary(Struct, frozen=True):
 
 
 class FreeRun(Struct, frozen=True):
-    fits: tuple[Fit, ...]
+    fits: tuple[FitFigures, ...]
     held_out: bool
     """Whether the rows scored are each record's last fifth, with the coefficients refitted without them."""
 

@@ -10,9 +10,10 @@ from msgspec.structs import replace
 from ctsid.analysis.scoring import fit_on
 from ctsid.analysis.stretches import EDGES, WARMUP, Stretches
 from ctsid.data.records import Dataset
+from ctsid.discrete.model import NarmaxModel
 from ctsid.errors import InputError
 from ctsid.numerics.bands import Bands
-from ctsid.numerics.scores import Fit, fit_figures
+from ctsid.numerics.scores import FitFigures, fit_figures
 from ctsid.results.base import ModelResult, Result
 
 
@@ -20,7 +21,7 @@ class Simulation(Struct, frozen=True, eq=False):
     columns: dict[str, np.ndarray]
     """One for each output, by name, then its bands, then any time channel. Each has every input row."""
     rows: int
-    fit: tuple[Fit, ...]
+    fit: tuple[FitFigures, ...]
     """For each output that was measured after the warm-up."""
     warnings: tuple[str, ...]
 
@@ -39,11 +40,15 @@ def simulation(
         raise InputError(f"The run {result.run} holds no single model to simulate.")
     if horizon is not None and level is not None:
         raise InputError("Bands are those of a free run: give --bands or --horizon, not both.")
-    if horizon is not None and not hasattr(result.model, "predict"):
+    model = result.model
+    if horizon is not None and not isinstance(model, NarmaxModel):
         raise InputError("--horizon is for NARMAX models. A differential equation is simulated freely.")
     data = result.read(source, outputs_optional=warmup == 0 and horizon is None, **reading)
     with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
-        table = _ahead(result, data, warmup, horizon) if horizon else _free(result, data, warmup, level)
+        if horizon and isinstance(model, NarmaxModel):
+            table = _ahead(model, data, warmup, horizon)
+        else:
+            table = _free(result, data, warmup, level)
     return replace(
         table,
         columns=table.columns | _time_column(data),
@@ -64,8 +69,8 @@ def _free(result: ModelResult, data: Dataset, warmup: int | None, level: float |
     return Simulation(columns, data.rows, fits, (*stretches.notes, *divergence))
 
 
-def _ahead(result: ModelResult, data: Dataset, warmup: int | None, horizon: int) -> Simulation:
-    [outputs], skip = result.model.predict(data, horizon), WARMUP if warmup is None else warmup
+def _ahead(model: NarmaxModel, data: Dataset, warmup: int | None, horizon: int) -> Simulation:
+    [outputs], skip = model.predict(data, horizon), WARMUP if warmup is None else warmup
     # Rows with too little history to predict from are not failures.
     measured = np.where(np.isnan(outputs), np.nan, data.records[0].outputs)
     note = f"All {data.rows:,} rows are warm-up, so none is scored. Give a shorter --warmup."

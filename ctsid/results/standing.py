@@ -2,7 +2,7 @@
 
 import math
 
-from ctsid.numerics.scores import Fit
+from ctsid.numerics.scores import FitFigures
 from ctsid.results.drift import Drift
 
 _PLAIN_FACTOR = 2.0
@@ -22,12 +22,12 @@ def why_worse(drift: Drift) -> str | None:
     fits = {fit.output: fit for fit in drift.new_model_on_new_data}
     for before in drift.old_model_on_old_data:
         name = before.output
-        if reason := _reason(before, rivals.get(name), fits.get(name, Fit(name, 0, None, None))):
+        if reason := _reason(before, rivals.get(name), fits.get(name, FitFigures(name, 0, None, None))):
             return f"for {name}, {reason}"
     return None
 
 
-def _reason(before: Fit, rival: Fit | None, new: Fit) -> str | None:
+def _reason(before: FitFigures, rival: FitFigures | None, new: FitFigures) -> str | None:
     if before.r2 is None:
         return None
     if new.r2 is None:
@@ -46,6 +46,6 @@ def _reason(before: Fit, rival: Fit | None, new: Fit) -> str | None:
     return f"its free-run R² is {new.r2:.3g}, where the current model reached {before.r2:.3g} on its own data"
 
 
-def _error(fit: Fit | None) -> float:
+def _error(fit: FitFigures | None) -> float:
     """RMSE over the output's deviation."""
     return math.inf if fit is None or fit.r2 is None else max(math.sqrt(1 - fit.r2), _GOOD_ENOUGH)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from ctsid.inference.diagnosis import patternless, size_varies
 from ctsid.numerics.correlation import Correlations
-from ctsid.numerics.scores import Fit
+from ctsid.numerics.scores import FitFigures
 
 
 class Finding(NamedTuple):
@@ -12,7 +12,7 @@ class Finding(NamedTuple):
     text: str
 
 
-def accuracy(fits: tuple[Fit, ...], short_range_share: float | None) -> Finding:
+def accuracy(fits: tuple[FitFigures, ...], short_range_share: float | None) -> Finding:
     """The short-range share of the variance is given where no free run can be expected to follow the record."""
 
     def explains(share: float) -> str:

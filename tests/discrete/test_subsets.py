@@ -11,7 +11,7 @@ from msgspec.structs import astuple
 from ctsid.discrete.factoring import triangle
 from ctsid.discrete.subsets import exact, swarms
 from ctsid.discrete.subsets.exact import branch_and_bound
-from ctsid.discrete.subsets.problem import Found, Problem, penalty, score, workspace
+from ctsid.discrete.subsets.problem import Found, SubsetProblem, penalty, score, workspace
 from ctsid.discrete.subsets.search import Search
 from ctsid.discrete.subsets.stepwise import stepwise
 
@@ -35,7 +35,7 @@ def problem_of(x, y, criterion="fpe", required=()):
     matrix, count = np.column_stack([x, y]), x.shape[1]
     factor, _, lengths = triangle(lambda: np.array_split(matrix, 3), count + 1, precise=True)
     by_size = penalty(criterion, np.arange(count + 1), ROWS) * lengths[-1] ** 2 / (2 * ROWS)
-    return Problem.of(factor, by_size, np.isin(np.arange(count), required))
+    return SubsetProblem.of(factor, by_size, np.isin(np.arange(count), required))
 
 
 def enumerated(x, y, criterion="fpe", required=()):

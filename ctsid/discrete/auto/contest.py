@@ -16,7 +16,7 @@ from ctsid.discrete.monomials import monomial_of
 from ctsid.discrete.request import Request
 from ctsid.discrete.timeline import Table, Timeline, thinned
 from ctsid.discrete.trial import Trial, attempt
-from ctsid.numerics.scores import Fit
+from ctsid.numerics.scores import FitFigures
 from ctsid.work import keyed_rng
 
 _HELD_OUT_SHARE = 0.25
@@ -33,7 +33,7 @@ class Contender(Struct, frozen=True, eq=False):
     model: NarmaxModel
     free_run: bool
     """Whether it was fitted in free run, rather than one step ahead."""
-    held_out: tuple[Fit, ...]
+    held_out: tuple[FitFigures, ...]
     error: float
     """The geometric mean over the outputs of held-out MSE / variance. Infinite if it diverged."""
 

@@ -14,14 +14,14 @@ from ctsid.discrete.estimation import fit, fit_closely
 from ctsid.discrete.model import NarmaxModel
 from ctsid.discrete.trial import Trial, attempt
 from ctsid.errors import CtsidError
-from ctsid.numerics.scores import Fit
+from ctsid.numerics.scores import FitFigures
 
 
 class Winner(NamedTuple):
     one_step: Trial
     free_run: Trial | None
     """Its part without noise terms, if that was fitted in free run."""
-    held_out: tuple[Fit, ...]
+    held_out: tuple[FitFigures, ...]
     stands_in: bool
     """Whether it replaces a one-step model that is probably the system itself, but diverges."""
 

@@ -10,7 +10,7 @@ from ctsid.discrete.linearising import linearise
 from ctsid.discrete.model import Term, longest_lag
 from ctsid.discrete.monomials import Origin, expression
 from ctsid.discrete.request import Request
-from ctsid.discrete.subsets.problem import Problem
+from ctsid.discrete.subsets.problem import SubsetProblem
 from ctsid.discrete.subsets.stepwise import stepwise
 from ctsid.discrete.timeline import Timeline
 from ctsid.discrete.trial import Trial, attempt
@@ -103,7 +103,9 @@ def _importance(
     return _losses(problem, chosen, [monomial[0] if monomial else None for monomial in powers])
 
 
-def _losses(problem: Problem, chosen: np.ndarray, owners: Sequence[Variable | None]) -> dict[Variable, float]:
+def _losses(
+    problem: SubsetProblem, chosen: np.ndarray, owners: Sequence[Variable | None]
+) -> dict[Variable, float]:
     held = {owner for owner, on in zip(owners, chosen, strict=True) if on and owner}
     fitness = problem.fitness(chosen)
     return {

@@ -38,7 +38,7 @@ class Predictor(Struct, frozen=True, eq=False):
     """Rows of the timeline."""
 
 
-class _Problem(NamedTuple):
+class _Setup(NamedTuple):
     request: Request
     lags: Lags
     table: Table
@@ -65,22 +65,22 @@ def best_predictor(work: Work, timeline: Timeline, request: Request, seed: int) 
         clean = timeline.without_outputs(outliers)
         rows = search_rows(clean)
         lags = choose_lags(clean, rows, request)
-        problem = _Problem(request, lags, clean.one_step(lags.longest, rows), seed)
+        setup = _Setup(request, lags, clean.one_step(lags.longest, rows), seed)
         origins = _origins(clean, request)
-        found = work.map(_search, problem, origins)
-        handicaps = [0.0, _handicap_of_deviations(clean) / problem.table.rows]
+        found = work.map(_search, setup, origins)
+        handicaps = [0.0, _handicap_of_deviations(clean) / setup.table.rows]
         best = int(np.argmin([score + extra for (score, _), extra in zip(found, handicaps, strict=False)]))
         model, ignored = found[best][1], outliers
-        trial = attempt(model, problem.table)
+        trial = attempt(model, setup.table)
         outliers = _outliers(trial, timeline, request)
-        new = np.isin(problem.table.source, outliers)
-        misled = np.sum(trial.residuals[new] ** 2 / trial.mse, axis=0) > _HARMLESS_SHARE * problem.table.rows
-        if not misled.any() and len(np.setdiff1d(ignored, outliers)) <= 0.02 * problem.table.rows:
+        new = np.isin(setup.table.source, outliers)
+        misled = np.sum(trial.residuals[new] ** 2 / trial.mse, axis=0) > _HARMLESS_SHARE * setup.table.rows
+        if not misled.any() and len(np.setdiff1d(ignored, outliers)) <= 0.02 * setup.table.rows:
             break
     if len(rows) > 1.1 * SEARCH_ROWS and concise(model):
         clean = timeline.without_outputs(outliers)
         table = clean.one_step(lags.longest, thinned(clean.streak > 0, _SECOND_LOOK_ROWS))
-        search = _reselection(problem, origins[best])._replace(screened=True)
+        search = _reselection(setup, origins[best])._replace(screened=True)
         model = search.improve(fit(model, table, request.limits)).model
     return Predictor(model, lags, origins[best], outliers)
 
@@ -101,14 +101,14 @@ def _handicap_of_deviations(timeline: Timeline) -> float:
     return -4.0 if far else 4.0
 
 
-def _reselection(problem: _Problem, origin: Origin) -> Reselection:
-    request, lags, _, seed = problem
+def _reselection(setup: _Setup, origin: Origin) -> Reselection:
+    request, lags, _, seed = setup
     degree = request.degree or HIGHEST_DEGREE
     return Reselection(Candidates(request, lags, origin, degree, degree), request.limits, seed)
 
 
-def _search(problem: _Problem, origin: Origin) -> tuple[float, NarmaxModel]:
-    search, start, table = _reselection(problem, origin), problem.request.start(), problem.table
+def _search(setup: _Setup, origin: Origin) -> tuple[float, NarmaxModel]:
+    search, start, table = _reselection(setup, origin), setup.request.start(), setup.table
     # Until the process terms are in, the residual is the output itself, and no stand-in for the noise.
     narx = search._replace(candidates=replace(search.candidates, noise_degree=0))
     model = narx.improve(fit(start.without_noise(), table, search.limits), rounds=1).model

@@ -13,7 +13,7 @@ import numpy as np
 from ctsid.discrete.factoring import Factored
 from ctsid.discrete.model import Term
 from ctsid.discrete.monomials import monomial_of
-from ctsid.discrete.subsets.problem import Problem
+from ctsid.discrete.subsets.problem import SubsetProblem
 
 MOST_TERMS = 30
 """In one equation, besides those that the user requires."""
@@ -35,8 +35,8 @@ def price(term: Term, rows: float, signals: int) -> float:
 
 def subset_problem(
     regression: Factored, prices: Sequence[float], required: Sequence[bool], rows: int
-) -> Problem:
+) -> SubsetProblem:
     by_size = np.ones(len(prices) + 1)
     by_size[min(MOST_TERMS, max(rows // 4, 1)) + sum(required) + 1 :] = np.inf
     columns, weights = np.ascontiguousarray(regression.factor.T), np.exp(np.array(prices, dtype=float))
-    return Problem(columns, regression.gram, by_size, weights, np.array(required, dtype=bool))
+    return SubsetProblem(columns, regression.gram, by_size, weights, np.array(required, dtype=bool))

@@ -17,7 +17,7 @@ from ctsid.discrete.estimation import Limits, fit, free_terms
 from ctsid.discrete.linearising import linearise
 from ctsid.discrete.model import NarmaxModel, Term, is_noise
 from ctsid.discrete.monomials import monomial_of
-from ctsid.discrete.subsets.problem import Problem
+from ctsid.discrete.subsets.problem import SubsetProblem
 from ctsid.discrete.subsets.stepwise import stepwise
 from ctsid.discrete.subsets.tableau import Tableau
 from ctsid.discrete.trial import Trial, attempt
@@ -129,7 +129,7 @@ class _Choice(NamedTuple):
 
     trial: Trial
     terms: Sequence[Term]
-    problem: Problem
+    problem: SubsetProblem
     units: np.ndarray
     current: np.ndarray
 

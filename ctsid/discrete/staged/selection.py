@@ -11,7 +11,7 @@ from ctsid.discrete.model import NarmaxModel, Term, is_noise, term_name
 from ctsid.discrete.request import MAX_TERMS
 from ctsid.discrete.staged.library import Stage, library
 from ctsid.discrete.staged.splits import Split
-from ctsid.discrete.subsets.problem import Criterion, Found, Problem, penalty
+from ctsid.discrete.subsets.problem import Criterion, Found, SubsetProblem, penalty
 from ctsid.discrete.subsets.search import Search
 from ctsid.discrete.trial import Trial
 
@@ -29,12 +29,12 @@ class Regression(Struct, frozen=True, eq=False):
     target_square: float
     rows: int
 
-    def problem(self, criterion: Criterion) -> Problem:
+    def problem(self, criterion: Criterion) -> SubsetProblem:
         sizes = np.arange(len(self.terms) + 1)
         by_size = penalty(criterion, sizes, self.rows) * self.target_square / (2 * self.rows)
         # Near one term a row, any criterion would reward fitting the noise.
         by_size[max(min(MAX_TERMS, self.rows // 2), self.required.sum()) + 1 :] = np.inf
-        return Problem.of(self.factor, by_size, self.required)
+        return SubsetProblem.of(self.factor, by_size, self.required)
 
     def selected(self, found: Found) -> list[Term]:
         return [term for term, on in zip(self.terms, found.chosen, strict=True) if on]

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ctsid.discrete.compiled import kernel, subroutine
-from ctsid.discrete.subsets.problem import SSE_FLOOR, Found, Problem, orthogonal_sse, rotate
+from ctsid.discrete.subsets.problem import SSE_FLOOR, Found, SubsetProblem, orthogonal_sse, rotate
 from ctsid.discrete.subsets.slices import slices
 
 MAX_CANDIDATES = 256
@@ -34,7 +34,7 @@ class _Path(NamedTuple):
     next_child: np.ndarray
 
 
-def branch_and_bound(problem: Problem, start: Found, budget: int) -> Found:
+def branch_and_bound(problem: SubsetProblem, start: Found, budget: int) -> Found:
     """Improve on `start` or prove it best, within `budget` nodes. Column weights must all be 1."""
     order = np.argsort(~problem.required, kind="stable")
     fixed = int(problem.required.sum())
@@ -59,7 +59,7 @@ def branch_and_bound(problem: Problem, start: Found, budget: int) -> Found:
 
 @kernel
 def _explore(
-    problem: Problem,
+    problem: SubsetProblem,
     path: _Path,
     depth: int,
     best: np.ndarray,
@@ -107,7 +107,7 @@ def _explore(
 
 @kernel
 def _score_leading(
-    problem: Problem,
+    problem: SubsetProblem,
     factor: np.ndarray,
     free: int,
     fixed: int,

@@ -16,7 +16,7 @@ DEPENDENT = 1e-25
 _CHOLESKY_ACCURACY = 1e-8
 
 
-class Problem(NamedTuple):
+class SubsetProblem(NamedTuple):
     """Minimise SSE × `by_size[size]` × Π `weights` over the subsets that hold the required columns."""
 
     columns: np.ndarray
@@ -29,7 +29,7 @@ class Problem(NamedTuple):
     required: np.ndarray
 
     @classmethod
-    def of(cls, factor: np.ndarray, by_size: np.ndarray, required: np.ndarray) -> "Problem":
+    def of(cls, factor: np.ndarray, by_size: np.ndarray, required: np.ndarray) -> "SubsetProblem":
         """With one price for all columns."""
         columns = np.array(factor.T, order="C")
         return cls(
@@ -68,7 +68,7 @@ def penalty(criterion: Criterion, terms: np.ndarray | int, rows: int) -> np.ndar
     return 1 + share * (2 if criterion == "aic" else np.log(rows))
 
 
-def workspace(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
+def workspace(problem: SubsetProblem) -> tuple[np.ndarray, np.ndarray]:
     """Scratch arrays for `score`."""
     width = np.isfinite(problem.by_size).sum() + 4
     return np.zeros(len(problem.columns) + 4, dtype=np.uint64), np.zeros((width, width))
@@ -113,7 +113,7 @@ def _cholesky_sse(gram: np.ndarray, members: np.ndarray, last: np.uint64, factor
 
 
 @scalar_kernel
-def score(problem: Problem, chosen: np.ndarray, members: np.ndarray, factor: np.ndarray) -> float:
+def score(problem: SubsetProblem, chosen: np.ndarray, members: np.ndarray, factor: np.ndarray) -> float:
     """The fitness of a boolean mask, at a cost that depends on its size and not on the record's length."""
     size, weight = np.uint64(0), 1.0
     for column in range(len(chosen)):

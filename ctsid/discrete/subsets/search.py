@@ -5,7 +5,7 @@ from typing import Literal
 from msgspec import Struct
 
 from ctsid.discrete.subsets.exact import branch_and_bound, default_budget
-from ctsid.discrete.subsets.problem import Found, Problem
+from ctsid.discrete.subsets.problem import Found, SubsetProblem
 from ctsid.discrete.subsets.stepwise import stepwise
 from ctsid.discrete.subsets.swarms import fly
 from ctsid.work import keyed_rng
@@ -23,7 +23,7 @@ class Search(Struct, frozen=True):
     limit: float | None = None
     budget: int | None = None
 
-    def run(self, problem: Problem) -> Found:
+    def run(self, problem: SubsetProblem) -> Found:
         """The random numbers depend on the seed alone, so `narmax` can repeat any run of a sweep."""
         rng = keyed_rng("subset search", self.seed)
         if self.method in ("babc", "bpso"):

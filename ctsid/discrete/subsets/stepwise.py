@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ctsid.discrete.subsets.problem import Found, Problem
+from ctsid.discrete.subsets.problem import Found, SubsetProblem
 from ctsid.discrete.subsets.tableau import Tableau
 
 
 def stepwise(
-    problem: Problem,
+    problem: SubsetProblem,
     rng: np.random.Generator,
     kicks: int | None = None,
     starts: Sequence[np.ndarray] = (),

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from ctsid.discrete.compiled import kernel, subroutine
-from ctsid.discrete.subsets.problem import Found, Problem, score, workspace
+from ctsid.discrete.subsets.problem import Found, SubsetProblem, score, workspace
 from ctsid.discrete.subsets.slices import slices
 
 Swarm = Literal["babc", "bpso"]
@@ -23,7 +23,7 @@ _FIRST_EVALUATIONS = 8192
 
 
 class _Flight(NamedTuple):
-    problem: Problem
+    problem: SubsetProblem
     members: np.ndarray
     scratch: np.ndarray
     chance: float
@@ -51,7 +51,7 @@ class _Particles(NamedTuple):
 
 
 def fly(
-    problem: Problem, swarm: Swarm, size: int, iterations: int, limit: float, rng: np.random.Generator
+    problem: SubsetProblem, swarm: Swarm, size: int, iterations: int, limit: float, rng: np.random.Generator
 ) -> Found:
     """`limit`, for the bee colony, is the share of the iterations that a source may go on failing for."""
     best, curve = problem.required.copy(), np.empty(iterations + 1)

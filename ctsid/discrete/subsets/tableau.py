@@ -6,7 +6,7 @@ import numpy as np
 
 from ctsid.discrete.compiled import bare_kernel, subroutine
 from ctsid.discrete.factoring import LEAST_SAFE_RESIDUAL
-from ctsid.discrete.subsets.problem import DEPENDENT, SSE_FLOOR, Problem, rotate
+from ctsid.discrete.subsets.problem import DEPENDENT, SSE_FLOOR, SubsetProblem, rotate
 
 _NONE = -1
 _ROUGHLY_DEPENDENT = 1e-11
@@ -36,7 +36,7 @@ class Tableau:
     the first rows, from the Gram matrix: far cheaper among many candidates, but with half the digits.
     """
 
-    def __init__(self, problem: Problem, rough: bool = False) -> None:
+    def __init__(self, problem: SubsetProblem, rough: bool = False) -> None:
         rough = bool(rough and problem.columns[-1, -1] ** 2 > LEAST_SAFE_RESIDUAL)
         self._state = _State(
             np.empty_like(problem.gram) if rough else np.array(problem.columns.T, order="C"),

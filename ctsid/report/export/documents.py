@@ -7,6 +7,7 @@ import msgspec
 
 from ctsid.analysis.narmax_model import FittedNarmax
 from ctsid.analysis.ode_model import OdeModel
+from ctsid.expr.equations import Estimate
 from ctsid.expr.expressions import Expr, Number, Role, Variable
 from ctsid.expr.notation import Notation
 from ctsid.expr.printing import to_text
@@ -40,9 +41,13 @@ def _quantities(result: ModelResult, notation: Notation) -> list[str]:
 def _ode_quantities(result: OdeResult, notation: Notation) -> list[str]:
     vocabulary = result.model.vocabulary
     channels = Vocabulary(outputs=vocabulary.outputs, inputs=vocabulary.inputs)
+
+    def line(row: Estimate, among: Vocabulary) -> str:
+        value = Number(rounded(row, row.estimate))
+        return f"{notation.text(among.by_name()[row.name])} &= {notation.text(value)}"
+
     return [
-        label
-        + " &= ".join(map(notation.text, (among.by_name()[row.name], Number(rounded(row, row.estimate)))))
+        label + line(row, among)
         for label, rows, among in (
             ("", result.parameters, vocabulary),
             (r"\text{offset of }", result.offsets, channels),

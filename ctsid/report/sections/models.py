@@ -10,10 +10,10 @@ from ctsid.numerics.correlation import Correlations
 from ctsid.report import plots
 from ctsid.report.charts import Chart
 from ctsid.report.formulas import data_of
+from ctsid.report.parts import Section, Table, first_of
 from ctsid.report.plots.selection import MOST_ROWS, by_clarity, changes
 from ctsid.report.plots.signals import BANDED_ROWS
 from ctsid.report.posterior import sample_of
-from ctsid.report.sections.parts import Section, Table, first_of
 from ctsid.report.typesetting import short_names
 from ctsid.results.base import ModelResult
 from ctsid.results.narmax import NarmaxResult

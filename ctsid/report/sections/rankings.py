@@ -7,8 +7,8 @@ from ctsid.report import plots
 from ctsid.report.charts import Chart
 from ctsid.report.formulas import data_of
 from ctsid.report.overviews import campaign_table
+from ctsid.report.parts import Section, Table, first_of
 from ctsid.report.sections.models import rows_height
-from ctsid.report.sections.parts import Section, Table, first_of
 from ctsid.results.campaign import TABLE, CampaignResult
 from ctsid.results.comparison import Comparison
 from ctsid.results.sweep import Case, SweepResult
