@@ -1,15 +1,15 @@
 """What the user asked for and already knows, parsed against the channels' names."""
 
 import math
-import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from msgspec import Struct
 
 from ctsid.discrete.estimation import UNBOUNDED
 from ctsid.discrete.model import NarmaxModel, Term, term_name
-from ctsid.errors import InputError, unknown_name
-from ctsid.expr.expressions import Role, Variable, variables
+from ctsid.errors import InputError
+from ctsid.expr.expressions import Expr, Role, Variable, variables
+from ctsid.expr.headings import by_equation
 from ctsid.expr.parsing import parse_terms
 from ctsid.expr.vocabulary import Vocabulary
 
@@ -69,19 +69,19 @@ class Request(Struct, frozen=True, eq=False):
 
 def named_terms(texts: Sequence[str], vocabulary: Vocabulary) -> tuple[Term, ...]:
     """Each text lists terms for every equation or, after `name:`, for the equation of that output."""
-    return tuple(dict.fromkeys(term for text in texts for term in _terms_in(text, vocabulary)))
+    outputs = vocabulary.outputs
+    return tuple(
+        dict.fromkeys(
+            Term(outputs.index(label), expr)
+            for text in texts
+            for labels, part in by_equation(text, outputs, vocabulary)
+            for expr in _terms_in(part, vocabulary)
+            for label in labels
+        )
+    )
 
 
-def _terms_in(text: str, vocabulary: Vocabulary) -> Iterator[Term]:
-    text, outputs = text.strip(), range(len(vocabulary.outputs))
-    for output, name in enumerate(vocabulary.outputs):
-        if prefix := re.match(rf"(`?){re.escape(name)}\1\s*:", text):
-            text, outputs = text[prefix.end() :], range(output, output + 1)
-            break
-    else:
-        prefix = re.match(r"([^:`\[]+):", text)
-        if prefix and not any(":" in name for name in vocabulary.by_name()):
-            raise unknown_name("output", prefix[1].strip(), vocabulary.outputs)
+def _terms_in(text: str, vocabulary: Vocabulary) -> Iterator[Expr]:
     for expr in parse_terms(text, vocabulary):
         name = term_name(Term(0, expr), vocabulary)
         for variable in variables(expr):
@@ -89,7 +89,7 @@ def _terms_in(text: str, vocabulary: Vocabulary) -> Iterator[Term]:
                 raise InputError(f"The term {name} needs the present output or noise. Use lags of 1 or more.")
             if variable.shift > MAX_LAG:
                 raise InputError(f"The term {name} is past the limit of {MAX_LAG:,} on lags.")
-        yield from (Term(output, expr) for output in outputs)
+        yield expr
 
 
 def coefficient_limits(

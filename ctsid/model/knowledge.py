@@ -9,6 +9,7 @@ from msgspec import Struct, structs
 
 from ctsid.errors import InputError, unknown_name
 from ctsid.expr.expressions import Expr
+from ctsid.expr.headings import by_equation
 from ctsid.expr.parsing import parse_terms, split_list
 from ctsid.expr.vocabulary import Vocabulary
 from ctsid.model.family import Family, Parameter, Status
@@ -95,11 +96,8 @@ class KnownTerms:
 
     def _items(self, texts: Iterable[str]) -> Iterator[tuple[Sequence[str], str]]:
         """Each comma-separated item, with the labels that its `NAME:` heading, if any, leaves it."""
-        names = "|".join(re.escape(label) for label in sorted(self.labels, key=len, reverse=True))
         for text in texts:
-            general, *rest = re.split(rf"(?:^|;)\s*({names})'*\s*:", text)
-            headed = [([label], part) for label, part in zip(rest[::2], rest[1::2], strict=True)]
-            for labels, part in [(self.labels, general), *headed]:
+            for labels, part in by_equation(text, self.labels, self.vocabulary):
                 yield from ((labels, item) for item in split_list(part))
 
     def _is_quantity(self, item: str) -> bool:
