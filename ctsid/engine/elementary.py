@@ -30,8 +30,9 @@ def call(program: Program, function: str, *arguments: Real) -> Real:
         with np.errstate(all="ignore"):
             return float(FUNCTIONS[function](*arguments))
     if function in ("min", "max"):
-        ordered = sorted(arguments, key=lambda argument: not isinstance(argument, Value))
-        return (program.at_most if function == "min" else program.at_least)(*ordered)
+        first, second = sorted(arguments, key=lambda argument: not isinstance(argument, Value))
+        chosen = (program.at_most if function == "min" else program.at_least)(first, second)
+        return program.where(second.is_number(), chosen, second) if isinstance(second, Value) else chosen
     return program.in_float64(_UNARY[function], *arguments)
 
 
@@ -56,13 +57,13 @@ def _exp(x: Value) -> Value:
 
 
 def _log(x: Value) -> Value:
-    """NaN unless x is positive and finite."""
+    """NaN if x is negative or infinite. Minus infinity at zero, so that a power of zero has a value."""
     program, centred = x.program, ("add", _ONE_BITS - _SQRT_HALF_BITS)
     twos = program.on_bits(x, centred, ("lshr", 52), ("or_", _TWO_52_BITS)) - (_TWO_52 + 1023)
     mantissa = program.on_bits(x, centred, ("and_", 2**52 - 1), ("add", _SQRT_HALF_BITS))
     ratio = (mantissa - 1.0) / (mantissa + 1.0)
     value = twos * math.log(2) + 2.0 * ratio * polynomial(_ATANH, ratio * ratio)
-    return program.where(x > 0.0, value + (x - x), math.nan)
+    return program.where(x > 0.0, value + (x - x), program.where(x >= 0.0, -math.inf, math.nan))
 
 
 def _sine_about(x: Value, half_turns: Value, parity_of: Value) -> Value:

@@ -32,10 +32,13 @@ from ctsid.expr.expressions import (
     multiply,
     power,
     summands,
+    walk,
 )
 
 _LONGEST_CHAIN = 6
 """Longer sums are split, so that their multiply-adds can run side by side."""
+_VERTICAL = 1e30
+"""A root is this steep only at zero, where no tangent tells anything about its neighbourhood."""
 
 
 class Scope:
@@ -51,7 +54,9 @@ class Scope:
         return np.array([self(expr) for expr in expressions], dtype=object)
 
     def jacobian(self, expressions: Sequence[Expr], by: Sequence[Variable]) -> np.ndarray:
-        rows = [[self(derivative(_collected(expr), variable)) for variable in by] for expr in expressions]
+        rows = [
+            [self._slope(derivative(_collected(expr), variable)) for variable in by] for expr in expressions
+        ]
         return np.array(rows, dtype=object).reshape(len(expressions), len(by))
 
     def __call__(self, expr: Expr) -> Real:
@@ -61,6 +66,10 @@ class Scope:
             nested = self._outer and isinstance(expr, Sum | Product)
             self.known[expr] = self._horner(_by_state_factor(expr)) if nested else self._computed(expr)
         return self.known[expr]
+
+    def _slope(self, expr: Expr) -> Real:
+        value = self(expr)
+        return self.program.where(abs(value) < _VERTICAL, value, 0.0) if _holds_root(expr) else value
 
     def _computed(self, expr: Expr) -> Real:
         parts = [self(child) for child in children(expr)]
@@ -93,6 +102,16 @@ class Scope:
 @lru_cache(maxsize=4096)
 def holds_state(expr: Expr) -> bool:
     return expr.role is Role.STATE if isinstance(expr, Variable) else any(map(holds_state, children(expr)))
+
+
+def _holds_root(expr: Expr) -> bool:
+    return any(
+        node.function == "sqrt"
+        if isinstance(node, Call)
+        else isinstance(node, Power)
+        and not (isinstance(node.exponent, Number) and node.exponent.value % 1 == 0)
+        for node in walk(expr)
+    )
 
 
 @lru_cache(maxsize=256)

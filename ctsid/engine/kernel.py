@@ -51,7 +51,8 @@ class Design(Struct, frozen=True, cache_hash=True):
 class Arguments(NamedTuple):
     """`thetas`, `memory` and each row of `kept` have a row for each quantity, and a column for each particle.
 
-    The memory holds each output's misfit, then each one's log weight, then what a segment leaves to the next.
+    The memory holds each output's misfit, then each one's log weight, then a row that turns NaN when a
+    state is lost, then what a segment leaves to the next.
     """
 
     thetas: Array
@@ -83,7 +84,7 @@ KINDS = (*["reals"] * 3, *["count"] * 5, "counts", *["reals"] * 4, "counts", *["
 def memory_rows(space: StateSpace) -> int:
     model = Augmented(space)
     covariances = sum(len(block) * (len(block) + 1) // 2 for block in model.blocks)
-    return sum(2 + len(sensor.colour) for sensor in space.sensors) + 3 * len(model.drift) + covariances
+    return 1 + sum(2 + len(sensor.colour) for sensor in space.sensors) + 3 * len(model.drift) + covariances
 
 
 def kernel_source(design: Design) -> str:
@@ -137,7 +138,7 @@ class _Segment:
         with program.when(self.start <= first):
             fresh = Scope(program, self._values)
             scales = [given.scales[index] for index in range(len(space.drift))]
-            scales += [fresh(load.size) * _LOAD_SCALE + 1e-300 for load in space.loads]
+            scales += [fresh(load.size) * _LOAD_SCALE for load in space.loads]
             self._stepper.reset(self._limited(fresh.vector(model.initial)), scales)
             self._covariance.reset(fresh)
         self._slope = self._first_slope(program.at_least(self.start - 1, first))
@@ -188,7 +189,10 @@ class _Segment:
                 ratio = self._given.spreads[output] / self._parameters(sensor.noise)
                 constant = ratio * ratio
             memory.set_lanes(log_weight, memory.wide_lanes(log_weight) + tally.log_weight(constant))
-        for index, cell in enumerate(self._carried, 2 * outputs):
+        # The misfits miss a loss that no measurement follows, and the next record starts afresh.
+        lost = self._place(2 * outputs)
+        memory.set_lanes(lost, sum((x - x for x in self._stepper.state), memory.wide_lanes(lost)))
+        for index, cell in enumerate(self._carried, 2 * outputs + 1):
             memory.set_lanes(self._place(index), cell.value)
 
     def _innovation(self, output: int, place: Value, scope: Scope) -> tuple[Real, Real]:
@@ -250,7 +254,7 @@ class _Segment:
                 given.kept.set_lanes(self._place(first + index), value)
 
     def _carried_cell(self) -> Cell:
-        index = 2 * len(self._space.sensors) + len(self._carried)
+        index = 2 * len(self._space.sensors) + 1 + len(self._carried)
         self._carried.append(self._program.cell(self._given.memory.lanes(self._place(index))))
         return self._carried[-1]
 

@@ -10,10 +10,10 @@ _FACTORS_PER_LOGARITHM = 8
 
 
 class _LogSum:
-    """Factors are multiplied up, and the logarithm is taken of a few at a time."""
+    """Factors are multiplied up, and the logarithm is taken of a few at a time. In float64, for its range."""
 
     def __init__(self, program: Program) -> None:
-        self._program, self._product, self._total = program, program.cell(1.0), program.cell(0.0)
+        self._program, self._product, self._total = program, program.wide_cell(1.0), program.wide_cell(0.0)
         self._factors = program.count_cell(0)
 
     def add(self, factor: Real) -> None:

@@ -170,6 +170,9 @@ class Program:
     def cell(self, initial: Real) -> Cell:
         return Cell(self, self.vector, initial)
 
+    def wide_cell(self, initial: Real) -> Cell:
+        return Cell(self, self.wide, initial)
+
     @contextmanager
     def when(self, condition: Value, likely: bool | None = None) -> Iterator[None]:
         with self.builder.if_then(condition.raw, likely):

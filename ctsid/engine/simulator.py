@@ -1,9 +1,9 @@
 """A state space run along records, for a batch of parameter vectors."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from msgspec import Struct
@@ -56,12 +56,16 @@ class Simulator:
     solver: Solver = Solver()
     precision: Precision = "float64"
 
+    def __getstate__(self) -> dict[str, Any]:
+        """What is cached holds addresses, which mean nothing in another process."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
     def sums(self, thetas: np.ndarray, limit: float = np.inf) -> Sums:
         """A particle stops early once its misfit, over all outputs, has passed the `limit`."""
         outputs, segments = len(self.space.sensors), len(self.samples.segments)
         table, memory = self._started(thetas)
         live, sums = np.arange(len(thetas)), np.full((2 * outputs, len(thetas)), np.inf)
-        first, longest = 0, max(_LANE_ROWS_PER_CALL // (SEGMENT_ROWS * table.shape[1]), 1)
+        first, longest = 0, max(_LANE_ROWS_PER_CALL // (SEGMENT_ROWS * table.shape[1] or 1), 1)
         while first < segments and len(live):
             last = min(first + min(longest, first // 2 + 1 if limit < np.inf else longest), segments)
             self._run(table, memory, first, last, Keep.NOTHING)
@@ -92,48 +96,55 @@ class Simulator:
         return np.concatenate([kept[:, :, 0] for _, kept in self.windows(theta[None], keep)])
 
     def _started(self, thetas: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        table = thetas.T.take(self._padded(np.arange(len(thetas))), axis=1)
+        table = np.empty((thetas.shape[1], self._padded_length(len(thetas))))
+        table[:, : len(thetas)], table[:, len(thetas) :] = thetas.T, thetas[-1:].T if len(thetas) else 0
         return table, np.zeros((self._memory_rows, table.shape[1]))
 
     def _padded(self, particles: np.ndarray) -> np.ndarray:
         """Spare lanes repeat the last particle, so that they ask for no steps of their own."""
-        spare = -len(particles) % self._lanes(len(particles))
-        return np.concatenate([particles, particles[-1:].repeat(spare)]) if spare else particles
+        return particles.take(np.arange(self._padded_length(len(particles))), mode="clip")
+
+    def _padded_length(self, particles: int) -> int:
+        return particles + -particles % self._lanes(particles)
 
     def _lanes(self, particles: int) -> int:
-        vector = max(vector_bytes(), 32) // np.dtype(self.precision).itemsize
+        vector = max(vector_bytes(), 32) // (8 if self.precision == "float64" else 4)
         return 2 * vector if particles > 4 * vector and self.space.size <= _SMALL_MODEL else vector
 
     def _run(
         self, table: np.ndarray, memory: np.ndarray, first: int, last: int, keep: Keep, attempt: int = 0
     ) -> np.ndarray:
         """Advance `memory` through these segments, and return what is kept of their rows."""
-        samples, solver, particles = self.samples, self.solver, table.shape[1]
-        method, states = solver.methods[attempt], 2 * len(self.space.sensors)
-        rows = samples.segments[last - 1, 1] - samples.segments[first, 0]
-        kept = np.empty((rows, keep.width(self.space), particles))
-        before = memory.copy() if attempt + 1 < len(solver.methods) else None
-        lanes = self._lanes(particles)
-        kernel = compiled(
-            Design(self.space, samples.holds, samples.repeats_a_time, method, lanes, self.precision)
-        )
-        kernel(
-            *(table.ctypes.data, memory.ctypes.data, kept.ctypes.data, particles, keep, first, last),
-            (len(table) - self.space.shared) // (len(samples.edges) - 1),
-            *(array.ctypes.data for array in self._arrays),
-            solver.tolerance,
-            solver.least_steps,
-            _BUDGETS[method] * (LOOSEST / solver.tolerance) ** 0.25 + solver.least_steps,
-            samples.interval,
-        )
-        if before is not None and (failed := np.isnan(memory[: states + 1]).any(axis=0)).any():
-            retried = np.flatnonzero(failed & ~np.isnan(before[:states]).any(axis=0))
+        segments, methods, particles = self.samples.segments, self.solver.methods, table.shape[1]
+        sums = 2 * len(self.space.sensors)
+        kept = np.empty((segments[last - 1, 1] - segments[first, 0], keep.width(self.space), particles))
+        memory[sums] = 0.0
+        before = memory.copy() if attempt + 1 < len(methods) else None
+        kernel, settled = self._kernel(methods[attempt], self._lanes(particles))
+        own = (len(table) - self.space.shared) // (len(self.samples.edges) - 1)
+        kernel(*map(_address, (table, memory, kept)), particles, keep, first, last, own, *settled)
+        if before is not None and (failed := np.isnan(memory[: sums + 1])).any():
+            retried = np.flatnonzero(failed.any(axis=0) & ~np.isnan(before[:sums]).any(axis=0))
             if len(retried):
                 again = self._padded(retried)
                 anew = before.take(again, axis=1)
                 more = self._run(table.take(again, axis=1), anew, first, last, keep, attempt + 1)
                 memory[:, retried], kept[:, :, retried] = anew[:, : len(retried)], more[:, :, : len(retried)]
         return kept
+
+    def _kernel(self, method: Method, lanes: int) -> tuple[Callable[..., None], tuple[float, ...]]:
+        """With the arguments that are the same in every call."""
+        if (method, lanes) not in self._kernels:
+            samples, solver = self.samples, self.solver
+            design = Design(self.space, samples.holds, samples.repeats_a_time, method, lanes, self.precision)
+            budget = _BUDGETS[method] * (LOOSEST / solver.tolerance) ** 0.25 + solver.least_steps
+            control = solver.tolerance, solver.least_steps, budget, samples.interval
+            self._kernels[method, lanes] = compiled(design), (*map(_address, self._arrays), *control)
+        return self._kernels[method, lanes]
+
+    @cached_property
+    def _kernels(self) -> dict[tuple[Method, int], tuple[Callable[..., None], tuple[float, ...]]]:
+        return {}
 
     @cached_property
     def _memory_rows(self) -> int:
@@ -149,3 +160,7 @@ class Simulator:
             np.ascontiguousarray(samples.seen, np.int64),
             *(np.ascontiguousarray(sizes, float) for sizes in (self.spreads, self.scales)),
         ]
+
+
+def _address(array: np.ndarray) -> int:
+    return array.ctypes.data

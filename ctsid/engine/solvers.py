@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from ctsid.engine.formulas import Scope
-from ctsid.engine.program import Real
+from ctsid.engine.program import Program, Real
 from ctsid.expr.expressions import Expr, Role, Variable
 from ctsid.model.state_space import is_switch
 
@@ -41,6 +41,12 @@ class Step(NamedTuple):
     """For some of the states, A = hJ and Ψ ≈ (e^A − I)/A: the transition matrix is I + AΨ."""
 
 
+def _with_switches(scope: Scope, earlier: Scope) -> Scope:
+    """No step is short enough for a chattering switch, so an error estimate keeps each as it was."""
+    scope.known |= {node: value for node, value in earlier.known.items() if is_switch(node)}
+    return scope
+
+
 def identity(size: int) -> Matrix:
     return np.eye(size).astype(object)
 
@@ -54,10 +60,7 @@ def runge_kutta(field: Field, x: Vector, h: Real, k1: Vector | None) -> Step:
     guess = field.at(1, x + k3 * h)
     k4 = guess.vector(field.drift)
     state = field.limited(x + (k1 + (k2 + k3) * 2.0 + k4) * (h / 6))
-    end = field.stages[1].at(state)
-    # No step is short enough for a chattering switch, so the estimate keeps each switch as it was.
-    end.known |= {node: value for node, value in guess.known.items() if is_switch(node)}
-    k5 = end.vector(field.drift)
+    k5 = _with_switches(field.stages[1].at(state), guess).vector(field.drift)
 
     def averaged(block: Sequence[int]) -> tuple[Matrix, Matrix]:
         jacobian = middle.jacobian([field.drift[i] for i in block], [field.states[i] for i in block])
@@ -97,25 +100,37 @@ _RODAS = (
 def rosenbrock(field: Field, x: Vector, h: Real, _: Vector | None) -> Step:
     """Linearly implicit, so every lane does the same work whatever its stiffness."""
     start = field.stages[0].at(x)
-    jacobian, per_time = start.jacobian(field.drift, field.states), 1.0 / h
+    slope, per_time = start.vector(field.drift), 1.0 / h
+    jacobian = start.jacobian(field.drift, field.states) * _free(start.program, field, x, x + slope * h)
     solved = _solver(identity(len(x)) * (per_time / _GAMMA) - jacobian)
     speeds = start.vector([Variable(Role.INPUT, v.index, v.shift + 1) for v in field.inputs])
     rate_of_change = start.jacobian(field.drift, field.inputs) @ speeds if field.inputs else x * 0.0
     stages: list[Vector] = []
     for fraction, forcing, moves, couplings in _RODAS:
         state = sum((k * weight for k, weight in zip(stages, moves, strict=True)), x)
-        right = (field.stages[fraction].at(state) if stages else start).vector(field.drift)
+        right = _with_switches(field.at(fraction, state), start).vector(field.drift) if stages else slope
         right = sum((k * (per_time * weight) for k, weight in zip(stages, couplings, strict=True)), right)
         stages.append(solved(right + rate_of_change * (h * forcing)))
 
     def averaged(block: Sequence[int]) -> tuple[Matrix, Matrix]:
-        # With M = (I − A/4)⁻¹, the transition M³ + M² − M is of order 2 and L-stable.
+        # As this polynomial in (I − A/4)⁻¹, Ψ gives a transition that is of order 3 and L-stable.
         scaled = jacobian[np.ix_(block, block)] * h
         resolved = _solver(identity(len(block)) - scaled * _GAMMA)
-        once = resolved(unit := identity(len(block)))
-        return scaled, resolved(unit + once * 2.0 + resolved(once)) * _GAMMA
+        mean = np.zeros_like(scaled)
+        for coefficient in (-7 / 12, 17 / 12, -1 / 12, 1 / 4):
+            mean = resolved(mean + identity(len(block)) * coefficient)
+        return scaled, mean
 
     return Step(field.limited(state + stages[-1]), stages[-1], None, averaged)
+
+
+def _free(program: Program, field: Field, x: Vector, ahead: Vector) -> Vector:
+    """0 for a state that presses against its limit, so that the drift does not feel it move, and else 1."""
+    shares = [
+        1.0 if held is free else program.where((abs(held - now) <= 0.0) & (abs(held - free) > 0.0), 0.0, 1.0)
+        for now, free, held in zip(x, ahead, field.limited(ahead), strict=True)
+    ]
+    return np.array(shares, dtype=object)
 
 
 def _solver(matrix: Matrix) -> Callable[[np.ndarray], np.ndarray]:

@@ -19,6 +19,8 @@ _ROOM = 8.0
 """An error this many times below the tolerance leaves room for a step `_GROW` times as long."""
 _BURST = 16.0
 """A lane may run ahead of its budget of steps by this many samples' worth."""
+_SHORTEST = 1e-14
+"""A shorter share of an interval is lost in rounding, so a step that short would get nowhere."""
 
 
 class Control(NamedTuple):
@@ -78,13 +80,13 @@ class Stepper:
             with program.when(
                 (h > 0.0) if always_judge else program.any(excess) | (longest < natural), False
             ):
-                accepted.value = self._judged(step, sizes, h, now)
+                accepted.value = self._judged(step, sizes, h, now - left.value, h < interval * _SHORTEST)
             with program.when(accepted.value > 0, True):
                 accept(step, h)
                 self.state = step.state
                 left.value -= h
 
-    def _judged(self, step: Step, sizes: list[Value], h: Value, now: Value) -> Value:
+    def _judged(self, step: Step, sizes: list[Value], h: Value, now: Value, stalled: Value) -> Value:
         """1 if the step stands. A lane that has spent its budget becomes NaN, and holds up no other."""
         program, control = self._program, self._control
         allowed = [
@@ -94,9 +96,11 @@ class Stepper:
         alive = reduce(and_, (x.is_number() for x in self.state))
 
         def wanting(room: float) -> Value:
-            return alive & ~reduce(and_, (s * room < a for s, a in zip(sizes, allowed, strict=True)))
+            # As a difference, so that an infinite error is never within an infinite allowance.
+            return alive & ~reduce(and_, (s * room - a <= 0.0 for s, a in zip(sizes, allowed, strict=True)))
 
-        rejected, cramped = program.any(wanting(1.0)), wanting(_ROOM)
+        failing, cramped = wanting(1.0), wanting(_ROOM)
+        rejected = program.any(failing)
         earned = (now - self._charged.value) * (control.budget / control.interval)
         debt = program.at_least(self._debt.value - program.at_least(earned, 0.0), 0.0)
         self._debt.value, self._charged.value = debt + program.where(cramped, 1.0, 0.0), now
@@ -107,6 +111,8 @@ class Stepper:
             self._longest.value = program.where(program.any(cramped), longest, longest * _GROW)
             for cell, value in zip(self._allowed, allowed, strict=True):
                 cell.value = value
-        spent = alive & (debt > control.budget * _BURST)
-        self.state = np.array([program.where(spent, np.nan, x) for x in self.state], dtype=object)
+        spent = alive & (debt > control.budget * _BURST) | failing & stalled
+        with program.when(program.any(spent), False):
+            self.state = np.array([program.where(spent, np.nan, x) for x in self.state], dtype=object)
+            self._longest.value = np.inf
         return program.where(rejected | program.any(spent), 0, 1)

@@ -1,0 +1,65 @@
+"""The cache of kernels, and code for other processors."""
+
+import llvmlite.binding as llvm
+import numpy as np
+import pytest
+
+from ctsid.engine import compiling
+from ctsid.engine import simulator as simulating
+from ctsid.errors import InputError
+
+TIME = 0.1 * np.arange(30)
+
+
+@pytest.fixture
+def fresh(tmp_path, monkeypatch):
+    """An empty cache on disk. Returns the list of the sources that get compiled."""
+    sources, compile_ = [], compiling.machine_code
+    monkeypatch.setenv("CTSID_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(compiling, "machine_code", lambda source: sources.append(source) or compile_(source))
+    yield sources
+    compiling.compiled.cache_clear()
+
+
+@pytest.fixture
+def as_a_new_process(space, simulator):
+    def check(particles=1, **settings):
+        compiling.compiled.cache_clear()
+        rates = np.linspace(0.5, 1.5, particles)
+        run = simulator(space("-exp(log(a))*x + u", "1", delays="b"), TIME, 0 * TIME, **settings)
+        truth = np.exp(-2 * np.outer(rates, TIME)).sum(axis=1)
+        assert run.sums(np.outer(rates, [1, 1, 1])).misfits[:, 0] == pytest.approx(truth, rel=1e-4)
+
+    return check
+
+
+def test_a_second_process_compiles_nothing(fresh, as_a_new_process):
+    as_a_new_process()
+    as_a_new_process()
+    assert len(fresh) == 1
+
+
+@pytest.mark.parametrize("damage", [lambda code: code[:-100], lambda code: b"", lambda code: code[::-1]])
+def test_a_torn_file_is_replaced(fresh, as_a_new_process, tmp_path, damage):
+    as_a_new_process()
+    [path] = (tmp_path / "kernels").iterdir()
+    path.write_bytes(damage(path.read_bytes()))
+    as_a_new_process()
+    as_a_new_process()
+    assert len(fresh) == 2
+
+
+def test_a_folder_that_cannot_be_written_is_named(fresh, as_a_new_process, tmp_path):
+    (tmp_path / "kernels").touch()
+    with pytest.raises(InputError, match="CTSID_CACHE_DIR"):
+        as_a_new_process()
+
+
+@pytest.mark.skipif(not llvm.get_host_cpu_features().get("avx2"), reason="it runs x86 code")
+@pytest.mark.parametrize(("processor", "size"), [("haswell", 32), ("x86-64", 16)])
+def test_narrower_vectors(fresh, as_a_new_process, monkeypatch, method, processor, size):
+    monkeypatch.setattr(compiling, "_processor", lambda: (processor, ""))
+    monkeypatch.setattr(simulating, "vector_bytes", lambda: size)
+    as_a_new_process(3, method=method)
+    as_a_new_process(70, method=method, precision="float32")
+    assert "<4 x double>" in fresh[0]
