@@ -152,6 +152,17 @@ def growth():
 
 
 @pytest.fixture(scope="session")
+def disturbed():
+    """A lag that a white disturbance pushes about."""
+    rng = np.random.default_rng(3)
+    u = np.repeat(rng.uniform(-1, 1, 30), 20)
+    y = lfilter([0, 1], [1, -0.9], 0.2 * u + 0.05 * rng.standard_normal(600))
+    data = {"u": u, "y": y + 0.02 * rng.standard_normal(600)}
+    options = {"order": 1, "terms": "y, u", "hold": "zero", "white": True, "process_noise": True}
+    return ctsid.identify(data, input="u", output="y", dt=0.1, workers=0, **options)
+
+
+@pytest.fixture(scope="session")
 def campaign(stored):
     np.savetxt(stored / "record.csv", _columns(paper_record(1, 60)), delimiter=",", header="u,y", comments="")
     (stored / "study.toml").write_text(CAMPAIGN)

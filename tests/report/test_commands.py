@@ -1,6 +1,7 @@
 """Comparing, and the commands that report, export and compare."""
 
 import json
+import pickle
 from pathlib import Path
 
 import numpy as np
@@ -138,3 +139,9 @@ def test_a_watched_folder_stands_for_its_latest_model(test_file, tmp_path_factor
 def test_a_result_outside_a_run_needs_a_path(growth):
     with pytest.raises(ctsid.InputError, match="needs a path"):
         growth.report()
+
+
+@pytest.mark.parametrize("name", ["ode", "narmax", "sweep", "campaign"])
+def test_a_result_keeps_its_methods_in_another_process(name, request):
+    result = request.getfixturevalue(name)
+    assert pickle.loads(pickle.dumps(result))._repr_html_() == result._repr_html_()

@@ -62,13 +62,13 @@ def test_sympy_equations_are_in_the_measured_signals(awkward_ode):
     """At any instant they give the slopes of the state space, whose states are measured less offsets."""
     model, data = awkward_ode.model, awkward_ode.data
     outputs, inputs = np.array([20.3, -0.2]), np.array([5.5, 0.7])
-    states = outputs - model.theta[model.template.of_kind("offset")]
+    states = outputs - model.offsets
     values = {sympy.Function(name)(t): value for name, value in zip(data.output_names, outputs, strict=True)}
     for name, delay, value in zip(data.input_names, model.delays, inputs, strict=True):
         values[sympy.Function(name)(t - delay)] = value
     expected = [
         evaluate(rate, lambda v: (states if v.role.name == "STATE" else inputs)[v.index])
-        for rate in model.state_space.rates
+        for rate in model.state_space.drift
     ]
     assert [float(equation.rhs.subs(values)) for equation in awkward_ode.to_sympy()] == pytest.approx(
         expected
@@ -119,7 +119,7 @@ def test_json_holds_the_state_space_with_every_digit(name, request):
         return evaluate(expr, lambda v: 0.3 + v.index + 0.1 * v.shift + 0.01 * v.role)
 
     read = [value(parse(text, names)) for text in model["rates"] + model["measurements"]]
-    assert read == pytest.approx([value(expr) for expr in system.rates + system.outputs], rel=1e-13)
+    assert read == pytest.approx([value(expr) for expr in system.drift + system.outputs], rel=1e-13)
     assert (model["outputs"], model["delays"]) == (
         list(result.data.output_names),
         result.model.delays.tolist(),

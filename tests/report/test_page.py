@@ -22,6 +22,7 @@ RESULTS = [
     "two_stage",
     "tanks",
     "growth",
+    "disturbed",
     "awkward_ode",
     "narmax",
     "awkward_narmax",
@@ -93,6 +94,31 @@ def test_the_equation_verdict_and_intervals_come_first(pages, ode):
     [term] = [term for term in ode.equations[0].terms if term.name == "u^3"]
     places = [top.index(text) for text in ("<math", ode.verdict, f"{term.q05:.4g} to {term.q95:.4g}")]
     assert places == sorted(places)
+
+
+@pytest.mark.parametrize(
+    ("codes", "tone"),
+    [
+        (("free_run", "fits"), "good"),
+        (("short_range", "fits"), "good"),
+        (("short_range", "fits", "unstable"), "fair"),
+        (("free_run", "approximation"), "fair"),
+        (("free_run", "untested"), "fair"),
+        (("diverges", "fits"), "poor"),
+        (("no_better_than_mean", "fits"), "poor"),
+    ],
+)
+def test_the_codes_alone_set_the_tone(ode, codes, tone):
+    lost = replace(ode.free_run, fits=tuple(replace(fit, rmse=None, r2=None) for fit in ode.free_run.fits))
+    assert f'class="verdict {tone}"' in replace(ode, codes=codes, free_run=lost)._repr_html_()
+
+
+def test_process_noise_is_shown_and_leaves_one_step_errors(pages, disturbed):
+    page, data = pages["disturbed"], disturbed.data
+    assert "process noise" in page and "process noise" not in pages["ode"]
+    assert all(row.name in page for row in disturbed.disturbances) and "The one-step error of y" in page
+    [ahead], [free] = disturbed.model.residuals(data), disturbed.model.training_run(data)
+    assert ahead.std() < 0.7 * (data.records[0].outputs - free).std()
 
 
 def test_a_long_name_gives_way_to_a_free_symbol(narmax):

@@ -114,7 +114,7 @@ def test_rows_of_terms_use_the_equations_symbol_for_a_long_name(ax, ode):
     chances = {f"{name}*u": 1.0, f"{name}'*u": 0.5}
     renamed = replace(
         ode,
-        data=replace(ode.data, output_names=(name,)),
+        document=replace(ode.document, outputs=(replace(ode.document.outputs[0], name=name),)),
         selection=replace(ode.selection, inclusion=chances),
     )
     plots.inclusion(ax, renamed)

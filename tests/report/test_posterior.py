@@ -5,8 +5,16 @@ import pytest
 from msgspec.structs import replace
 
 import ctsid
+from ctsid.pipelines.demo import paper_record
 
 pytestmark = pytest.mark.filterwarnings("ignore::FutureWarning")
+
+
+@pytest.fixture(scope="module")
+def weighted():
+    """By the paper's own schedule, which leaves the particles unequal weights."""
+    options = {"order": 2, "degree": 1, "method": "two-stage", "schedule": "paper"}
+    return ctsid.identify(paper_record(1, samples=300), workers=0, **options)
 
 
 def assert_resampled_by_weight(draws, result):
@@ -17,32 +25,41 @@ def assert_resampled_by_weight(draws, result):
     assert np.abs(counts - expected).max() <= 1 < np.abs(1 - expected).max()
 
 
-def test_xarray_respects_the_weights(two_stage):
-    posterior = two_stage.to_xarray()
-    assert_resampled_by_weight(posterior.theta.to_numpy(), two_stage)
-    term = two_stage.equations[0].terms[0]
+def test_xarray_respects_the_weights(weighted):
+    posterior = weighted.to_xarray()
+    assert_resampled_by_weight(posterior.theta.to_numpy(), weighted)
+    term = weighted.equations[0].terms[0]
     mean = posterior.particles.weighted(posterior.weight).mean("particle").sel(parameter=term.name)
     assert float(mean) == pytest.approx(term.mean)
 
 
-def test_arviz_respects_the_weights(two_stage):
+def test_arviz_respects_the_weights(weighted):
     import arviz
 
-    posterior = two_stage.to_arviz()
-    assert_resampled_by_weight(posterior.posterior["theta"].to_numpy()[0], two_stage)
+    posterior = weighted.to_arviz()
+    assert_resampled_by_weight(posterior.posterior["theta"].to_numpy()[0], weighted)
     summary = arviz.summary(posterior, kind="stats")
-    assert list(summary.index) == [f"theta[{name}]" for name in two_stage.posterior_names]
+    assert list(summary.index) == [f"theta[{name}]" for name in weighted.posterior_names]
 
 
-def test_the_draws_are_as_wide_as_widened_intervals(awkward_ode):
-    assert any("widened" in warning for warning in awkward_ode.warnings)
-    low, high = np.quantile(awkward_ode.to_xarray().theta[:, 0], [0.05, 0.95])
-    term = awkward_ode.equations[0].terms[0]
+def test_the_draws_are_as_wide_as_widened_intervals():
+    too_simple = {"order": 1, "terms": "y, u", "white": True, "process_noise": False}
+    result = ctsid.identify(paper_record(1), workers=0, **too_simple)
+    assert "widened" in result.codes
+    term = result.equations[0].terms[0]
+    low, high = np.quantile(result.to_xarray().theta.sel(parameter=term.name), [0.05, 0.95])
     assert high - low == pytest.approx(term.q95 - term.q05, rel=0.05)
 
 
 def test_any_name_can_label_a_parameter(awkward_ode):
     assert tuple(np.array(awkward_ode.to_arviz().posterior["parameter"])) == awkward_ode.posterior_names
+
+
+def test_the_noise_is_among_the_parameters(ode):
+    posterior = ode.to_xarray()
+    assert float(posterior.theta.sel(parameter="noise(y)").mean()) == pytest.approx(
+        ode.noise[0].deviation, rel=0.05
+    )
 
 
 def test_a_point_estimate_has_no_posterior(ode):
