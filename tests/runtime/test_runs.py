@@ -258,8 +258,7 @@ def test_import_is_light_and_no_workers_means_no_dask():
         assert "numpy" not in sys.modules
         from ctsid import api
         from ctsid.pipelines import jobs
-        from ctsid.runtime.runs import Run, fingerprint
-from tests.runtime import toy
+        from tests.runtime import toy
         jobs.MODULES["narmax"] = toy.__name__
         print(ctsid.narmax(toy.dataset(), workers=0))
         assert not {"dask", "distributed", "prefect", "matplotlib"} & set(sys.modules)
