@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable
 from functools import cache, lru_cache
 from pathlib import Path
+from typing import Any
 
 import llvmlite
 import llvmlite.binding as llvm
@@ -16,9 +17,8 @@ from platformdirs import user_cache_path
 from ctsid.engine.kernel import KINDS, Design, kernel_source
 from ctsid.errors import InputError
 
-_SIGNATURE = ctypes.CFUNCTYPE(
-    None, *({"count": ctypes.c_int64, "scalar": ctypes.c_double}.get(kind, ctypes.c_void_p) for kind in KINDS)
-)
+_BY_VALUE: dict[str, Any] = {"count": ctypes.c_int64, "scalar": ctypes.c_double}
+_SIGNATURE = ctypes.CFUNCTYPE(None, *(_BY_VALUE.get(kind, ctypes.c_void_p) for kind in KINDS))
 _compiling = threading.Lock()
 
 

@@ -176,7 +176,7 @@ class _Segment:
             place = row * len(space.sensors) + output
             with program.when(given.measured[place].is_number(), True):
                 error, weight = self._innovation(output, place, Scope(program, known).at(self._stepper.state))
-                self._keep(Keep.INNOVATIONS, row, lambda pair=(error, weight): pair, 2 * output)  # type: ignore[misc]
+                self._keep(Keep.INNOVATIONS, row, lambda pair=(error, weight): pair, 2 * output)
         self._keep(Keep.STATES, row, lambda: self._stepper.state[: len(space.drift)])
 
     def save(self) -> None:

@@ -87,7 +87,7 @@ class Samples(Struct, frozen=True, eq=False, dict=True):
 
     @cached_property
     def repeats_a_time(self) -> bool:
-        return np.count_nonzero(self.intervals == 0) >= len(self.edges)
+        return int(np.count_nonzero(self.intervals == 0)) >= len(self.edges)
 
     @cached_property
     def segments(self) -> np.ndarray:

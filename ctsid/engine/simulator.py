@@ -1,7 +1,7 @@
 """A state space run along records, for a batch of parameter vectors."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -22,8 +22,11 @@ _WINDOW_VALUES = 2**16
 """What is kept of a run comes in windows of this size, which stay in the processor's cache."""
 _LANE_ROWS_PER_CALL = 2**25
 """Python gets control back this often, so that Ctrl-C works."""
-_SMALL_MODEL = 100
-"""Up to this many nodes, one vector's chain of operations leaves the processor idle, so several run together."""
+_SMALL_MODEL = 16
+"""With no more values than this in memory, a step is a chain of operations that leaves the processor idle.
+
+Two vectors then run together, whatever the batch: a second width would be a second kernel to compile.
+"""
 
 
 class Solver(Struct, frozen=True):
@@ -53,12 +56,12 @@ class Simulator:
     """A typical size of each output, or of its logarithm where the noise adds to that."""
     scales: np.ndarray
     """For each state, a change that is small beside those that matter."""
-    solver: Solver = Solver()
+    solver: Solver = field(default_factory=Solver)
     precision: Precision = "float64"
 
     def __getstate__(self) -> dict[str, Any]:
         """What is cached holds addresses, which mean nothing in another process."""
-        return {field.name: getattr(self, field.name) for field in fields(self)}
+        return {each.name: getattr(self, each.name) for each in fields(self)}
 
     def sums(self, thetas: np.ndarray, limit: float = np.inf) -> Sums:
         """A particle stops early once its misfit, over all outputs, has passed the `limit`."""
@@ -105,11 +108,7 @@ class Simulator:
         return particles.take(np.arange(self._padded_length(len(particles))), mode="clip")
 
     def _padded_length(self, particles: int) -> int:
-        return particles + -particles % self._lanes(particles)
-
-    def _lanes(self, particles: int) -> int:
-        vector = max(vector_bytes(), 32) // (8 if self.precision == "float64" else 4)
-        return 2 * vector if particles > 4 * vector and self.space.size <= _SMALL_MODEL else vector
+        return particles + -particles % self._lanes
 
     def _run(
         self, table: np.ndarray, memory: np.ndarray, first: int, last: int, keep: Keep, attempt: int = 0
@@ -120,7 +119,7 @@ class Simulator:
         kept = np.empty((segments[last - 1, 1] - segments[first, 0], keep.width(self.space), particles))
         memory[sums] = 0.0
         before = memory.copy() if attempt + 1 < len(methods) else None
-        kernel, settled = self._kernel(methods[attempt], self._lanes(particles))
+        kernel, settled = self._kernel(methods[attempt])
         own = (len(table) - self.space.shared) // (len(self.samples.edges) - 1)
         kernel(*map(_address, (table, memory, kept)), particles, keep, first, last, own, *settled)
         if before is not None and (failed := np.isnan(memory[: sums + 1])).any():
@@ -132,19 +131,24 @@ class Simulator:
                 memory[:, retried], kept[:, :, retried] = anew[:, : len(retried)], more[:, :, : len(retried)]
         return kept
 
-    def _kernel(self, method: Method, lanes: int) -> tuple[Callable[..., None], tuple[float, ...]]:
+    def _kernel(self, method: Method) -> tuple[Callable[..., None], tuple[float, ...]]:
         """With the arguments that are the same in every call."""
-        if (method, lanes) not in self._kernels:
-            samples, solver = self.samples, self.solver
+        if method not in self._kernels:
+            samples, solver, lanes = self.samples, self.solver, self._lanes
             design = Design(self.space, samples.holds, samples.repeats_a_time, method, lanes, self.precision)
             budget = _BUDGETS[method] * (LOOSEST / solver.tolerance) ** 0.25 + solver.least_steps
             control = solver.tolerance, solver.least_steps, budget, samples.interval
-            self._kernels[method, lanes] = compiled(design), (*map(_address, self._arrays), *control)
-        return self._kernels[method, lanes]
+            self._kernels[method] = compiled(design), (*map(_address, self._arrays), *control)
+        return self._kernels[method]
 
     @cached_property
-    def _kernels(self) -> dict[tuple[Method, int], tuple[Callable[..., None], tuple[float, ...]]]:
+    def _kernels(self) -> dict[Method, tuple[Callable[..., None], tuple[float, ...]]]:
         return {}
+
+    @cached_property
+    def _lanes(self) -> int:
+        vector = max(vector_bytes(), 32) // np.dtype(self.precision).itemsize
+        return 2 * vector if self._memory_rows <= _SMALL_MODEL else vector
 
     @cached_property
     def _memory_rows(self) -> int:

@@ -1,7 +1,7 @@
 """One step of each solver, with its error estimate and the transition matrix that the filter needs."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -11,8 +11,9 @@ from ctsid.expr.expressions import Expr, Role, Variable
 from ctsid.model.state_space import is_switch
 
 Method = Literal["explicit", "stiff"]
-Vector = Matrix = np.ndarray
-"""Of kernel values."""
+Vector: TypeAlias = np.ndarray
+"""Of kernel values, as is a `Matrix`."""
+Matrix: TypeAlias = np.ndarray
 
 
 class Field(NamedTuple):
@@ -73,9 +74,9 @@ def runge_kutta(field: Field, x: Vector, h: Real, k1: Vector | None) -> Step:
 
 
 # RODAS of Hairer and Wanner: order 4 with an embedded order 3, L-stable and stiffly accurate.
-_GAMMA = 0.25
+GAMMA = 0.25
 _LAST = (1.221224509226641, 6.019134481288629, 12.53708332932087, -0.6878860361058950)
-_RODAS = (
+RODAS = (
     # The stage's time, the weight of the drift's own rate of change, and those of the earlier stages in the
     # state and in the right-hand side.
     (0, 0.25, (), ()),
@@ -102,11 +103,11 @@ def rosenbrock(field: Field, x: Vector, h: Real, _: Vector | None) -> Step:
     start = field.stages[0].at(x)
     slope, per_time = start.vector(field.drift), 1.0 / h
     jacobian = start.jacobian(field.drift, field.states) * _free(start.program, field, x, x + slope * h)
-    solved = _solver(identity(len(x)) * (per_time / _GAMMA) - jacobian)
+    solved = _solver(identity(len(x)) * (per_time / GAMMA) - jacobian)
     speeds = start.vector([Variable(Role.INPUT, v.index, v.shift + 1) for v in field.inputs])
     rate_of_change = start.jacobian(field.drift, field.inputs) @ speeds if field.inputs else x * 0.0
     stages: list[Vector] = []
-    for fraction, forcing, moves, couplings in _RODAS:
+    for fraction, forcing, moves, couplings in RODAS:
         state = sum((k * weight for k, weight in zip(stages, moves, strict=True)), x)
         right = _with_switches(field.at(fraction, state), start).vector(field.drift) if stages else slope
         right = sum((k * (per_time * weight) for k, weight in zip(stages, couplings, strict=True)), right)
@@ -115,7 +116,7 @@ def rosenbrock(field: Field, x: Vector, h: Real, _: Vector | None) -> Step:
     def averaged(block: Sequence[int]) -> tuple[Matrix, Matrix]:
         # As this polynomial in (I − A/4)⁻¹, Ψ gives a transition that is of order 3 and L-stable.
         scaled = jacobian[np.ix_(block, block)] * h
-        resolved = _solver(identity(len(block)) - scaled * _GAMMA)
+        resolved = _solver(identity(len(block)) - scaled * GAMMA)
         mean = np.zeros_like(scaled)
         for coefficient in (-7 / 12, 17 / 12, -1 / 12, 1 / 4):
             mean = resolved(mean + identity(len(block)) * coefficient)
@@ -158,5 +159,5 @@ def _solver(matrix: Matrix) -> Callable[[np.ndarray], np.ndarray]:
 STEPS = {"explicit": runge_kutta, "stiff": rosenbrock}
 STAGE_TIMES: dict[Method, tuple[float, ...]] = {
     "explicit": (0, 0.5, 1),
-    "stiff": tuple(sorted({stage[0] for stage in _RODAS})),
+    "stiff": tuple(sorted({stage[0] for stage in RODAS})),
 }

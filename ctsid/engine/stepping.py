@@ -19,7 +19,7 @@ _ROOM = 8.0
 """An error this many times below the tolerance leaves room for a step `_GROW` times as long."""
 _BURST = 16.0
 """A lane may run ahead of its budget of steps by this many samples' worth."""
-_SHORTEST = 1e-14
+SHORTEST_STEP = 1e-14
 """A shorter share of an interval is lost in rounding, so a step that short would get nowhere."""
 
 
@@ -80,7 +80,7 @@ class Stepper:
             with program.when(
                 (h > 0.0) if always_judge else program.any(excess) | (longest < natural), False
             ):
-                accepted.value = self._judged(step, sizes, h, now - left.value, h < interval * _SHORTEST)
+                accepted.value = self._judged(step, sizes, h, now - left.value, h < interval * SHORTEST_STEP)
             with program.when(accepted.value > 0, True):
                 accept(step, h)
                 self.state = step.state

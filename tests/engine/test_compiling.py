@@ -62,4 +62,4 @@ def test_narrower_vectors(fresh, as_a_new_process, monkeypatch, method, processo
     monkeypatch.setattr(simulating, "vector_bytes", lambda: size)
     as_a_new_process(3, method=method)
     as_a_new_process(70, method=method, precision="float32")
-    assert "<4 x double>" in fresh[0]
+    assert "<8 x double>" in fresh[0]
