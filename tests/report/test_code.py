@@ -6,10 +6,15 @@ import subprocess
 import numpy as np
 import pytest
 from msgspec.structs import replace
+from scipy.linalg import expm
+from scipy.signal import lsim
 
 import ctsid
 from ctsid.data.records import Record
+from ctsid.engine.simulator import Solver
+from ctsid.expr.expressions import Number
 from ctsid.pipelines.demo import paper_record
+from ctsid.results.document import document_of
 
 ROWS = 120
 WARMUP = 20
@@ -23,6 +28,21 @@ int main(void) {{
     if (plant_simulate({arguments}, y)) return 1;
     for (int i = 0; i < {size}; i++) printf("%.17g\\n", y[i]);
     return 0;
+}}
+"""
+
+C_STEPS = """
+#include <stdio.h>
+#include "plant.c"
+int main(void) {{
+    double x[STATES], y, u[3][4] = {{{{0}}}};
+    memcpy(x, plant_x0, sizeof x);
+    for (int k = 0; k < 80; k++) {{
+        for (int s = 0; s < 3; s++) u[s][0] = (k + s / 2.0) / 80, u[s][1] = 1 / {span};
+        plant_step(x, {span} / 80, u[0], u[1], u[2]);
+    }}
+    plant_outputs(x, u[2], &y);
+    printf("%.17g", y);
 }}
 """
 
@@ -102,39 +122,99 @@ def test_black_box_on_new_inputs(language, warmup, ode, tmp_path, program):
     assert error(language, ode, some_rows(paper_record(5), slice(300, 500)), warmup, tmp_path, program) < 1e-4
 
 
+def altered(result, space=None, solver=None, **family):
+    model = result.model
+    family = replace(model.family, space=replace(model.family.space, **space or {}), **family)
+    fit = replace(model.fit, solver=solver or model.fit.solver)
+    return replace(result, document=document_of(family, fit, model.draws, model.residual_quantiles))
+
+
 @every_language
-@pytest.mark.parametrize("hold", ["cubic", "linear", "zero"])
-def test_offsets_delays_and_holds_on_uneven_time(language, hold, awkward_ode, tmp_path, program):
-    assert awkward_ode.offsets and awkward_ode.model.delays.all()
-    result = replace(awkward_ode, model=replace(awkward_ode.model, hold=hold))
+@pytest.mark.parametrize(
+    ("holds", "methods"),
+    [
+        (("cubic", "linear"), ("explicit",)),
+        (("zero", "zero"), ("explicit",)),
+        (("linear", "zero"), ("explicit",)),
+        (("zero", "cubic"), ("stiff",)),
+    ],
+)
+def test_offsets_delays_and_holds_on_uneven_time(language, holds, methods, awkward_ode, tmp_path, program):
+    assert awkward_ode.offsets
+    delayed = altered(awkward_ode, {"delays": (Number(0.031), Number(0.25))}, holds=holds)
     data = some_rows(awkward_ode.data, np.flatnonzero(np.arange(ROWS) % 7 % 5 != 1) + 10)
     # The exports step onto every delayed sample. `simulate` needs short steps to pass over them as well.
-    finely = replace(result, model=replace(result.model, longest_step=1e-4))
+    result, finely = (altered(delayed, solver=Solver(1e-7, steps, methods)) for steps in (1, 1000))
     assert error(language, result, data, WARMUP, tmp_path, program, finely) < 1e-5
 
 
 def test_another_hold_would_be_noticed(awkward_ode, tmp_path, program):
     def with_cubic_hold(result, *others):
-        return in_c(replace(result, model=replace(result.model, hold="cubic")), *others)
+        return in_c(altered(result, holds=("linear", "cubic")), *others)
 
     assert error(with_cubic_hold, awkward_ode, some_rows(awkward_ode.data), WARMUP, tmp_path, program) > 1e-2
 
 
 @every_language
-@pytest.mark.parametrize(("name", "tolerance"), [("tanks", 1e-3), ("servo", 5e-4), ("growth", 1e-4)])
-def test_limits_switches_and_no_input(language, name, tolerance, request, tmp_path, program):
+@pytest.mark.parametrize("method", ["explicit", "stiff"])
+@pytest.mark.parametrize(("name", "tolerance"), [("tanks", 1e-3), ("servo", 1e-3), ("growth", 1e-4)])
+def test_limits_switches_and_no_input(language, method, name, tolerance, request, tmp_path, program):
     """A limit or a switch spoils the order of `simulate`'s own steps, hence the wider tolerances."""
-    result = request.getfixturevalue(name)
+    result = altered(request.getfixturevalue(name), solver=Solver(methods=(method,)))
+    assert ("RODAS" in result.export("c")) == (method == "stiff")
     assert error(language, result, some_rows(result.data), WARMUP, tmp_path, program) < tolerance
 
 
 def test_the_tank_does_reach_its_limit(tanks, tmp_path, program):
     def unlimited(result, *others):
-        template = result.model.template
-        template = replace(template, system=replace(template.system, limits=template.system.limits[:0]))
-        return in_c(replace(result, model=replace(result.model, template=template)), *others)
+        return in_c(altered(result, {"limits": ()}), *others)
 
     assert error(unlimited, tanks, some_rows(tanks.data), WARMUP, tmp_path, program) > 0.05
+
+
+@pytest.fixture(scope="module")
+def stiff_motor():
+    """The winding is 200 times as quick as the log."""
+    rng, time = np.random.default_rng(0), 0.01 * np.arange(300)
+    volts = np.repeat(rng.uniform(-10, 10, 15), 20)
+    speed = lsim(([[-2e4, -500], [500, -2]], [[1e4], [0]], [[0, 1]], [[0]]), volts, time, interp=False)[1]
+    states = {"i": "(u - 2*i - 0.05*y)/1e-4", "y": "(0.05*i - b*y)/J"}
+    model = {"parameters": {"J": {"guess": 2e-4, "min": 0}, "b": {"guess": 1e-4, "min": 0}}, "states": states}
+    data, options = {"u": volts, "y": speed + rng.normal(size=300)}, {"hold": "zero", "particles": 64}
+    return ctsid.identify(data, input="u", output="y", dt=0.01, model=model, workers=0, **options)
+
+
+@pytest.fixture(scope="module")
+def stiff_chain():
+    """A reaction with a short-lived intermediate, and no input."""
+    time, matrix = np.linspace(0, 204, 60), np.array([[-1, 200, 0], [1, -203, 0], [0, 3, 0]])
+    x = np.array([expm(matrix * now)[:, 0] for now in time])
+    x += 0.01 * x.std(axis=0) * np.random.default_rng(0).normal(size=x.shape)
+    states = {"a": "-a + k2*b", "b": "a - (k2 + k3)*b", "c": "k3*b"}
+    model, data = {"parameters": {"k2": 140, "k3": 2}, "states": states}, dict(zip("abc", x.T, strict=True))
+    return ctsid.identify(data, output=list("abc"), dt=time[1], model=model, particles=64, workers=0)
+
+
+@every_language
+@pytest.mark.parametrize("name", ["stiff_motor", "stiff_chain"])
+def test_stiff_models(language, name, request, tmp_path, program):
+    result = request.getfixturevalue(name)
+    assert result.model.fit.solver.methods == ("stiff",)
+    assert error(language, result, some_rows(result.data), 0, tmp_path, program) < 1e-5
+
+
+@pytest.mark.parametrize("name", ["stiff_motor", "ode"])
+def test_the_c_step_follows_a_ramp_and_allocates_nothing(name, request, tmp_path, program):
+    result = altered(request.getfixturevalue(name), {"delays": (Number(0.0),)}, holds=("linear",))
+    time = result.data.dt * np.arange(21)
+    ramp = Record(time, time[:, None] / time[-1], np.full((21, 1), np.nan))
+    result.export("c", tmp_path / "plant.c")
+    (tmp_path / "main.c").write_text(C_STEPS.format(span=time[-1]))
+    # The linker drops the functions that are not called, and then fails on any allocation that is left.
+    strict = ["-ffunction-sections", "-Wl,--gc-sections,--wrap=calloc,--wrap=malloc"]
+    run([program("gcc"), *strict, "main.c", "-o", "main", "-lm"], tmp_path)
+    expected = result.simulate(replace(result.data, records=(ramp,)), 0)
+    assert run([tmp_path / "main"], tmp_path) == pytest.approx(expected[-1], rel=1e-5)
 
 
 @every_language

@@ -7,13 +7,17 @@ import re
 from typing import Any, NamedTuple
 
 import numpy as np
+from msgspec import structs
 
+from ctsid.engine.kernel import Keep
+from ctsid.engine.samples import Samples
+from ctsid.engine.simulator import Simulator, Solver
+from ctsid.engine.solvers import GAMMA, RODAS
+from ctsid.engine.stepping import SHORTEST_STEP
 from ctsid.errors import InputError
 from ctsid.expr.expressions import Role, Variable, evaluate
 from ctsid.expr.notation import Notation
-from ctsid.ode.steps import with_accurate_steps
 from ctsid.report.formulas import data_of, formulas, switches
-from ctsid.report.responses import problem_on
 from ctsid.report.text import templates
 from ctsid.results.base import ModelResult
 from ctsid.results.ode import OdeResult
@@ -21,6 +25,9 @@ from ctsid.results.ode import OdeResult
 DEFAULT_NAME = "ctsid_model"
 _TOLERANCE = 1e-6
 """The RK4 error allowed on the training inputs, as a share of each output's deviation."""
+_STIFF_TOLERANCE = 1e-7
+_MOST_STEPS = 64
+"""For each sample, where a switch keeps the error from falling fast."""
 _ROWS_TO_CHOOSE_STEP = 20_000
 _LETTERS = {Role.STATE: "x", Role.OUTPUT: "y", Role.INPUT: "u", Role.NOISE: "e"}
 _MATLAB_WORDS = (
@@ -78,7 +85,8 @@ def source(result: ModelResult, to: str, name: str | None) -> str:
         return ", ".join(repr(float(value)).replace("inf", language.infinity) for value in values)
 
     if isinstance(result, OdeResult):
-        kind, parts, sides = "ode", _ode_parts(result), result.model.state_space.expressions
+        space = result.model.state_space
+        kind, parts, sides = "ode", _ode_parts(result), (*space.drift, *space.outputs)
     else:
         kind, parts, sides = "narmax", {}, tuple(formula.rhs() for formula in formulas(result))
     text = (
@@ -130,33 +138,54 @@ def _header(result: ModelResult) -> list[str]:
     groups = {"Inputs u": data.input_names, "Outputs y": data.output_names}
     if isinstance(result, OdeResult):
         lines += [f"{line};" for line in result.conventions()]
-        groups["States x"] = result.model.template.state_names
+        groups["States x"] = result.model.family.state_names
     lines += ["", *(f"{title}: {', '.join(map(repr, names)) or 'none'}." for title, names in groups.items())]
     return lines + [f"Sample time in training: {data.dt!r}."] * bool(data.dt)
 
 
 def _ode_parts(result: OdeResult) -> dict[str, Any]:
     model = result.model
-    system, first = model.state_space, model.template.first_initial
-    low, high = np.full(len(system.rates), -np.inf), np.full(len(system.rates), np.inf)
-    for limit in system.limits:
+    space = model.state_space
+    low, high = np.full(len(space.drift), -np.inf), np.full(len(space.drift), np.inf)
+    for limit in space.limits:
         for ends, end in ((low, limit.low), (high, limit.high)):
             if end is not None:
                 ends[limit.state] = evaluate(end, lambda _: np.nan)
+    step = _explicit_step(result)
+    shortest = 1 / _MOST_STEPS if space.switches else SHORTEST_STEP
+    rosenbrock = {"stages": RODAS, "gamma": GAMMA, "tolerance": _STIFF_TOLERANCE, "shortest": shortest}
     return {
-        "system": system,
-        "start": model.theta[first : first + len(system.rates)],
-        "scales": [float(f"{p.prior.unit:.2g}") for p in model.template.parameters[first : first + len(low)]],
-        "limits": (low, high) if system.limits else None,
-        "derivatives": max((variable.shift for variable in system.used(Role.INPUT)), default=0),
-        "step": _accurate_step(result),
+        "space": space,
+        "start": model.initial_state,
+        "holds": list(model.family.holds),
+        "scales": [float(f"{scale:.2g}") for scale in model.family.state_scales],
+        "limits": (low, high) if space.limits else None,
+        "derivatives": max((variable.shift for variable in space.used(Role.INPUT)), default=0),
+        "step": step,
+        "stiff": None if step else rosenbrock,
     }
 
 
-def _accurate_step(result: OdeResult) -> float:
+def _explicit_step(result: OdeResult) -> float | None:
+    """A Runge-Kutta step that halving no longer improves on the training inputs. None for a stiff model."""
     model = result.model
-    problem = problem_on(model, (data_of(result).records[0].rows(0, _ROWS_TO_CHOOSE_STEP),))
-    # Across a switch, the error falls only in proportion to the step, and not at every halving.
-    patience = {"least_gain": 0.5} if switches(model.state_space.expressions) else {}
-    accurate = with_accurate_steps(problem, model.theta, _TOLERANCE * model.spreads, **patience)
-    return float(f"{accurate.longest_step:.10g}")
+    if "explicit" not in model.fit.solver.methods:
+        return None
+    samples = Samples.of([data_of(result).records[0].rows(0, _ROWS_TO_CHOOSE_STEP)], model.family.holds)
+    # The exported code steps onto each delayed sample, so a dead time adds no error to it.
+    space, spreads = structs.replace(model.state_space, delays=()), np.array(model.family.spreads)
+
+    def outputs(steps: int) -> np.ndarray:
+        unjudged, solver = np.full(len(space.drift), np.inf), Solver(least_steps=steps, methods=("explicit",))
+        values = Simulator(space, samples, spreads, unjudged, solver).along(model.fit.theta, Keep.OUTPUTS)
+        return (np.log(values) if model.family.space.logarithmic else values) / spreads
+
+    with np.errstate(all="ignore"):
+        steps, coarse = 1, outputs(1)
+        while steps < _MOST_STEPS and not np.abs((fine := outputs(2 * steps)) - coarse).max() < _TOLERANCE:
+            steps, coarse = 2 * steps, fine
+    if not np.isfinite(coarse).all():
+        return None
+    # Where time is uneven, the short intervals are those in which the most happens.
+    intervals = samples.intervals[samples.intervals > 0]
+    return float(f"{(np.quantile(intervals, 0.25) if len(intervals) else samples.interval) / steps:.10g}")
