@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from ctsid.engine.formulas import Scope
-from ctsid.engine.program import Program, Real
+from ctsid.engine.program import Program, Real, Value
 from ctsid.expr.expressions import Expr, Role, Variable
 from ctsid.model.state_space import is_switch
 
@@ -136,14 +136,17 @@ def _free(program: Program, field: Field, x: Vector, ahead: Vector) -> Vector:
 
 def _solver(matrix: Matrix) -> Callable[[np.ndarray], np.ndarray]:
     """By LU without pivoting. A short step makes the diagonal dominant, and a poor pivot rejects the step."""
-    factors, size = matrix.copy(), len(matrix)
+    zeros = np.array([[not isinstance(entry, Value) and entry == 0 for entry in row] for row in matrix])
+    # The states with the fewest couplings go first, or one that all others feel would fill the factors.
+    order = np.argsort(-zeros.sum(axis=0) - zeros.sum(axis=1), kind="stable")
+    factors, size = matrix[np.ix_(order, order)], len(matrix)
     for k in range(size):
         factors[k, k] = 1.0 / factors[k, k]
         factors[k + 1 :, k] = factors[k + 1 :, k] * factors[k, k]
         factors[k + 1 :, k + 1 :] -= np.outer(factors[k + 1 :, k], factors[k, k + 1 :])
 
     def solved(right: np.ndarray) -> np.ndarray:
-        solution = right.copy()
+        solution = right[order]
         for k in range(size):
             for j in range(k):
                 solution[k] = solution[k] - solution[j] * factors[k, j]
@@ -151,7 +154,7 @@ def _solver(matrix: Matrix) -> Callable[[np.ndarray], np.ndarray]:
             for j in reversed(range(k + 1, size)):
                 solution[k] = solution[k] - solution[j] * factors[k, j]
             solution[k] = solution[k] * factors[k, k]
-        return solution
+        return solution[np.argsort(order)]
 
     return solved
 

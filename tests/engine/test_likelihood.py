@@ -103,3 +103,11 @@ def test_a_simulator_that_has_run_can_be_sent_to_a_worker(space, simulator):
     before, sent = run.sums(CLOUD).misfits, pickle.dumps(run)
     run.samples.measured[:] = 0
     assert np.array_equal(pickle.loads(sent).sums(CLOUD).misfits, before)
+
+
+def test_wild_particles_end_and_leave_a_tame_one_as_it_is(space, simulator):
+    rng, duffing = np.random.default_rng(2), space("v, -a*x - b*v - c*x^3 + u", "0.5, 0", diffusion="0, 0.1")
+    wild = rng.choice([-1, 1], (64, 3)) * 10 ** rng.uniform(-3, 30, (64, 3))
+    wild[::8] = CLOUD[0]
+    run = simulator(duffing, TIME, np.sin(TIME), tolerance=1e-5)
+    assert run.sums(wild).misfits[::8] == pytest.approx(run.sums(CLOUD[[0] * 8]).misfits, rel=1e-4)

@@ -103,3 +103,12 @@ def test_forty_states(space, simulator, method):
     run = simulator(rod, time, np.ones(50), holds="zero", method=method, tolerance=1e-6)
     truth = np.array([1 - expm(matrix * now).sum(axis=1) for now in time])
     assert run.along(np.full(3, 3.0), Keep.STATES) == pytest.approx(truth, abs=1e-5)
+
+
+def test_a_state_that_all_others_feel(space, simulator):
+    """The stiff solver eliminates it last, out of the order in which it was written."""
+    hub = space("a*(v + x2 + x3 - 3*x), x - v, 2*(x - x2), 3*(x - x3)", "1, 0, 0.5, 2")
+    matrix, time = np.array([[-3e3, 1e3, 1e3, 1e3], [1, -1, 0, 0], [2, 0, -2, 0], [3, 0, 0, -3]]), TIME[:50]
+    truth = np.array([expm(matrix * now) @ [1, 0, 0.5, 2] for now in time])
+    run = simulator(hub, time, method="stiff", tolerance=1e-8)
+    assert run.along(np.full(3, 1e3), Keep.STATES) == pytest.approx(truth, abs=1e-7)
