@@ -7,9 +7,9 @@ from typing import Any
 
 
 def kernel_clock(command: str = "identify") -> Callable[[], float]:
-    """Seconds from now on inside numba's functions, without compiling or loading them.
+    """Seconds from now on in the engine's kernels and numba's functions, without compiling or loading them.
 
-    The BLAS and LAPACK calls that run along a record count too, but no other NumPy.
+    The BLAS and LAPACK calls that run along a NARMAX record count too, but no other NumPy.
     """
     from numba.core.registry import CPUDispatcher
 
@@ -33,10 +33,10 @@ def kernel_clock(command: str = "identify") -> Callable[[], float]:
 
     CPUDispatcher.__call__ = timed(CPUDispatcher.__call__, 1)
     CPUDispatcher._compile_for_args = timed(CPUDispatcher._compile_for_args, -1)
-    if command in ("identify", "campaign"):
-        from ctsid.ode import problem
+    if command not in ("narmax", "sweep"):
+        from ctsid.engine import compiling, simulator
 
-        problem._grams = timed(problem._grams, 1)
+        simulator.compiled = lambda design: timed(compiling.compiled(design), 1)
     if command in ("narmax", "sweep", "campaign"):
         from ctsid.discrete import linearising
         from ctsid.discrete.auto import screening
