@@ -50,6 +50,7 @@ def descended(
         if np.max(-np.sum(steps * (2 * slope + steps @ curvature), axis=1), initial=0) < gain:
             break
         trials = coordinates.moved(fit.theta, np.vstack([steps, 0.4 * steps[0]]), varied)
+        trials = np.vstack([trials, coordinates.by_ratios(fit.theta, trials)])
         values = objective.values(trials, fit)
         simulations, best = simulations + len(trials), int(np.argmin(values))
         if not values[best] < value:
@@ -62,7 +63,8 @@ def descended(
             value - values[best],
             float(values[best]),
         )
-        damping = max(damping * (_DAMPING_FAN[best] if 0 < best < len(steps) else 0.1), 1e-10)
+        chosen = best % (len(steps) + 1)
+        damping = max(damping * (_DAMPING_FAN[chosen] if 0 < chosen < len(steps) else 0.1), 1e-10)
         if gained < gain:
             break
     deviance = value - float(objective.penalties(fit.theta, fit.free))

@@ -108,7 +108,13 @@ class Objective:
         return np.where(np.isnan(deviances), np.inf, deviances + self.penalties(thetas, fit.free))
 
     def penalties(self, thetas: np.ndarray, mask: np.ndarray) -> np.ndarray:
-        return self.family.priors.penalties(thetas)[..., mask].sum(axis=-1)
+        """Minus twice the log prior in the fitter's coordinates.
+
+        The priors of noise sizes are left to the sampler, since they would pin a small one down.
+        """
+        mask = mask & ~self.coordinates.by_variance
+        stretch = np.log(thetas[..., mask & self.coordinates.positive]).sum(axis=-1)
+        return self.family.priors.penalties(thetas)[..., mask].sum(axis=-1) - 2 * stretch
 
     def innovations(self, fit: Fit) -> tuple[np.ndarray, np.ndarray]:
         """(rows, outputs) each: the whitened prediction errors, NaN where unobserved, and their weights."""
@@ -166,13 +172,12 @@ class Objective:
         # A parameter whose perturbed run diverges is left to its prior.
         lost = ~np.isfinite(np.diagonal(parts, axis1=1, axis2=2)).all(axis=0)
         parts[:, lost], parts[:, :, lost] = 0.0, 0.0
-        priors, gram = self.family.priors, parts.sum(axis=0)
-        slope, curvature = priors.slope_and_curvature(theta)
-        stretch = self.coordinates.units(theta) / priors.unit
+        gram, (slope, curvature) = parts.sum(axis=0), self.coordinates.prior_terms(theta)
+        share = np.where(self.coordinates.by_variance, 1e-14, 1.0)
         return Quadratic(
             float(value),
-            gram[0, 1:] + (slope * stretch)[varied],
-            gram[1:, 1:] + np.diag((curvature * stretch**2)[varied]),
+            gram[0, 1:] + (slope * share)[varied],
+            gram[1:, 1:] + np.diag((curvature * share)[varied]),
             np.sqrt(totals[1] / np.maximum(samples.counts, 1)) / self.family.spreads,
             parts,
         )

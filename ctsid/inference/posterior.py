@@ -3,76 +3,128 @@
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from msgspec import structs
 
 from ctsid.engine.program import Precision
 from ctsid.engine.simulator import Simulator
-from ctsid.errors import CtsidError
 from ctsid.inference.densities import UNIFORM_REACH
 from ctsid.inference.fitting import descended
 from ctsid.inference.objective import Fit, Objective, filled
 from ctsid.model.state_space import NoiseShape
 from ctsid.numerics.moves import Student
-from ctsid.numerics.population import Sample
 from ctsid.numerics.priors import PriorVector
 from ctsid.numerics.quadratics import covariance_root
-from ctsid.numerics.tempering import Budget, sample_tempered
-from ctsid.work import Key, Work, keyed_rng
 
-_SWEEPS_EXPECTED = 100
-_COMPILES_FOR_FLOAT32 = 30
-_PROBES = 32
-_ROUNDING_ALLOWED = 0.5
-"""What float32 may do to a posterior mean, in Monte Carlo standard errors."""
+_CERTAIN_SIGN = 4.0
+"""A named parameter this many deviations from zero is sampled in the logarithm of its size."""
+
+
+class Chart(NamedTuple):
+    """The sampler's coordinates. Where `signs` is 1 or −1, a parameter is that times e^z; elsewhere it is z."""
+
+    signs: np.ndarray
+
+    def values(self, points: np.ndarray) -> np.ndarray:
+        logs, values = self.signs != 0, points.copy(order="K")
+        values[..., logs] = self.signs[logs] * np.exp(np.minimum(points[..., logs], 300))
+        return values
+
+    def points(self, values: np.ndarray) -> np.ndarray:
+        """NaN for a value of the wrong sign."""
+        logs, points = self.signs != 0, values.copy(order="K")
+        with np.errstate(all="ignore"):
+            points[..., logs] = np.log(values[..., logs] * self.signs[logs])
+        return points
+
+    def log_stretch(self, points: np.ndarray) -> np.ndarray:
+        return points[..., self.signs != 0].sum(axis=-1)
+
+
+class ChartedPrior(NamedTuple):
+    priors: PriorVector
+    chart: Chart
+
+    def draw(self, rng: np.random.Generator, count: int) -> np.ndarray:
+        return np.asfortranarray(self.chart.points(self.priors.draw(rng, count)))
+
+    def log_density(self, points: np.ndarray) -> np.ndarray:
+        return self.priors.log_density(self.chart.values(points)) + self.chart.log_stretch(points)
 
 
 @dataclass(frozen=True, eq=False)
 class Posterior:
-    """Call it on (particles, free parameters) for the log of prior times likelihood; NaN marks divergence."""
+    """Call it on (particles, free parameters) in its chart for the log of prior times likelihood.
+
+    NaN marks a particle that diverges.
+    """
 
     objective: Objective
     fit: Fit
+    chart: Chart
     simulations: int = 0
     """About how many lie ahead."""
     precision: Precision = "float64"
 
     @cached_property
-    def priors(self) -> PriorVector:
+    def prior(self) -> ChartedPrior:
         parameters = self.objective.family.parameters
-        return PriorVector([parameters[index].prior for index in np.flatnonzero(self.fit.free)])
+        return ChartedPrior(
+            PriorVector([parameters[i].prior for i in np.flatnonzero(self.fit.free)]), self.chart
+        )
 
     @cached_property
     def simulator(self) -> Simulator:
         return self.objective.simulator(self.fit.free, self.fit.solver, self.simulations, self.precision)
 
-    def thetas(self, particles: np.ndarray) -> np.ndarray:
-        return filled(self.fit.theta, self.fit.free, particles)
+    def thetas(self, points: np.ndarray) -> np.ndarray:
+        return filled(self.fit.theta, self.fit.free, self.chart.values(points))
 
-    def __call__(self, particles: np.ndarray) -> np.ndarray:
-        values = self.priors.log_density(particles)
+    def __call__(self, points: np.ndarray) -> np.ndarray:
+        values = self.prior.log_density(points)
         inside = np.isfinite(values)
         chosen = slice(None) if inside.all() else inside
         if inside.any():
-            values[chosen] += self.objective.log_likelihoods(
-                self.thetas(particles[chosen]), self.simulator
-            ).sum(axis=1)
-        return values
+            values[chosen] += self.objective.log_likelihoods(self.thetas(points[chosen]), self.simulator).sum(
+                axis=1
+            )
+        return np.where(inside, values, -np.inf)
 
-    def laplace(self) -> tuple[Student, float]:
-        """Laplace's approximation about the fit, with heavier tails, and its log evidence."""
-        fit = self.fit
-        quadratic = self.objective.quadratic(fit, fit.free)
-        if quadratic is None:
-            raise CtsidError("The fitted model diverges on the data.")
-        root, units = (
-            covariance_root(quadratic.curvature),
-            self.objective.coordinates.units(fit.theta)[fit.free],
+
+class Mode(NamedTuple):
+    """Laplace's approximation about a fit."""
+
+    posterior: Posterior
+    shape: Student
+    """With heavier tails."""
+    log_evidence: float
+
+    @classmethod
+    def at(cls, objective: Objective, fit: Fit) -> "Mode | None":
+        """None if the model diverges."""
+        coordinates, free, values = objective.coordinates, fit.free, fit.theta[fit.free]
+        if (quadratic := objective.quadratic(fit, free)) is None:
+            return None
+        noise_priors = (coordinates.prior_terms(fit.theta)[1] * coordinates.by_variance)[free]
+        root = coordinates.units(fit.theta)[free, None] * covariance_root(
+            quadratic.curvature + np.diag(noise_priors)
         )
-        volume = np.linalg.slogdet(root)[1] + np.log(units).sum() + len(units) / 2 * math.log(math.tau)
-        centre = fit.theta[fit.free]
-        return Student(centre, units[:, None] * root), float(self(centre[None])[0] + volume)
+        certain = objective.family.of_kind("named")[free] & (
+            np.abs(values) > _CERTAIN_SIGN * np.linalg.norm(root, axis=1)
+        )
+        chart = Chart(np.sign(values) * (coordinates.positive[free] | certain))
+        shape = Student(chart.points(values), root / np.where(chart.signs, values, 1.0)[:, None])
+        posterior = Posterior(objective, fit, chart)
+        peak = float(np.nan_to_num(posterior(shape.centre[None])[0], nan=-np.inf, neginf=-np.inf))
+        return cls(posterior, shape, peak + shape.log_volume + len(values) / 2 * math.log(math.tau))
+
+    def log_weights(self, values: np.ndarray) -> np.ndarray:
+        """The log of its evidence times its density, at (particles, free parameters)."""
+        points = self.posterior.chart.points(values)
+        density = self.shape.log_density(points) - self.posterior.chart.log_stretch(points)
+        return np.where(np.isnan(density), -np.inf, density + self.log_evidence)
 
 
 def with_shape(objective: Objective, fit: Fit, shape: NoiseShape, gain: float) -> tuple[Objective, Fit]:
@@ -95,34 +147,3 @@ def with_shape(objective: Objective, fit: Fit, shape: NoiseShape, gain: float) -
         np.nanmax(np.abs(errors) * np.sqrt(weights), axis=0) / UNIFORM_REACH * 1.001
     )
     return shaped, structs.replace(fit, theta=theta)
-
-
-def sample_posterior(
-    posterior: Posterior, reference: Student, budget: Budget, key: Key, work: Work
-) -> Sample:
-    """Long work is done in float32, which is twice as quick, if float64 confirms it before and after."""
-    exact = replace(posterior, simulations=_SWEEPS_EXPECTED * budget.particles)
-    if exact.objective.compiles_repaid(exact.simulations) > _COMPILES_FOR_FLOAT32:
-        quick, rng = replace(exact, precision="float32"), keyed_rng(*key, "probes")
-        tolerance = _ROUNDING_ALLOWED / np.sqrt(budget.particles)
-        if _rounding(quick, exact, reference.draw(rng, _PROBES))[1] < tolerance:
-            sample = sample_tempered(quick, reference, budget, (*key[:-1], f"{key[-1]}-float32"), work)
-            offset, scatter = _rounding(quick, exact, rng.choice(sample.population.particles, _PROBES))
-            if scatter < tolerance:
-                evidence = None if sample.log_evidence is None else sample.log_evidence - offset
-                return structs.replace(sample, log_evidence=evidence)
-    return sample_tempered(exact, reference, budget, key, work)
-
-
-def _rounding(quick: Posterior, exact: Posterior, particles: np.ndarray) -> tuple[float, float]:
-    """The mean and deviation of the log density's error.
-
-    The mean only shifts the evidence. The deviation bounds, to first order, how many of its own deviations
-    any posterior mean can move.
-    """
-    expected = exact(particles)
-    usable = np.isfinite(expected)
-    if usable.sum() < len(particles) / 4:
-        return 0.0, np.inf
-    errors = quick(particles[usable]) - expected[usable]
-    return (float(errors.mean()), float(errors.std())) if np.isfinite(errors).all() else (0.0, np.inf)

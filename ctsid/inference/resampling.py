@@ -24,7 +24,7 @@ def cross_validated(objective: Objective, fit: Fit) -> np.ndarray:
     steps, squares = _steps_without(objective, fit, folds, _FOLDS), np.zeros(len(spreads))
     if steps is None:
         return squares + np.inf
-    thetas = np.vstack([objective.coordinates.moved(fit.theta, steps, fit.free), fit.theta])
+    thetas = np.vstack([objective.coordinates.moved(fit.theta, steps, _plant(objective, fit)), fit.theta])
     for rows, outputs in objective.free_runs(thetas, fit):
         errors = objective.errors_of(outputs[np.arange(len(outputs)), :, folds[rows]], rows)
         with np.errstate(over="ignore"):
@@ -44,9 +44,9 @@ def widened(
     steps = _steps_without(objective, fit, np.arange(rows) * blocks // rows, blocks)
     if steps is None:
         return population, 1.0
-    shifts, moved = np.zeros((blocks, len(sampled))), sampled & ~family.of_kind(*NOISE_MODEL)
-    shifts[:, fit.free] = (steps - steps.mean(axis=0)) * np.sqrt(1 - 1 / blocks)
-    shifts *= objective.coordinates.units(fit.theta) * moved
+    shifts = np.zeros((blocks, len(sampled)))
+    shifts[:, _plant(objective, fit)] = (steps - steps.mean(axis=0)) * np.sqrt(1 - 1 / blocks)
+    shifts *= objective.coordinates.units(fit.theta)
     # Adding whole shifts, rather than stretching each parameter, keeps their correlations for the bands.
     particles = (
         population.particles + rng.standard_normal((len(population.particles), blocks)) @ shifts[:, sampled]
@@ -58,8 +58,12 @@ def widened(
     )
 
 
+def _plant(objective: Objective, fit: Fit) -> np.ndarray:
+    return fit.free & ~objective.family.of_kind(*NOISE_MODEL)
+
+
 def _steps_without(objective: Objective, fit: Fit, groups: np.ndarray, count: int) -> np.ndarray | None:
-    whole = objective.quadratic(fit, fit.free, groups)
+    whole = objective.quadratic(fit, _plant(objective, fit), groups)
     if whole is None:
         return None
     mean = whole.slope / count

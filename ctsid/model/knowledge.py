@@ -131,7 +131,8 @@ class KnownTerms:
 
 
 def _fixed(parameter: Parameter, value: float) -> Parameter:
-    if not (math.isfinite(value) and parameter.prior.low <= value <= parameter.prior.high):
+    left_out = value == 0 and parameter.kind in ("disturbance", "load")
+    if not (left_out or (math.isfinite(value) and parameter.prior.low <= value <= parameter.prior.high)):
         raise InputError(f"{parameter.name} cannot be fixed at {value:g}: that is outside its bounds.")
     return structs.replace(parameter, status="fixed", value=value)
 

@@ -19,8 +19,8 @@ NOISE_FLOOR = 1e-4
 FULL_COVARIANCE_STATES = 8
 """In a larger model the filter tracks covariances within each output's own chain of states only."""
 
-_FIRST_GUESS = 0.1
-"""The share of an output's deviation that is taken for noise before any fit."""
+_TYPICAL = 0.03
+"""The median share of a signal that is noise."""
 _LAGS = 6
 _LARGEST_CORRELATION = 0.9999
 _COST = 2.0
@@ -51,8 +51,8 @@ def noise_fields(
     data, time_scale = observation.data, observation.time_scale
     sensors = []
     for name, value, spread in zip(data.output_names, outputs, observation.spreads, strict=True):
-        prior = Prior(0.3 * _FIRST_GUESS * spread, 3.0, "lognormal", NOISE_FLOOR * spread)
-        noise = assembly.add(Parameter(f"noise({name})", "noise", prior, value=_FIRST_GUESS * spread))
+        prior = _size_prior(spread)
+        noise = assembly.add(Parameter(f"noise({name})", "noise", prior, value=3 * prior.centre))
         prior = Prior(0.0, 0.5, low=-_LARGEST_CORRELATION, high=_LARGEST_CORRELATION)
         colour = (
             Parameter(f"colour({name}, {lag})", "colour", prior, "optional", cost=_COST * (lag - 1))
@@ -63,8 +63,8 @@ def noise_fields(
     diffusion, loads, interval = [ZERO] * states, [], sample_interval(data)
     lasting = Prior(max(3 * time_scale, 3 * interval), 1.5, "lognormal", interval)
     for state, (label, size) in disturbed.items():
-        # At its prior's scale, either kind would move the state by a third of its size in one time scale.
-        white, slow = (Prior(0.0, size / 3 / lapse, low=0.0) for lapse in (math.sqrt(time_scale), time_scale))
+        # At its prior's median, either kind would move the state by the same share of its size in one time scale.
+        white, slow = (_size_prior(size / lapse) for lapse in (math.sqrt(time_scale), time_scale))
         diffusion[state] = assembly.add(
             Parameter(f"disturbance({label})", "disturbance", white, "optional", cost=_COST)
         )  # type: ignore[call-overload]
@@ -79,3 +79,7 @@ def noise_fields(
         "freedom": freedom,
         "logarithmic": observation.logarithmic,
     }
+
+
+def _size_prior(signal: float) -> Prior:
+    return Prior(_TYPICAL * signal, 2.5, "lognormal", NOISE_FLOOR * signal)

@@ -1,25 +1,32 @@
 """Metropolis moves fitted to the population.
 
-The proposal is the Student-t form of preconditioned Crank-Nicolson: it leaves the fitted
-distribution unchanged for any stride, and at stride 1 it draws from it afresh. So a near-Gaussian target
-is renewed in a few sweeps whatever its dimension, and a curved one falls back on short steps.
-
 Arrays are (particles, parameters) in Fortran order, so that NumPy's inner loops run over the long axis.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import NamedTuple
+from itertools import cycle, islice
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from msgspec import Struct
+
+from ctsid.numerics.population import Population
 
 DEGREES_OF_FREEDOM = 8.0
 _TARGET_ACCEPTANCE = 0.3
 
 LogDensity = Callable[[np.ndarray], np.ndarray]
 """From (particles, parameters) to log densities: minus infinity outside the prior, NaN where diverged."""
+
+
+class Reference(Protocol):
+    """A distribution to start from."""
+
+    def draw(self, rng: np.random.Generator, count: int) -> np.ndarray: ...
+
+    def log_density(self, particles: np.ndarray) -> np.ndarray: ...
 
 
 class Student(Struct, frozen=True, eq=False, dict=True):
@@ -34,6 +41,10 @@ class Student(Struct, frozen=True, eq=False, dict=True):
         sizes = np.linalg.norm(self.root, axis=1)
         balanced = self.root / sizes[:, None]
         return np.linalg.inv(balanced) / sizes, np.linalg.slogdet(balanced)[1] + np.log(sizes).sum()
+
+    @property
+    def log_volume(self) -> float:
+        return float(self._inverse_and_log_volume[1])
 
     def whitened(self, particles: np.ndarray) -> np.ndarray:
         return (self._inverse_and_log_volume[0] @ (np.asfortranarray(particles) - self.centre).T).T
@@ -54,18 +65,22 @@ class Student(Struct, frozen=True, eq=False, dict=True):
         )
         return constant - self._inverse_and_log_volume[1] + _log_shape(self.whitened(particles))
 
-    def fitted_to(self, particles: np.ndarray, weights: np.ndarray) -> "Student":
-        """The population's mean and covariance, drawn towards this one's where particles are few."""
-        whitened = self.whitened(particles)
+    @classmethod
+    def fitted_to(cls, population: Population, guide: "Student | None" = None) -> "Student":
+        """The population's mean and covariance, drawn towards the guide's shape where particles are few."""
+        particles, weights = population.particles, population.weights
+        guide = guide or cls(particles[0], np.diag(particles.std(axis=0) + 1e-300))
+        whitened = guide.whitened(particles)
         mean = weights @ whitened
         scatter = ((whitened - mean).T * weights) @ (whitened - mean)
         size = len(mean)
-        trust = 1 / (1 + size * (weights @ weights))
-        typical = math.exp(np.sum(np.log(np.diag(scatter) + 1e-12)) / max(size, 1))
-        blended = trust * scatter + (1 - trust) * typical * np.eye(size)
-        return Student(
-            self.coloured(mean), self.root @ np.linalg.cholesky(blended * (1 - 1 / DEGREES_OF_FREEDOM))
-        )
+        doubt = size * (weights @ weights)
+        # By the logarithms of its variances, so that a direction far thinner than the rest stays thin.
+        values, vectors = np.linalg.eigh(scatter)
+        logs = np.log(np.maximum(values, 1e-14 * values.max(initial=0) + 1e-300))
+        blended = np.exp(logs + np.clip(logs.mean() - logs, -3, 3) * doubt / (1 + doubt)) if size else values
+        root = vectors * np.sqrt(blended * (1 - 1 / DEGREES_OF_FREEDOM)) @ vectors.T
+        return cls(guide.coloured(mean), guide.root @ root)
 
 
 class Block(NamedTuple):
@@ -92,46 +107,121 @@ def evaluated(log_density: LogDensity, particles: np.ndarray) -> Block:
     )
 
 
+class Proposal(NamedTuple):
+    particles: np.ndarray
+    log_correction: np.ndarray | float
+    """The log of the chance of the way back over that of the way there."""
+    renewal: np.ndarray | float
+    """The share of its start that a particle forgets if it is accepted: a number, or one for each parameter."""
+
+
+class CrankNicolson(NamedTuple):
+    """The Student-t form of the preconditioned proposal, which leaves `shape` unchanged at any stride.
+
+    At stride 1 it draws afresh. So a near-Gaussian target is renewed in a few sweeps whatever its dimension.
+    """
+
+    shape: Student
+
+    def proposed(self, particles: np.ndarray, stride: float, rng: np.random.Generator) -> Proposal:
+        whitened, (count, size) = self.shape.whitened(particles), particles.shape
+        radius = DEGREES_OF_FREEDOM + _squared_lengths(whitened)
+        spread, retained = (
+            np.sqrt(radius / rng.chisquare(DEGREES_OF_FREEDOM + size, count)),
+            math.sqrt(1 - stride**2),
+        )
+        candidates = retained * whitened + (stride * spread * rng.standard_normal((size, count))).T
+        return Proposal(
+            self.shape.coloured(candidates), _log_shape(whitened) - _log_shape(candidates), 1 - retained
+        )
+
+
+class Differences(NamedTuple):
+    """Differential evolution: a step along the difference of two `anchors`, at one of several scales.
+
+    The whole difference jumps between modes, and small shares of it follow a ridge. A ridge that is curved in
+    the sampler's coordinates is often straight in others, so each column may first be transformed.
+    """
+
+    anchors: np.ndarray
+    exponentiated: np.ndarray
+    """The columns that hold logarithms, and are to move as plain values."""
+    by_ratios: np.ndarray
+    """The columns that hold plain values, and are to move as logarithms."""
+
+    def proposed(self, particles: np.ndarray, stride: float, rng: np.random.Generator) -> Proposal:
+        (count, size), plain, ratios = particles.shape, self.exponentiated, self.by_ratios
+        a, b = (self.anchors[rng.integers(len(self.anchors), size=count)] for _ in range(2))
+        scales = rng.choice([1.0, 2.38 / math.sqrt(2 * size), 0.2, 0.02], (count, 1))
+        candidates = particles + scales * (a - b)
+        with np.errstate(all="ignore"):
+            sums = np.exp(particles[:, plain]) + scales * (np.exp(a[:, plain]) - np.exp(b[:, plain]))
+            stretches = scales * np.log(np.abs(a[:, ratios] / b[:, ratios]))
+            candidates[:, plain], candidates[:, ratios] = (
+                np.log(sums),
+                particles[:, ratios] * np.exp(stretches),
+            )
+            correction = (particles - candidates)[:, plain].sum(axis=1) + stretches.sum(axis=1)
+        usable = np.isfinite(candidates).all(axis=1)
+        candidates[~usable] = particles[~usable]
+        renewal = np.minimum((candidates - particles) ** 2 / (2 * self.anchors.var(axis=0) + 1e-300), 1)
+        return Proposal(np.asfortranarray(candidates), np.where(usable, correction, -np.inf), renewal)
+
+
+Move = CrankNicolson | Differences
+
+
+class Bridge(NamedTuple):
+    """The distribution reference^(1 − β) × target^β."""
+
+    reference: Reference
+    beta: float
+
+    def log_density(self, particles: np.ndarray, log_target: np.ndarray) -> np.ndarray:
+        if self.beta == 1:
+            return log_target
+        return self.beta * log_target + (1 - self.beta) * self.reference.log_density(particles)
+
+
 def moved(
-    log_density: LogDensity,
-    reference: Student,
-    beta: float,
-    proposal: Student,
+    target: LogDensity,
+    bridge: Bridge,
+    moves: Sequence[Move],
     block: Block,
     rng: np.random.Generator,
-    sweeps: int,
     memory_goal: float,
+    sweeps: int,
 ) -> Block:
-    """Sweeps that keep reference^(1 − β) × target^β, until the particles have forgotten their start."""
-
-    def log_ratio(particles: np.ndarray, whitened: np.ndarray, log_target: np.ndarray) -> np.ndarray:
-        bridge = (1 - beta) * reference.log_density(particles) if beta < 1 else 0.0
-        return beta * log_target + bridge - _log_shape(whitened)
-
+    """Sweeps of each move in turn, which keep the bridge, until the particles have forgotten their start."""
     particles, log_target, stride = np.asfortranarray(block.particles), block.log_target, block.stride
-    whitened = proposal.whitened(particles)
-    current = log_ratio(particles, whitened, log_target)
-    count, size = particles.shape
-    memory, rates, simulations, diverged = 1.0, [], 0, 0
-    for _ in range(sweeps):
-        radius = DEGREES_OF_FREEDOM + _squared_lengths(whitened)
-        spread = np.sqrt(radius / rng.chisquare(DEGREES_OF_FREEDOM + size, count))
-        retained = math.sqrt(1 - stride**2)
-        candidates = retained * whitened + (stride * spread * rng.standard_normal((size, count))).T
-        trial = evaluated(log_density, proposal.coloured(candidates))
-        proposed = log_ratio(trial.particles, candidates, trial.log_target)
-        accepted = -rng.standard_exponential(count) < proposed - current
+    current, memory = bridge.log_density(particles, log_target), np.ones(particles.shape[1])
+    rates, simulations, diverged = [], 0, 0
+    for move in islice(cycle(moves), sweeps):
+        proposal = move.proposed(particles, stride, rng)
+        trial = evaluated(target, proposal.particles)
+        proposed = bridge.log_density(trial.particles, trial.log_target)
+        accepted = -rng.standard_exponential(len(particles)) < proposed - current + proposal.log_correction
         particles = np.where(accepted[:, None], trial.particles, particles)
-        whitened = np.where(accepted[:, None], candidates, whitened)
-        log_target = np.where(accepted, trial.log_target, log_target)
-        current = np.where(accepted, proposed, current)
+        log_target, current = (
+            np.where(accepted, trial.log_target, log_target),
+            np.where(accepted, proposed, current),
+        )
         rates.append(float(accepted.mean()))
         simulations, diverged = simulations + trial.simulations, diverged + trial.diverged
-        memory *= 1 - rates[-1] * (1 - retained)
-        stride = min(stride * math.exp(2 * (rates[-1] - _TARGET_ACCEPTANCE)), 1.0)
-        if memory < memory_goal:
+        memory *= 1 - np.mean(accepted[:, None] * proposal.renewal, axis=0)
+        if isinstance(move, CrankNicolson):
+            stride = min(stride * math.exp(2 * (rates[-1] - _TARGET_ACCEPTANCE)), 1.0)
+        if memory.max(initial=0) < memory_goal:
             break
-    return Block(particles, log_target, stride, memory, float(np.mean(rates)), simulations, diverged)
+    return Block(
+        particles,
+        log_target,
+        stride,
+        float(memory.max(initial=0)),
+        float(np.mean(rates)),
+        simulations,
+        diverged,
+    )
 
 
 def _log_shape(whitened: np.ndarray) -> np.ndarray:

@@ -7,6 +7,7 @@ from typing import Literal
 
 import numpy as np
 from msgspec import Struct
+from scipy.special import ndtri
 
 from ctsid.errors import InputError
 
@@ -73,6 +74,20 @@ class Prior(Struct, frozen=True, omit_defaults=True):
             return min(max(0.5 + z / 2, 0.0), 1.0)
         return 0.5 + z / (2 * math.hypot(z, 2**0.5)) if self.family == "broad" else math.erfc(-z / 2**0.5) / 2
 
+    def quantiles(self, levels: np.ndarray) -> np.ndarray:
+        low, high = self.below(self.low), self.below(self.high)
+        shares = np.clip(low + levels * (high - low), 1e-16, 1 - 1e-16)
+        if self.family == "broad":
+            z = (2 * shares - 1) / np.sqrt(2 * shares * (1 - shares))
+        else:
+            z = 2 * shares - 1 if self.family == "uniform" else ndtri(shares)
+        values = (
+            self.centre * np.exp(z * self.scale)
+            if self.family == "lognormal"
+            else self.centre + z * self.scale
+        )
+        return np.clip(values, self.low, self.high)
+
     @property
     def log_normaliser(self) -> float:
         spread = {"broad": 8**0.5, "uniform": 2.0}.get(self.family, math.tau**0.5) * self.unit
@@ -83,6 +98,7 @@ class PriorVector:
     """Independent priors, evaluated on (..., parameters) arrays."""
 
     def __init__(self, priors: Sequence[Prior]) -> None:
+        self._priors = priors
         self.centre, self.scale, self.unit, self.low, self.high, self._log_normaliser = (
             np.array([getattr(prior, field) for prior in priors], dtype=float)
             for field in ("centre", "scale", "unit", "low", "high", "log_normaliser")
@@ -91,6 +107,9 @@ class PriorVector:
             np.array([prior.family == family for prior in priors], dtype=bool)
             for family in ("broad", "lognormal", "uniform")
         )
+
+    def draw(self, rng: np.random.Generator, count: int) -> np.ndarray:
+        return np.array([prior.quantiles(rng.random(count)) for prior in self._priors]).T
 
     def _standardised(self, theta: np.ndarray) -> np.ndarray:
         z = (theta - self.centre) / self.scale

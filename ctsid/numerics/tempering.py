@@ -1,12 +1,12 @@
 """ABC-SMC with an acceptance kernel that matches the noise, which makes its target the exact posterior.
 
 Generation g holds reference^(1 − β) × (prior × kernel)^β. Raising β from 0 to 1 narrows the kernel to the
-noise's own width; each rise is the largest that keeps half the effective sample size. The reference is a
-heavy-tailed guess at the posterior: a good one saves generations, a poor one only costs them.
+noise's own width; each rise is the largest that keeps half the effective sample size. The reference is the
+prior, or a heavy-tailed guess at the posterior, which saves generations.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -14,7 +14,17 @@ import numpy as np
 from msgspec import Struct
 
 from ctsid.errors import CtsidError
-from ctsid.numerics.moves import Block, LogDensity, Student, evaluated, moved
+from ctsid.numerics.moves import (
+    Block,
+    Bridge,
+    CrankNicolson,
+    LogDensity,
+    Move,
+    Reference,
+    Student,
+    evaluated,
+    moved,
+)
 from ctsid.numerics.population import Generation, Population, Sample, effective_size, log_sum_exp
 from ctsid.work import Key, Work, keyed_rng
 
@@ -27,6 +37,24 @@ class Budget(NamedTuple):
     generations: int = 30
     sweeps: int = 40
     """Per generation, each of one simulation a particle."""
+    settling: int = 30
+    """The most generations at β = 1."""
+
+
+class Scheme(NamedTuple):
+    """`target` is the normalised prior times the kernel. `moves` fits the moves to a weighted population."""
+
+    target: LogDensity
+    reference: Reference
+    moves: Callable[[Population], Sequence[Move]]
+    budget: Budget
+
+    @classmethod
+    def around(cls, target: LogDensity, guess: Student, budget: Budget) -> "Scheme":
+        """For a target with one mode, near the guess."""
+        return cls(
+            target, guess, lambda population: [CrankNicolson(Student.fitted_to(population, guess))], budget
+        )
 
 
 class Tempered(Struct, frozen=True, eq=False):
@@ -45,36 +73,33 @@ class Tempered(Struct, frozen=True, eq=False):
         return self.beta == 1 and self.memory < _FINAL_MEMORY
 
 
-def sample_tempered(
-    log_density: LogDensity, reference: Student, budget: Budget, key: Key, work: Work
-) -> Sample:
-    """`log_density` is the normalised prior times the kernel. The last of `key` names the checkpoints."""
+def sample_tempered(scheme: Scheme, key: Key, work: Work) -> Sample:
+    """The last of `key` names the checkpoints."""
     states: list[Tempered] = []
-    for number in range(budget.generations):
+    for number in range(scheme.budget.generations):
         step = partial(next_generation, states[-1]) if states else first_generation
-        compute = partial(step, log_density, reference, budget, (*key, number), work)
+        compute = partial(step, scheme, (*key, number), work)
         states.append(state := work.checkpoint(f"{key[-1]}-generation-{number}", Tempered, compute))
         work.progress(
             generation=number, threshold=state.generation.threshold, acceptance=state.generation.acceptance
         )
-        if state.finished:
+        if state.finished or sum(each.beta == 1 for each in states) >= scheme.budget.settling:
             break
     if state.finished:
         reason = "reached the noise level"
     else:
         short = "the particles had mixed" if state.beta == 1 else "it reached the noise level"
-        reason = f"used its {budget.generations} generations before {short}"
+        reason = f"used its {len(states)} generations before {short}"
     evidence = state.log_evidence if state.beta == 1 else None
     return Sample(tuple(state.generation for state in states), evidence, state.finished, reason)
 
 
-def first_generation(
-    log_density: LogDensity, reference: Student, budget: Budget, key: Key, work: Work
-) -> Tempered:
-    particles = reference.draw(keyed_rng(*key), budget.particles)
-    # One particle at the centre: even on a ridge too thin for the draws to hit, there is then a start.
-    particles[0] = reference.centre
-    blocks = work.map(evaluated, log_density, _in_blocks(particles))
+def first_generation(scheme: Scheme, key: Key, work: Work) -> Tempered:
+    particles = scheme.reference.draw(keyed_rng(*key), scheme.budget.particles)
+    if isinstance(scheme.reference, Student):
+        # One particle at the centre: even on a ridge too thin for the draws to hit, there is then a start.
+        particles[0] = scheme.reference.centre
+    blocks = work.map(evaluated, scheme.target, _in_blocks(particles))
     log_target = np.concatenate([block.log_target for block in blocks])
     alive = int(np.isfinite(log_target).sum())
     if not alive:
@@ -83,39 +108,33 @@ def first_generation(
     return Tempered(generation, log_target, 0.0, 0.0, 1.0, 1.0)
 
 
-def next_generation(
-    state: Tempered, log_density: LogDensity, reference: Student, budget: Budget, key: Key, work: Work
-) -> Tempered:
+def next_generation(state: Tempered, scheme: Scheme, key: Key, work: Work) -> Tempered:
+    """Reweight, resample, move."""
     particles, log_target = state.generation.population.particles, state.log_target
-    gain = log_target - reference.log_density(particles)
-    beta = _next_beta(gain, state.beta)
-    weighted = Population(particles, (beta - state.beta) * gain)
-    proposal = reference.fitted_to(particles, weighted.weights)
+    gain = np.where(np.isfinite(log_target), log_target - scheme.reference.log_density(particles), -np.inf)
+    bridge = Bridge(scheme.reference, _next_beta(gain, state.beta))
+    weighted = Population(particles, (bridge.beta - state.beta) * gain)
     chosen = weighted.resampled_indices(keyed_rng(*key), len(particles))
     inherited = state.memory if state.beta == 1 else 1.0
-    goal = _FINAL_MEMORY / inherited if beta == 1 else _PASSING_MEMORY
+    goal, moves = _FINAL_MEMORY / inherited if bridge.beta == 1 else _PASSING_MEMORY, scheme.moves(weighted)
+    starts = (
+        Block(particles.take(part, axis=0), log_target[part], state.stride) for part in _in_blocks(chosen)
+    )
     items = [
-        (
-            reference,
-            beta,
-            proposal,
-            Block(particles.take(part, axis=0), log_target[part], state.stride),
-            (*key, number),
-            budget.sweeps,
-            goal,
-        )
-        for number, part in enumerate(_in_blocks(chosen))
+        (bridge, moves, start, (*key, number), goal, scheme.budget.sweeps)
+        for number, start in enumerate(starts)
     ]
-    blocks = work.map(_move_block, log_density, items)
+    blocks = work.map(_move_block, scheme.target, items)
+
     sizes = [len(block.particles) for block in blocks]
     stride, memory, acceptance = np.average(
         [(b.stride, b.memory, b.acceptance) for b in blocks], 0, sizes
     ).tolist()
     size = state.generation.effective_size if state.beta == 1 else effective_size(weighted.log_weights)
     return Tempered(
-        _generation(blocks, beta**-0.5, acceptance, size),
+        _generation(blocks, bridge.beta**-0.5, acceptance, size),
         np.concatenate([block.log_target for block in blocks]),
-        beta,
+        bridge.beta,
         state.log_evidence + log_sum_exp(weighted.log_weights) - math.log(len(particles)),
         stride,
         memory * inherited,
@@ -129,11 +148,9 @@ def _in_blocks(rows: np.ndarray) -> list[np.ndarray]:
     return [np.asfortranarray(block) for block in np.split(rows, range(size, len(rows), size))]
 
 
-def _move_block(
-    log_density: LogDensity, item: tuple[Student, float, Student, Block, Key, int, float]
-) -> Block:
-    reference, beta, proposal, block, key, sweeps, goal = item
-    return moved(log_density, reference, beta, proposal, block, keyed_rng(*key), sweeps, goal)
+def _move_block(target: LogDensity, item: tuple[Bridge, Sequence[Move], Block, Key, float, int]) -> Block:
+    bridge, moves, block, key, goal, sweeps = item
+    return moved(target, bridge, moves, block, keyed_rng(*key), goal, sweeps)
 
 
 def _generation(blocks: Sequence[Block], threshold: float, acceptance: float, size: float) -> Generation:
@@ -147,8 +164,8 @@ def _next_beta(gain: np.ndarray, beta: float) -> float:
     if effective_size((1 - beta) * alive) >= len(alive) / 2:
         return 1.0
     # By the logarithm, since a poor reference may allow only a minute rise.
-    low, high = math.log(1e-14), math.log(1 - beta)
-    for _ in range(20):
+    low, high = math.log(1e-100), math.log(1 - beta)
+    for _ in range(24):
         middle = (low + high) / 2
         low, high = (
             (middle, high) if effective_size(math.exp(middle) * alive) >= len(alive) / 2 else (low, middle)

@@ -83,7 +83,7 @@ def run(stages: Stages, data: Dataset, settings: Settings) -> OdeResult:
     selected = stages.run("BIC search", Selected, lambda work: select_structures(study, starts, pools, work))
 
     def decided(work: Work) -> OdeResult:
-        decision, sampled = select_order(study, selected, work), list(filter(None, supersets))
+        decision, sampled = select_order(study, selected, starts, work), list(filter(None, supersets))
         by_family = {start.family.label: own for start, own in zip(starts, pools, strict=True)}
         own = by_family.get(decision.contenders[0].ranking.family.label, Pools())
         simulations = selected.simulations + sum(superset.simulations for superset in sampled)

@@ -35,7 +35,7 @@ def conclude(study: Study, decision: Decision, pools: Pools, simulations: int, d
     assert winner.sample is not None
     fit, population = winner.estimate, winner.sample.population
     # The checks see the data without its spikes.
-    objective = Objective(winner.posterior.objective.family, winner.objective.samples)
+    objective = Objective(winner.shaped[0].posterior.objective.family, winner.objective.samples)
     tests, disturbed = (
         residual_tests(objective, fit),
         objective.simulator(fit.free, fit.solver).space.disturbed,

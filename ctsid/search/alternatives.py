@@ -3,7 +3,7 @@
 import numpy as np
 from msgspec import Struct
 
-from ctsid.inference.objective import Objective
+from ctsid.inference.objective import Fit, Objective
 from ctsid.model.family import STRUCTURE
 from ctsid.numerics.population import Population
 from ctsid.search.beam import Ranking, scored
@@ -20,30 +20,32 @@ class Alternatives(Struct, frozen=True, eq=False):
     masks: np.ndarray
     """(structures, parameters), each with its best noise model."""
     scores: np.ndarray
+    fits: tuple[Fit | None, ...]
+    """For those that were fitted, and not only predicted."""
     linear: Linearisation | None
 
     @classmethod
     def around(cls, objective: Objective, criterion: Criterion, ranking: Ranking) -> "Alternatives":
         """The fitted structures and, as the linear model scores them, the best one's other neighbours."""
         best, terms = ranking.best, objective.family.of_kind(*STRUCTURE)
-        found = {(s.fit.free & terms).tobytes(): (s.score, s.fit.free) for s in reversed(ranking.structures)}
-        linear, checks = Linearisation.about(objective, criterion, best.fit), 0
+        found: dict[bytes, tuple[np.ndarray, float, Fit | None]] = {
+            (each.fit.free & terms).tobytes(): (each.fit.free, each.score, each.fit)
+            for each in reversed(ranking.structures)
+        }
+        linear, checks = Linearisation.about(objective, criterion, best.fit), iter(range(TUNING.proposals))
         for change, free in linear.neighbours(best.fit.key, _NEIGHBOURS, len(terms) + 1) if linear else ():
-            if linear and (key := (free & terms).tobytes()) not in found:
-                score = best.score + change
-                # The linear model can be far out, so a neighbour that it finds likely counts only once refitted.
-                if change < TUNING.margin / 2:
-                    checks += 1
-                    refit = checks <= TUNING.proposals
-                    score = (
-                        scored(objective, criterion, linear.guess(free.tobytes())).score if refit else np.inf
-                    )
-                found[key] = max(score, best.score), free
+            if linear is None or (key := (free & terms).tobytes()) in found:
+                continue
+            # The linear model can be far out, so a neighbour that it finds likely counts only once refitted.
+            if change > TUNING.margin / 2:
+                found[key] = free, best.score + change, None
+            elif next(checks, None) is not None:
+                refit = scored(objective, criterion, linear.guess(free.tobytes()))
+                found[key] = free, max(refit.score, best.score), refit.fit
         first = found.pop((best.fit.free & terms).tobytes())
-        scores, masks = zip(
-            first, *sorted((f for f in found.values() if f[0] < np.inf), key=lambda f: f[0]), strict=True
-        )
-        return cls(np.array(masks), np.array(scores), linear)
+        others = sorted((each for each in found.values() if each[1] < np.inf), key=lambda each: each[1])
+        masks, scores, fits = zip(first, *others, strict=True)
+        return cls(np.array(masks), np.array(scores), fits, linear)
 
     @property
     def probabilities(self) -> np.ndarray:

@@ -22,10 +22,9 @@ def observed(objective: Objective, fit: Fit, bandwidth: float) -> Fit:
     sensors, sizes = family.of_kind("noise"), family.of_kind("disturbance") & family.having("optional")
     theta = np.where(sensors, family.values(), white.theta)
     orders = np.resize(family.orders or 1, len(family.space.loads))[sizes[family.of_kind("disturbance")]]
-    share = np.mean(theta[sensors] / family.spreads) * math.sqrt(
-        objective.samples.interval / family.time_scale
-    )
-    theta[sizes] = 3 * family.priors.unit[sizes] * share * bandwidth**orders
+    share = np.mean(theta[sensors] / family.priors.centre[sensors])
+    theta[sizes] = share * family.priors.centre[sizes] * bandwidth**orders
+    theta[sizes] *= math.sqrt(objective.samples.interval / family.time_scale)
     return Fit(theta, white.free | sizes, fit.solver, simulations=fit.simulations)
 
 

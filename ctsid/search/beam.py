@@ -18,7 +18,7 @@ from ctsid.search.annealing import with_matched_noise
 from ctsid.search.criteria import Criterion, Evidence, fitting_gain
 from ctsid.search.moves import Linearisation
 from ctsid.search.tuning import TUNING
-from ctsid.search.variants import variants
+from ctsid.search.variants import from_rest, has_noise_model, other_noises
 from ctsid.work import Work
 
 _WORTH_A_CHECKPOINT_SECONDS = 0.5
@@ -95,12 +95,18 @@ class _Frontier:
         self._expanded.update(each.fit.key for each in parents)
         return parents
 
-    def variants(self, least: float) -> list[Fit]:
+    def variants(self, leader: "_Frontier") -> list[Fit]:
         """Of its best structure, once moves have stopped improving that."""
-        if not self.path or (best := self.path[-1]).score > self._bar(least) or best.fit.key in self._varied:
+        if not self.path or (best := self.path[-1]).fit.key in self._varied:
             return []
         self._varied.add(best.fit.key)
-        return variants(self.objective, best.fit) if isinstance(self.criterion, Evidence) else []
+        guesses = []
+        # However far behind: a higher order can mimic the kind of noise that this one lacks.
+        if any(has_noise_model(each.objective.family, each.path[-1].fit) for each in (self, leader)):
+            guesses += other_noises(self.objective, best.fit)
+        if best.score < self._bar(leader.path[-1].score):
+            guesses += from_rest(self.objective.family, best.fit)
+        return [guess for guess in guesses if guess.key not in self.tried]
 
     def _bar(self, least: float) -> float:
         return least + reach(self.objective, self.criterion)
@@ -130,15 +136,15 @@ def search(
             break
         work.progress(round=round_, structures=len(scores), score=scores[0])
         in_beam = min(scores[: TUNING.beam][-1], scores[0] + TUNING.margin)
+        leader = min((each for each in frontiers if each.path), key=lambda each: each.path[-1].score)
         guesses = []
         for number, frontier in enumerate(frontiers):
-            own: list[Fit] = []
-            for parent in frontier.parents(scores[0], in_beam):
-                own += _proposals(frontier, parent)
-            unseen = (
-                fit for fit in (() if own else frontier.variants(scores[0])) if fit.key not in frontier.tried
-            )
-            guesses += [(number, fit) for fit in (*own, *unseen)]
+            own = [
+                fit for parent in frontier.parents(scores[0], in_beam) for fit in _proposals(frontier, parent)
+            ]
+            if not own and isinstance(criterion, Evidence):
+                own = frontier.variants(leader)
+            guesses += [(number, fit) for fit in own]
         if not guesses:
             break
     rankings = [Ranking(f.objective.family, tuple(f.ranked()), tuple(f.path)) for f in frontiers if f.path]

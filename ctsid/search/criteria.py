@@ -41,7 +41,7 @@ class Evidence:
             return math.inf
         # The default priors only steady a fit, but one that the user gave is part of the evidence.
         stated = fit.free & ~family.priors.broad & ~family.of_kind(*NOISE_MODEL)
-        penalty = objective.penalties(fit.theta, stated) + self.prices(objective)[fit.free].sum()
+        penalty = family.priors.penalties(fit.theta)[stated].sum() + self.prices(objective)[fit.free].sum()
         return float(fit.deviance + penalty + family_cost(family))
 
 

@@ -31,12 +31,15 @@ class Linearisation:
     def __init__(
         self, objective: Objective, criterion: Criterion, fit: Fit, varied: np.ndarray, quadratic: Quadratic
     ) -> None:
-        self.objective, self.fit, self.varied, self.quadratic = objective, fit, varied, quadratic
+        self.objective, self.fit, self.varied = objective, fit, varied
         family, coordinates = objective.family, objective.coordinates
         self.optional, self.prices = criterion.chosen(family)[varied], criterion.prices(objective)[varied]
         self.inflation = criterion.inflation(objective)
         self.to_absent = coordinates.steps_to(fit.theta, np.zeros(len(varied)))[varied]
         self.lowest, self.highest = coordinates.limits(fit.theta, varied)
+        # A parameter that presses on its bound has nothing more to gain.
+        pinned = fit.free[varied] & np.where(quadratic.slope > 0, self.lowest > -1e-9, self.highest < 1e-9)
+        self.quadratic = quadratic._replace(slope=quadratic.slope * ~pinned)
 
     @classmethod
     def about(cls, objective: Objective, criterion: Criterion, fit: Fit) -> "Linearisation | None":

@@ -1,6 +1,7 @@
 """The last stage: each order's posterior and evidence."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
@@ -8,16 +9,20 @@ from typing import NamedTuple
 import numpy as np
 from msgspec import structs
 
-from ctsid.inference.fitting import confirmed
-from ctsid.inference.objective import Fit
-from ctsid.inference.posterior import Posterior, sample_posterior, with_shape
+from ctsid.errors import CtsidError
+from ctsid.inference.fitting import confirmed, descended
+from ctsid.inference.objective import Fit, Objective
+from ctsid.inference.posterior import Mode, with_shape
+from ctsid.inference.sampling import distinct_modes, sample_posterior
 from ctsid.model.family import STRUCTURE, order_label
 from ctsid.numerics.population import Sample, log_sum_exp
 from ctsid.numerics.tempering import Budget
 from ctsid.search.alternatives import Alternatives
+from ctsid.search.annealing import with_matched_noise
 from ctsid.search.beam import Ranking
 from ctsid.search.criteria import Criterion, Evidence, FreeRun, family_cost
 from ctsid.search.selection import Selected
+from ctsid.search.starts import Start
 from ctsid.search.study import Study
 from ctsid.search.tuning import TUNING
 from ctsid.work import Work
@@ -30,64 +35,79 @@ _FINAL_GAIN = 1e-3
 class Contender:
     """One family's best structure, fitted closely to the whole data."""
 
-    def __init__(self, study: Study, criterion: Criterion, ranking: Ranking) -> None:
+    def __init__(
+        self, study: Study, criterion: Criterion, ranking: Ranking, starts: Sequence[Start], work: Work
+    ) -> None:
         self.study, self.criterion, self.ranking = study, criterion, ranking
-        family, best = ranking.family, ranking.best.fit
-        self.objective = objective = study.objective(family, study.clean)
-        # A start from rest may have sharpened the choice of terms, but the estimates do not rely on it.
-        free = (best.free | family.having("free")) & ~family.idle(best.free)
-        inflation = criterion.inflation(objective)
-        self.fit = confirmed(
-            objective, Fit(best.theta, free, best.solver), _FINAL_GAIN * inflation, inflation
-        )
+        self.objective = objective = study.objective(ranking.family, study.clean)
+        fit, inflation = self.completed(ranking.best.fit), criterion.inflation(objective)
+        fits = [confirmed(objective, fit, _FINAL_GAIN * inflation, inflation)]
+        # A model file's first guesses may have found other modes.
+        firsts = (s.fits for s in starts if s.family.label == ranking.family.label and not s.family.orders)
+        physical = fit.free & ranking.family.of_kind("named", "initial")
+        thetas = [np.where(physical, first.theta, fits[0].theta) for first in next(firsts, ())]
+        fits += work.map(_descended, objective, [structs.replace(fits[0], theta=theta) for theta in thetas])
+        self.modes = distinct_modes(objective, fits, TUNING.hopeless)
+        """On the data without spikes, which all contenders can be compared on. The heaviest comes first."""
+        self.fit = self.modes[0].posterior.fit if self.modes else fits[0]
         self.sample: Sample | None = None
 
+    def completed(self, fit: Fit) -> Fit:
+        """A start from rest may have sharpened the choice of terms, but the estimates do not rely on it."""
+        family = self.ranking.family
+        return Fit(fit.theta, (fit.free | family.having("free")) & ~family.idle(fit.free), fit.solver)
+
     @cached_property
-    def posterior(self) -> Posterior:
+    def shaped(self) -> list[Mode]:
+        """The modes under the noise's own shape, and with the spikes."""
         study, objective = self.study, self.objective
+        if study.shape == "gaussian" and not study.spikes:
+            return self.modes
         # A spike would kick the filter's state, so there it stays out.
-        if study.spikes and not objective.simulator(self.fit.free, self.fit.solver).space.disturbed:
+        if not objective.simulator(self.fit.free, self.fit.solver).space.disturbed:
             objective = replace(objective, samples=study.objective(objective.family, study.data).samples)
-        return Posterior(*with_shape(objective, self.fit, study.shape, _FINAL_GAIN))
+        modes = (
+            Mode.at(*with_shape(objective, mode.posterior.fit, study.shape, _FINAL_GAIN))
+            for mode in self.modes
+        )
+        return list(filter(None, modes))
 
     @cached_property
     def alternatives(self) -> Alternatives:
         return Alternatives.around(self.objective, self.criterion, self.ranking)
 
-    @cached_property
-    def laplace_evidence(self) -> float:
-        """On the data without spikes, which all contenders can be compared on."""
-        return (
-            Posterior(self.objective, self.fit).laplace()[1]
-            if math.isfinite(self.fit.deviance)
-            else -math.inf
-        )
-
     @property
     def log_weight(self) -> float:
         """The whole family's log evidence: the best structure's, times its prior, over its share."""
-        family, sampled = self.ranking.family, self.sample and self.study.shape == "gaussian"
-        evidence = self.sample.log_evidence if sampled and self.sample else None
+        family = self.ranking.family
+        evidence = self.sample.log_evidence if self.sample and self.shaped is self.modes else None
+        if evidence is None:
+            evidence = log_sum_exp(np.array([-math.inf, *(mode.log_evidence for mode in self.modes)]))
         log_prior = -(family.costs()[self.fit.free].sum() + family_cost(family)) / 2
         share = max(self.alternatives.probabilities[0], 1e-3) if family.selects_terms else 1.0
-        return float((self.laplace_evidence if evidence is None else evidence) + log_prior - math.log(share))
+        return float(evidence + log_prior - math.log(share))
 
     def draw(self, work: Work) -> None:
-        settings = self.study.settings
-        usual = Budget() if isinstance(self.criterion, Evidence) else _APPROXIMATE_BUDGET
-        budget = Budget(
-            settings.particles or usual.particles, settings.generations or usual.generations, usual.sweeps
+        if not self.shaped:
+            raise CtsidError("The fitted model diverges on the data.")
+        settings, exact = self.study.settings, isinstance(self.criterion, Evidence)
+        budget = (Budget() if exact else _APPROXIMATE_BUDGET)._replace(
+            particles=settings.particles or Budget().particles
         )
         key = (settings.seed, "posterior", self.ranking.family.label)
-        self.sample = sample_posterior(self.posterior, self.posterior.laplace()[0], budget, key, work)
+        self.sample = sample_posterior(self.shaped, budget, settings.generations, exact, key, work)
 
     @property
     def estimate(self) -> Fit:
-        """The posterior's mode or, where the noise's shape makes that ill-defined, its mean."""
-        fit = self.posterior.fit
-        if self.study.shape == "gaussian" or self.sample is None:
+        """The heaviest mode or, where the noise's shape makes that ill-defined, the posterior's mean."""
+        fit = self.shaped[0].posterior.fit
+        if self.study.shape == "gaussian" or self.sample is None or len(self.shaped) > 1:
             return fit
-        return structs.replace(fit, theta=self.posterior.thetas(self.sample.population.mean[None])[0])
+        theta = fit.theta.copy()
+        theta[fit.free] = self.sample.population.mean
+        # On a curved ridge the mean lies off the ridge.
+        values = self.shaped[0].posterior.objective.values(np.array([theta, fit.theta]), fit)
+        return structs.replace(fit, theta=theta) if values[0] < values[1] + fit.free.sum() else fit
 
     def names(self, mask: np.ndarray) -> tuple[str, ...]:
         family = self.ranking.family
@@ -104,18 +124,18 @@ class Decision(NamedTuple):
     probabilities: dict[str, float]
 
 
-def select_order(study: Study, selected: Selected, work: Work) -> Decision:
+def select_order(study: Study, selected: Selected, starts: Sequence[Start], work: Work) -> Decision:
     rankings = selected.rankings
     if selected.approximate:
-        contenders, evidence = [Contender(study, FreeRun(), rankings[0])], {}
+        contenders, evidence = [Contender(study, FreeRun(), rankings[0], starts, work)], {}
         contenders[0].draw(work)
         weights = {order_label(each.family.orders): -each.best.score / 2 for each in reversed(rankings)}
     else:
         near = [each for each in rankings if each.best.score < rankings[0].best.score + 2 * TUNING.hopeless]
-        contenders = _by_order([Contender(study, Evidence(), ranking) for ranking in near])
+        contenders = _by_order([Contender(study, Evidence(), ranking, starts, work) for ranking in near])
         bar = contenders[0].log_weight - TUNING.hopeless
         for contender in contenders:
-            if contender is contenders[0] or contender.log_weight > bar:
+            if contender is contenders[0] or (contender.log_weight > bar and contender.shaped):
                 contender.draw(work)
         contenders = sorted(_by_order(contenders), key=lambda contender: contender.sample is None)
         weights = evidence = {order_label(each.ranking.family.orders): each.log_weight for each in contenders}
@@ -123,6 +143,10 @@ def select_order(study: Study, selected: Selected, work: Work) -> Decision:
     return Decision(
         contenders, evidence, {order: math.exp(weight - total) for order, weight in weights.items()}
     )
+
+
+def _descended(objective: Objective, guess: Fit) -> Fit:
+    return descended(objective, with_matched_noise(objective, guess), guess.free, _FINAL_GAIN, 40)[0]
 
 
 def _by_order(contenders: list[Contender]) -> list[Contender]:

@@ -19,6 +19,7 @@ from ctsid.search.starts import Start, from_equations
 from ctsid.search.study import Study
 from ctsid.search.superset import Pools
 from ctsid.search.tuning import TUNING
+from ctsid.search.variants import has_noise_model
 from ctsid.work import Work
 
 
@@ -116,7 +117,7 @@ class _Searcher:
     def _hides_misfit(self, leader: Ranking) -> bool:
         """Whether the noise model whitens what is really misfit: the structure runs much better without it."""
         family, fit = leader.family, leader.best.fit
-        if not np.any(fit.free & family.having("optional") & family.of_kind("colour", *PROCESS_NOISE)):
+        if not has_noise_model(family, fit):
             return False
         [plain] = self.freed([Start(family, (fit,))], "colour", *PROCESS_NOISE)
         objective = self.objective(plain.family)

@@ -1,7 +1,9 @@
 """The first stage: a family for each order and form, with its priors and a fitted first guess."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain, combinations_with_replacement
 
 import numpy as np
 from msgspec import Struct, structs
@@ -55,7 +57,10 @@ def from_equations(study: Study, form: Form, work: Work) -> list[Start]:
         theta[delays] = likely_delays(family, signals)
         if (shifted := theta != guesses[0].theta).any():
             guesses.append(structs.replace(guesses[0], theta=theta, free=guesses[0].free | shifted))
-        starts.append(_started(study.objective(family, study.excerpts[0]), guesses, work))
+        objective = study.objective(family, study.excerpts[0])
+        starts.append(
+            _started(objective, [observed(objective, g, TUNING.first_bandwidth) for g in guesses], work)
+        )
     return starts
 
 
@@ -79,8 +84,9 @@ def _started(objective: Objective, guesses: list[Fit], work: Work) -> Start:
 
 
 def _first_fit(objective: Objective, guess: Fit) -> Fit:
-    near = annealed(objective, guess, [TUNING.first_bandwidth])
-    return fitted(objective, with_matched_noise(objective, near), 1e-3 * objective.rows)
+    disturbed = guess.theta[objective.family.of_kind("disturbance")].any()
+    near = annealed(objective, guess, [TUNING.first_bandwidth]) if disturbed else guess
+    return fitted(objective, with_matched_noise(objective, near), 1e-3 * objective.rows, 40)
 
 
 def _from_model_file(study: Study, holds: tuple[Hold, ...], work: Work) -> Start:
@@ -92,10 +98,19 @@ def _from_model_file(study: Study, holds: tuple[Hold, ...], work: Work) -> Start
 
     unsized = study.objective(study.physics(holds), study.excerpts[0])
     objective = sized_at(unsized.family.values())
-    start = _started(objective, _scattered(objective, keyed_rng(study.settings.seed, "guesses")), work)
+    family, rng = objective.family, keyed_rng(study.settings.seed, "guesses")
+    guess = Fit(family.values(), family.having("free"), Solver())
+    # The filter finds its way through a rough landscape, and the free run tells modes apart on few rows.
+    scattered = (
+        _scattered(objective, each, rng) for each in (observed(objective, guess, TUNING.annealing[0]), guess)
+    )
+    start = _started(objective, list(chain(*scattered)), work)
     if not start.fits:
         return start
-    return Start(_with_scaled_candidates(sized_at(start.fits[0].theta), start.fits[0]), start.fits)
+    fits = _distinct(
+        family, (*start.fits, *_started(objective, _mirrored(objective, start.fits[0]), work).fits)
+    )
+    return Start(_with_scaled_candidates(sized_at(fits[0].theta), fits[0]), fits)
 
 
 def _state_sizes(objective: Objective, theta: np.ndarray) -> list[float]:
@@ -113,18 +128,49 @@ def _state_sizes(objective: Objective, theta: np.ndarray) -> list[float]:
     return np.where(np.isfinite(sizes) & (sizes > 0), sizes, family.priors.unit[own]).tolist()
 
 
-def _scattered(objective: Objective, rng: np.random.Generator) -> list[Fit]:
-    """The user's guess, and the best of many draws around it, some near and some orders of magnitude off."""
+def _scattered(objective: Objective, guess: Fit, rng: np.random.Generator) -> list[Fit]:
+    """The user's guess, and good ones of many draws: around it, some orders of magnitude off, and from the prior."""
     family, priors = objective.family, objective.family.priors
-    guess = observed(objective, Fit(family.values(), family.having("free"), Solver()), TUNING.annealing[0])
     normals = rng.standard_normal((TUNING.guesses, len(guess.theta)))
     reach = np.geomspace(0.3, 4, TUNING.guesses)[:, None]
     named = family.of_kind("named") & (guess.theta != 0)
-    draws = np.where(named, guess.theta * np.exp(reach * normals), guess.theta + 0.1 * priors.unit * normals)
-    drawn = guess.free & family.of_kind("named", "initial")
-    draws = np.where(drawn, np.clip(draws, priors.low, priors.high), guess.theta)
-    best = np.argsort(objective.values(draws, guess))[: TUNING.guesses_fitted - 1]
-    return [guess, *(structs.replace(guess, theta=draws[index]) for index in best)]
+    around = np.where(named, guess.theta * np.exp(reach * normals), guess.theta + 0.1 * priors.unit * normals)
+    drawn = np.where(family.of_kind("named") | ~priors.broad, priors.draw(rng, TUNING.guesses), around)
+    guesses, varied = [guess], guess.free & family.of_kind("named", "initial")
+    for draws in (around, drawn):
+        draws = np.where(varied, np.clip(draws, priors.low, priors.high), guess.theta)
+        # Not only the very best, which tend to share the widest basin.
+        ranks = np.arange(TUNING.guesses_fitted) ** 2
+        guesses += [
+            structs.replace(guess, theta=draws[i]) for i in np.argsort(objective.values(draws, guess))[ranks]
+        ]
+    return guesses
+
+
+def _mirrored(objective: Objective, fit: Fit) -> list[Fit]:
+    """A fit with two parameters swapped, or with signs changed: the symmetries that give equal modes."""
+    priors, named = objective.family.priors, np.flatnonzero(fit.free & objective.family.of_kind("named"))
+    thetas = []
+    for pair in map(list, combinations_with_replacement(named[: 2 * TUNING.guesses_fitted], 2)):
+        thetas += [swapped := fit.theta.copy(), flipped := fit.theta.copy()]
+        swapped[pair], flipped[pair] = fit.theta[pair[::-1]], -fit.theta[pair]
+    allowed = [
+        t for t in thetas if np.all(((t > priors.low) & (t < priors.high))[named]) and np.any(t != fit.theta)
+    ]
+    best = (
+        np.argsort(objective.values(np.array(allowed), fit))[: 2 * TUNING.guesses_fitted] if allowed else ()
+    )
+    return [structs.replace(fit, theta=allowed[index]) for index in best]
+
+
+def _distinct(family: Family, fits: Sequence[Fit]) -> tuple[Fit, ...]:
+    """Best first, and one for each noise model and each set of values that differ by over a few percent."""
+    kept: list[Fit] = []
+    named = family.of_kind("named")
+    for fit in sorted(fits, key=lambda fit: fit.deviance):
+        if not any(fit.key == k.key and np.allclose(fit.theta[named], k.theta[named], 0.03, 0) for k in kept):
+            kept.append(fit)
+    return tuple(kept[: 2 * TUNING.guesses_fitted])
 
 
 def _with_scaled_candidates(objective: Objective, fit: Fit) -> Family:

@@ -7,10 +7,10 @@ from msgspec import Struct, structs
 
 from ctsid.inference.fitting import descended
 from ctsid.inference.objective import Fit, filled
-from ctsid.inference.posterior import Posterior
+from ctsid.inference.posterior import Mode
 from ctsid.numerics.pools import cha_srihari, excludes_zero
 from ctsid.numerics.population import Population
-from ctsid.numerics.tempering import Budget, sample_tempered
+from ctsid.numerics.tempering import Budget, Scheme, sample_tempered
 from ctsid.search.beam import is_overgrown
 from ctsid.search.criteria import Evidence
 from ctsid.search.findings import TermTest
@@ -47,14 +47,16 @@ def sample_superset(study: Study, start: Start, work: Work) -> Superset | None:
 
     objective = study.objective(family.where(free & ~best.free, narrowed), study.excerpts[0])
     fit = descended(objective, Fit(best.theta, free, best.solver), free, 0.005 * objective.rows, 8)[0]
-    if not math.isfinite(fit.deviance):
+    if not math.isfinite(fit.deviance) or (mode := Mode.at(objective, fit)) is None:
         return None
     # The population only has to point at good structures, not to converge.
-    posterior, budget = Posterior(objective, fit), Budget(TUNING.superset_particles, generations=3, sweeps=2)
-    key = (study.settings.seed, "superset", family.label)
-    sample = sample_tempered(posterior, posterior.laplace()[0], budget, key, work)
+    scheme = Scheme.around(
+        mode.posterior, mode.shape, Budget(TUNING.superset_particles, generations=3, sweeps=2)
+    )
+    sample = sample_tempered(scheme, (study.settings.seed, "superset", family.label), work)
+    population = Population.equal(mode.posterior.chart.values(sample.population.particles))
     diverged = sum(generation.diverged for generation in sample.generations)
-    return Superset(fit, sample.population, fit.simulations + sample.simulations, diverged)
+    return Superset(fit, population, fit.simulations + sample.simulations, diverged)
 
 
 def pool(study: Study, start: Start, superset: Superset | None) -> Pools:

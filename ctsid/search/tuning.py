@@ -10,9 +10,10 @@ class Tuning(NamedTuple):
     """The observer's, while a first guess is fitted."""
     annealing: tuple[float, ...] = (1 / 2, 1 / 8, 1 / 32)
     """The bandwidths on the way from there to a free run."""
-    guesses: int = 1024
-    """Draws around a model file's guess."""
-    guesses_fitted: int = 8
+    guesses: int = 512
+    """Draws around a model file's guess, and as many from its prior."""
+    guesses_fitted: int = 6
+    """Of each kind."""
 
     shrinkage: float = 0.1
     """With all candidates at once most are zero, so their priors are this much narrower."""

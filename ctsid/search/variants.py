@@ -5,22 +5,21 @@ import math
 import numpy as np
 
 from ctsid.inference.objective import Fit, Objective
-from ctsid.model.family import PROCESS_NOISE
+from ctsid.model.family import PROCESS_NOISE, Family
 from ctsid.search.annealing import observed, undisturbed
 from ctsid.search.moves import restricted
 from ctsid.search.tuning import TUNING
 
 
-def variants(objective: Objective, fit: Fit) -> list[Fit]:
-    return [*_other_noises(objective, fit), *_from_rest(objective, fit)]
+def has_noise_model(family: Family, fit: Fit) -> bool:
+    """Whether the search has given the fit any colour or process noise."""
+    return bool(np.any(fit.free & family.having("optional") & family.of_kind("colour", *PROCESS_NOISE)))
 
 
-def _other_noises(objective: Objective, fit: Fit) -> list[Fit]:
-    """Colour alone, a white disturbance, and a slow load. White residuals need none of them."""
+def other_noises(objective: Objective, fit: Fit) -> list[Fit]:
+    """Colour alone, a white disturbance, and a slow load."""
     family = objective.family
     optional = family.having("optional")
-    if not np.any(fit.free & optional & family.of_kind("colour", *PROCESS_NOISE)):
-        return []
     quiet = undisturbed(objective, fit)
     first_lags = np.array([p.kind == "colour" and p.name.endswith(", 1)") for p in family.parameters])
     guesses = [Fit(quiet.theta, quiet.free | (first_lags & optional), fit.solver)]
@@ -31,9 +30,8 @@ def _other_noises(objective: Objective, fit: Fit) -> list[Fit]:
     return [*guesses, white, slow]
 
 
-def _from_rest(objective: Objective, fit: Fit) -> list[Fit]:
+def from_rest(family: Family, fit: Fit) -> list[Fit]:
     """Many experiments do start at rest, and a free initial state can mimic a weak term."""
-    family = objective.family
     initial = family.of_kind("initial")
     unknown = np.all((fit.free & family.priors.broad)[initial])
     return (

@@ -1,0 +1,217 @@
+"""The whole posterior of one structure: from its modes where a check allows that, and else from the prior."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from msgspec import structs
+
+from ctsid.errors import CtsidError
+from ctsid.inference.objective import Fit, Objective
+from ctsid.inference.posterior import Chart, Mode, Posterior
+from ctsid.numerics.moves import CrankNicolson, Differences, Move, Student
+from ctsid.numerics.population import Population, Sample, log_sum_exp
+from ctsid.numerics.tempering import Budget, Scheme, sample_tempered
+from ctsid.work import Key, Work, keyed_rng
+
+_SWEEPS_EXPECTED = 100
+_COMPILES_FOR_FLOAT32 = 30
+_PROBES = 32
+_ROUNDING_ALLOWED = 0.5
+"""What float32 may do to a posterior mean, in Monte Carlo standard errors."""
+
+_SAME_MODE = 9.0
+"""A squared distance, in a mode's own deviations."""
+_QUICK_GENERATIONS = 6
+_MOST_STRETCH = 2.0
+"""Laplace's approximation holds if it needs no more generations, and no spread changes by more than this."""
+_MOST_GLOBAL_PARAMETERS = 40
+_GLOBAL = Budget(generations=150, sweeps=24, settling=2)
+_ISLANDS = 2
+_AGREEMENT = 0.25
+"""The largest gap between two islands' distribution functions."""
+
+
+def distinct_modes(objective: Objective, fits: Sequence[Fit], hopeless: float) -> list[Mode]:
+    """The heaviest first, without those whose log evidence is `hopeless` behind."""
+    modes: list[Mode] = []
+    least = min(fit.deviance for fit in fits)
+    for fit in fits:
+        known = (
+            mode.shape.whitened(mode.posterior.chart.points(fit.theta[fit.free])[None]) for mode in modes
+        )
+        if fit.deviance < least + 4 * hopeless and not any(np.sum(z**2) < _SAME_MODE for z in known):
+            modes += filter(None, [Mode.at(objective, fit)])
+    modes.sort(key=lambda mode: -round(mode.log_evidence, 1))
+    return [mode for mode in modes if mode.log_evidence > modes[0].log_evidence - hopeless]
+
+
+def sample_posterior(
+    modes: Sequence[Mode], budget: Budget, generations: int | None, thorough: bool, key: Key, work: Work
+) -> Sample:
+    """Populations hold the parameters' own values. `generations` is the user's limit, if any.
+
+    Only named parameters make ridges and modes, so only those are ever sampled from the prior.
+    """
+    fit, family = modes[0].posterior.fit, modes[0].posterior.objective.family
+    local = budget._replace(generations=generations or budget.generations)
+    if not (
+        thorough and family.of_kind("named")[fit.free].any() and fit.free.sum() <= _MOST_GLOBAL_PARAMETERS
+    ):
+        return _from_modes(modes, local, key, work)[0]
+    quick = local._replace(generations=min(local.generations, _QUICK_GENERATIONS))
+    sample, holds = _from_modes(modes, quick, key, work)
+    if holds:
+        return sample
+    wide = _GLOBAL._replace(particles=budget.particles, generations=generations or _GLOBAL.generations)
+    if found := _from_prior(modes[0], wide, key, work):
+        return found
+    reason = "could not reach the best fit from the prior, and may have missed part of the posterior"
+    return structs.replace(_from_modes(modes, local, key, work)[0], converged=False, stop_reason=reason)
+
+
+@dataclass(frozen=True, eq=False)
+class _Basin:
+    """The posterior where one mode outweighs the others, so that no mass is counted twice."""
+
+    posterior: Posterior
+    modes: Sequence[Mode]
+    own: int
+
+    def __call__(self, points: np.ndarray) -> np.ndarray:
+        if len(self.modes) == 1:
+            return self.posterior(points)
+        values = self.posterior.chart.values(points)
+        nearest = np.argmax([mode.log_weights(values) for mode in self.modes], axis=0)
+        return np.where(nearest == self.own, self.posterior(points), -np.inf)
+
+
+def _from_modes(modes: Sequence[Mode], budget: Budget, key: Key, work: Work) -> tuple[Sample, bool]:
+    """Each basin from its Laplace approximation, weighted by its evidence; and whether those approximations held."""
+    samples, weights, holds = [], [], True
+    for own, mode in enumerate(modes):
+        if (
+            np.argmax(
+                [
+                    other.log_weights(mode.posterior.fit.theta[mode.posterior.fit.free][None])
+                    for other in modes
+                ]
+            )
+            != own
+        ):
+            continue
+
+        def sampled(posterior: Posterior, name: str, own: int = own) -> Sample:
+            scheme = Scheme.around(_Basin(posterior, modes, own), modes[own].shape, budget)
+            return sample_tempered(scheme, (*key[:-1], f"{key[-1]}{f'-mode-{own}' * bool(own)}{name}"), work)
+
+        sample = _in_quickest_precision(sampled, mode, budget, key)
+        stretch = mode.shape.whitened(sample.population.particles)
+        spreads = (
+            np.sqrt(np.abs(np.linalg.eigvalsh(np.atleast_2d(np.cov(stretch.T))))) if stretch.size else 1.0
+        )
+        holds &= sample.converged and bool(np.all(np.abs(np.log(spreads + 1e-300)) < math.log(_MOST_STRETCH)))
+        samples.append(_in_values(sample, mode.posterior.chart))
+        weights.append(mode.log_evidence if sample.log_evidence is None else sample.log_evidence)
+    return _pooled(samples, np.array(weights), key), holds
+
+
+def _from_prior(mode: Mode, budget: Budget, key: Key, work: Work) -> Sample | None:
+    """Independent islands, which must reach the best fit and agree. None if none reaches it."""
+    objective, fit = mode.posterior.objective, mode.posterior.fit
+    logs, named = objective.coordinates.positive[fit.free], objective.family.of_kind("named")[fit.free]
+    posterior = Posterior(objective, fit, Chart(1.0 * logs), _SWEEPS_EXPECTED * budget.particles)
+
+    def moves(population: Population) -> list[Move]:
+        anchors = population.particles[population.resampled_indices(keyed_rng(*key), budget.particles)]
+        none = np.zeros(len(named), dtype=bool)
+        others = [Differences(anchors, named & logs, none), Differences(anchors, none, named & ~logs)]
+        return [CrankNicolson(Student.fitted_to(population)), Differences(anchors, none, none), *others]
+
+    scheme, islands = Scheme(posterior, posterior.prior, moves, budget), []
+    peak = posterior(posterior.chart.points(fit.theta[fit.free])[None])[0]
+    for island in range(_ISLANDS):
+        try:
+            sample = sample_tempered(scheme, (*key[:-1], f"{key[-1]}-island-{island}"), work)
+        except CtsidError:  # Every draw from the prior diverges.
+            continue
+        if (
+            sample.log_evidence is not None
+            and np.nanmax(posterior(sample.population.particles)) > peak - len(named) - 3
+        ):
+            islands.append(_in_values(sample, posterior.chart))
+    if not islands:
+        return None
+    agree = (
+        len(islands) == _ISLANDS and _gap(*(s.population.particles[:, named] for s in islands)) < _AGREEMENT
+    )
+    evidences = np.array([island.log_evidence for island in islands])
+    return structs.replace(
+        _pooled(islands, np.zeros(len(islands)), key),
+        log_evidence=log_sum_exp(evidences) - math.log(len(islands)),
+        converged=bool(agree),
+        stop_reason="went from the prior to the noise level, on islands that "
+        + ("agree" if agree else "disagree"),
+    )
+
+
+def _gap(first: np.ndarray, second: np.ndarray) -> float:
+    """Kolmogorov's distance between equally large samples, in the column where it is greatest."""
+    order = np.argsort(np.vstack([first, second]), axis=0)
+    return float(np.abs(np.cumsum(np.where(order < len(first), 1, -1), axis=0)).max() / len(first))
+
+
+def _in_values(sample: Sample, chart: Chart) -> Sample:
+    generations = (
+        structs.replace(each, population=Population.equal(chart.values(each.population.particles)))
+        for each in sample.generations
+    )
+    return structs.replace(sample, generations=tuple(generations))
+
+
+def _pooled(samples: Sequence[Sample], log_weights: np.ndarray, key: Key) -> Sample:
+    """The first one's history, ending with a population drawn from all of them by their weights."""
+    if len(samples) == 1:
+        return samples[0]
+    *earlier, last = samples[0].generations
+    count = len(last.population.particles)
+    together = Population(np.vstack([s.population.particles for s in samples]), np.repeat(log_weights, count))
+    rng = keyed_rng(*key, "pooling")
+    pooled = Population.equal(together.particles[rng.permutation(together.resampled_indices(rng, count))])
+    simulations = last.simulations + sum(sample.simulations for sample in samples[1:])
+    unfinished = next((sample for sample in samples if not sample.converged), samples[0])
+    evidence = None if any(s.log_evidence is None for s in samples) else log_sum_exp(log_weights)
+    generations = (*earlier, structs.replace(last, population=pooled, simulations=simulations))
+    return Sample(generations, evidence, unfinished.converged, unfinished.stop_reason)
+
+
+def _in_quickest_precision(
+    sampled: Callable[[Posterior, str], Sample], mode: Mode, budget: Budget, key: Key
+) -> Sample:
+    """Long work is done in float32, which is twice as quick, if float64 confirms it before and after."""
+    exact = replace(mode.posterior, simulations=_SWEEPS_EXPECTED * budget.particles)
+    if exact.objective.compiles_repaid(exact.simulations) > _COMPILES_FOR_FLOAT32:
+        quick, rng = replace(exact, precision="float32"), keyed_rng(*key, "probes")
+        tolerance = _ROUNDING_ALLOWED / np.sqrt(budget.particles)
+        if _rounding(quick, exact, mode.shape.draw(rng, _PROBES))[1] < tolerance:
+            sample = sampled(quick, "-float32")
+            offset, scatter = _rounding(quick, exact, rng.choice(sample.population.particles, _PROBES))
+            if scatter < tolerance:
+                evidence = None if sample.log_evidence is None else sample.log_evidence - offset
+                return structs.replace(sample, log_evidence=evidence)
+    return sampled(exact, "")
+
+
+def _rounding(quick: Posterior, exact: Posterior, particles: np.ndarray) -> tuple[float, float]:
+    """The mean and deviation of the log density's error.
+
+    The mean only shifts the evidence. The deviation bounds, to first order, how many of its own deviations
+    any posterior mean can move.
+    """
+    expected = exact(particles)
+    usable = np.isfinite(expected)
+    if usable.sum() < len(particles) / 4:
+        return 0.0, np.inf
+    errors = quick(particles[usable]) - expected[usable]
+    return (float(errors.mean()), float(errors.std())) if np.isfinite(errors).all() else (0.0, np.inf)
