@@ -15,6 +15,7 @@ import numpy as np
 
 import ctsid
 from benchmarks.common import parser, print_table
+from benchmarks.corpus import Case
 from benchmarks.disturbed import DISTURBED
 from benchmarks.systems import DEVELOPMENT, UNSEEN, noisy
 from ctsid.pipelines.demo import PAPER_TERMS, paper_record
@@ -128,39 +129,25 @@ def pure_noise(seeds: range, options: argparse.Namespace) -> None:
 
 
 def _corpus_row(path: Any, limit: float) -> list[object]:
-    """The free-run RMSE over each output's deviation, averaged over outputs and test records."""
-    file = np.load(path)
-    inputs = [f"u{n + 1}" for n in range(file["train_0_u"].shape[1])]
-    outputs = [f"y{n + 1}" for n in range(file["train_0_y"].shape[1])]
-
-    def tables(part: str) -> list[dict[str, np.ndarray]]:
-        names = sorted(name[:-2] for name in file if name.startswith(part) and name.endswith("_u"))
-        joined = (np.hstack([file[f"{name}_u"], file[f"{name}_y"]]) for name in names)
-        return [dict(zip(inputs + outputs, columns.T, strict=True)) for columns in joined]
+    case = Case.read(path)
 
     def give_up(*_: object) -> None:
         raise TimeoutError
 
-    started, warmup = time.process_time(), int(file["warmup"])
+    started = time.process_time()
     signal.signal(signal.SIGPROF, give_up)
     signal.setitimer(signal.ITIMER_PROF, limit)
     try:
-        result = ctsid.identify(
-            tables("train"), input=inputs, output=outputs, dt=float(file["dt"]), workers=0
-        )
+        result = ctsid.identify(case.train, input=case.inputs, output=case.outputs, dt=case.dt, workers=0)
     except TimeoutError:
         return [path.stem, "", "no answer", f"over {limit:.0f}"]
     finally:
         signal.setitimer(signal.ITIMER_PROF, 0)
-    seconds, errors = time.process_time() - started, []
+    seconds = time.process_time() - started
     if "--verbose" in sys.argv:
         print(f"<!--\n{result}\n-->")
-    for table in tables("test"):
-        measured = np.column_stack([table[name] for name in outputs])[warmup:]
-        misses = result.simulate(table, warmup)[warmup:] - measured
-        errors.append(np.mean(np.sqrt(np.mean(misses**2, axis=0)) / measured.std(axis=0)))
     terms = sum(len(equation.terms) for equation in result.equations)
-    return [path.stem, terms, f"{np.mean(errors):.4f}", f"{seconds:.0f}"]
+    return [path.stem, terms, f"{case.error(result):.4f}", f"{seconds:.0f}"]
 
 
 def measured(seeds: range, options: argparse.Namespace) -> None:
