@@ -58,9 +58,9 @@ def trial(seed: int, snr_db: float, method: str, schedule: str, **settings: Any)
 
 def structures(options: argparse.Namespace) -> None:
     cells = {
-        (snr, method): [trial(seed, snr, method, options.schedule) for seed in range(options.seeds)]
-        for snr in (20, 10)
-        for method in METHODS
+        (snr, method): [trial(seed, snr, method, options.schedule) for seed in options.records]
+        for snr in options.snr
+        for method in options.methods
     }
     print_table(
         f"Structure, {options.seeds} records, {options.schedule} schedule",
@@ -106,7 +106,7 @@ def parameters(options: argparse.Namespace) -> None:
     def row(snr: float) -> list[object]:
         trials = [
             trial(seed, snr, "two-stage", options.schedule, terms=", ".join(PAPER_TERMS))
-            for seed in range(options.seeds)
+            for seed in options.records
         ]
         terms = [term for each in trials for term in each.terms.values()]
         return [
@@ -122,29 +122,31 @@ def parameters(options: argparse.Namespace) -> None:
             *("SNR", "90% intervals that hold the truth", "That hold zero"),
             *("Error, median", "Warned of a bound", "CPU s, median"),
         ],
-        map(row, (20, 10)),
+        map(row, options.snr),
     )
 
 
 def orders(options: argparse.Namespace) -> None:
-    trials = [trial(seed, 10, "two-stage", options.schedule, order=(2, 3)) for seed in range(options.seeds)]
-    chances = np.array([each.result.order_probabilities["2"] for each in trials])
-    strong = STRONG_EVIDENCE / (1 + STRONG_EVIDENCE)
+    def row(snr: float) -> list[object]:
+        trials = [trial(seed, snr, "two-stage", options.schedule, order=(2, 3)) for seed in options.records]
+        chances = np.array([each.result.order_probabilities["2"] for each in trials])
+        strong = STRONG_EVIDENCE / (1 + STRONG_EVIDENCE)
+        return [
+            f"{snr} dB",
+            np.sum(chances > 0.5),
+            np.sum(chances > strong),
+            np.sum(chances < 1 - strong),
+            sum(not each.result.log_evidence for each in trials),
+            f"{np.median([each.seconds for each in trials]):.1f}",
+        ]
+
     print_table(
-        f"Order 2 against 3, two-stage at 10 dB, {options.seeds} records (the paper's run: 14.4 for order 2)",
+        f"Order 2 against 3, two-stage, {options.seeds} records (the paper's run at 10 dB: 14.4 for order 2)",
         [
-            *("Order 2 chosen", f"Bayes factor over {STRONG_EVIDENCE:g} for order 2", "For order 3"),
+            *("SNR", "Order 2 chosen", f"Bayes factor over {STRONG_EVIDENCE:g} for order 2", "For order 3"),
             *("An order diverged", "CPU s, median"),
         ],
-        [
-            [
-                np.sum(chances > 0.5),
-                np.sum(chances > strong),
-                np.sum(chances < 1 - strong),
-                sum(not each.result.log_evidence for each in trials),
-                f"{np.median([each.seconds for each in trials]):.1f}",
-            ]
-        ],
+        map(row, options.snr),
     )
 
 
@@ -163,7 +165,8 @@ def _silverbox_rows(path: Path, schedule: str) -> Iterator[list[object]]:
         for rows in (slice(40650, 105712), slice(105712, 127400))
     )
     channels: dict[str, Any] = {"input": "u", "output": "y", "dt": 1 / 610.35}
-    for settings in ({"order": 2, "terms": "1, y, y', y^3, u"}, {}):
+    choices: list[dict[str, Any]] = [{"order": 2, "terms": "1, y, y', y^3, u"}, {}]
+    for settings in choices:
         started = time.process_time()
         result = ctsid.identify(
             train, **channels, method="two-stage", schedule=schedule, workers=0, **settings
@@ -185,7 +188,13 @@ def main() -> None:
     arguments.add_argument("--seeds", type=int, default=20)
     arguments.add_argument("--schedule", choices=["adaptive", "paper"], default="adaptive")
     arguments.add_argument("--parts", nargs="+", choices=parts, default=list(parts)[:-1])
+    arguments.add_argument("--first-seed", type=int, default=1000)
+    arguments.add_argument("--snr", type=int, nargs="+", choices=[20, 10], default=[20, 10], help="in dB")
+    arguments.add_argument(
+        "--methods", nargs="+", choices=METHODS, default=METHODS, help="for the structures"
+    )
     options = arguments.parse_args()
+    options.records = range(options.first_seed, options.first_seed + options.seeds)
     for name in options.parts:
         parts[name](options)
 

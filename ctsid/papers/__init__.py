@@ -1,1 +1,1 @@
-"""The methods of Krishnanathan et al. (2015), as published: dCTM, one-stage and two-stage."""
+"""The methods of Krishnanathan et al. (2015): dCTM, one-stage and two-stage, as printed and repaired."""

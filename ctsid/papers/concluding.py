@@ -19,6 +19,8 @@ from ctsid.papers.abc.rejection import Round
 from ctsid.papers.abc.sampler import compare_models
 from ctsid.papers.detection import Pools, last_passed
 from ctsid.papers.estimation import SHAPES, Estimation, Estimator, plan_of
+from ctsid.papers.options import searches_freely
+from ctsid.papers.posteriors import sampled
 from ctsid.papers.priors import Candidates, piled_at_bounds
 from ctsid.results.describing import Conclusion, described
 from ctsid.results.ode import OdeResult
@@ -42,7 +44,7 @@ class Finalist(NamedTuple):
 
     @property
     def chosen(self) -> Estimation:
-        return last_passed(self.path)
+        return last_passed([each for each in self.path if each.sample] or self.path)
 
 
 def conclude(study: Study, excerpt: Dataset, finalists: Sequence[Finalist], work: Work) -> OdeResult:
@@ -55,7 +57,7 @@ def conclude(study: Study, excerpt: Dataset, finalists: Sequence[Finalist], work
     spent += [each for finalist in finalists for each in (finalist.superset, *finalist.path) if each]
     estimator, final = Estimator(study, winner.candidates, study.data, work), winner.chosen
     if final.sample and excerpt is not study.data:
-        spent.append(final := estimator.by_abc(final.free, "all-rows", final.solver))
+        spent.append(final := sampled(estimator, final.free, "all-rows", final))
         if final.bic == math.inf:
             raise CtsidError(
                 f"The model chosen on the first {excerpt.rows:,} rows diverges on the whole data. "
@@ -69,7 +71,8 @@ def conclude(study: Study, excerpt: Dataset, finalists: Sequence[Finalist], work
         final.sample.population if final.sample else None,
         SHAPES[study.settings.distance or "l2"],
     )
-    warnings = [*_warnings(winner, final), *_order_warnings(finalists, rivals, rounds)]
+    superset = None if searches_freely(study.settings) else winner.superset
+    warnings = [*_warnings(winner.candidates, superset, final), *_order_warnings(finalists, rivals, rounds)]
     return described(
         Conclusion(objective, fit, population, residual_tests(objective, fit), shape, warnings),
         study.settings.method,
@@ -91,11 +94,11 @@ def _last_rounds(study: Study, excerpt: Dataset, rivals: Sequence[Finalist], wor
     models = [
         (
             Estimator(study, rival.candidates, excerpt, work).distance(chosen.free, chosen.solver),
-            rival.candidates.prior(chosen.free),
+            chosen.prior,
             chosen.sample,
         )
         for rival in rivals
-        if (chosen := rival.chosen).sample
+        if (chosen := rival.chosen).sample and chosen.prior
     ]
     key = (study.settings.seed, "bayes-factor")
     return compare_models(models, plan_of(study.settings), key, work) if len(models) > 1 else []
@@ -114,13 +117,15 @@ def _chances(rivals: Sequence[Finalist], rounds: Sequence[Round]) -> list[float]
 
 def _with_priors(candidates: Candidates, final: Estimation) -> Family:
     """The family with the priors that the coefficients really had."""
-    family, box = candidates.family, candidates.prior(final.free)
+    family, box = candidates.family, final.prior
+    if box is None:
+        return family
     ranges = zip(np.flatnonzero(final.free).tolist(), box.low.tolist(), box.high.tolist(), strict=True)
     return family.changed(
         {
             index: structs.replace(family.parameters[index], prior=Prior.uniform(low, high))
             for index, low, high in ranges
-            if final.sample and family.parameters[index].kind == "term"
+            if family.parameters[index].kind == "term"
         }
     )
 
@@ -139,9 +144,9 @@ def _selection(winner: Finalist) -> Selection:
     )
 
 
-def _warnings(winner: Finalist, final: Estimation) -> Iterator[Finding]:
-    for where, estimation in (("the superset", winner.superset), ("the final model", final)):
-        if estimation is None or (sample := estimation.sample) is None:
+def _warnings(candidates: Candidates, superset: Estimation | None, final: Estimation) -> Iterator[Finding]:
+    for where, estimation in (("the superset", superset), ("the final model", final)):
+        if estimation is None or (sample := estimation.sample) is None or estimation.prior is None:
             continue
         if estimation.pilot_share < 1:
             yield Finding(
@@ -152,10 +157,11 @@ def _warnings(winner: Finalist, final: Estimation) -> Iterator[Finding]:
         if not sample.converged:
             yield Finding(
                 "unconverged",
-                f"On {where}, the sampler {sample.stop_reason}, so its population is wider than planned. "
-                "More generations, fewer candidates or narrower bounds help.",
+                f"On {where}, the sampler {sample.stop_reason}, so its population may misstate the "
+                "posterior. Fewer candidates or narrower bounds help.",
             )
-        if piled := piled_at_bounds(winner.candidates, estimation.free, sample.population):
+        pressed = piled_at_bounds(candidates, estimation.free, estimation.prior, sample.population)
+        if piled := candidates.family.names(pressed):
             yield Finding(
                 "at_bound",
                 f"On {where}, the posterior piles up at the prior's bound for {', '.join(piled)}, so the "

@@ -8,6 +8,7 @@ from msgspec import Struct
 from ctsid.engine.simulator import Solver
 from ctsid.numerics.pools import cha_srihari, excludes_zero
 from ctsid.numerics.population import Population
+from ctsid.papers.abc.proposals import Box
 from ctsid.papers.estimation import Estimation
 from ctsid.papers.priors import Candidates
 from ctsid.search.findings import TermTest
@@ -26,12 +27,13 @@ class Pools(Struct, frozen=True, eq=False):
     draws: np.ndarray | None = None
 
 
-def pool(candidates: Candidates, population: Population, variance_limit: float, seed: int) -> Pools:
+def pool(
+    candidates: Candidates, prior: Box, population: Population, variance_limit: float, seed: int
+) -> Pools:
     """Judge the optional terms by the superset's population. With no limit, all stand in pool 1."""
     free = candidates.required | candidates.optional
     indices, columns = np.flatnonzero(candidates.optional), candidates.optional[free]
     terms = Population(population.particles[:, columns], population.log_weights)
-    prior = candidates.prior(free)
     half_widths = (prior.high - prior.low)[columns] / 2
     # A bound of the user's can take a prior off centre.
     centred = Population(terms.particles - (prior.high + prior.low)[columns] / 2, terms.log_weights)
@@ -51,7 +53,7 @@ def pool(candidates: Candidates, population: Population, variance_limit: float, 
 def bic_search(
     first: Estimation, queue: Sequence[int], estimate: Callable[[np.ndarray, str, Solver], Estimation]
 ) -> tuple[Estimation, ...]:
-    """Every model tried: `first`, then one more term each time, up to the first that does not lower BIC."""
+    """As printed: `first`, then one more term each time, up to the first that does not lower BIC."""
     tried = [first]
     for index in queue:
         last = tried[-1]

@@ -14,12 +14,13 @@ from ctsid.inference.objective import Fit, Objective, filled
 from ctsid.model.noise import NOISE_FLOOR
 from ctsid.model.state_space import NoiseShape
 from ctsid.numerics.population import Sample
+from ctsid.papers.abc.proposals import Box
 from ctsid.papers.abc.sampler import AbcRun, Plan, abc_smc
 from ctsid.papers.abc.schedules import AdaptiveSchedule, PilotSchedule
 from ctsid.papers.priors import Candidates
 from ctsid.search.settings import Settings
 from ctsid.search.study import Study
-from ctsid.work import Work
+from ctsid.work import Key, Work
 
 SHAPES: dict[str, NoiseShape] = {"l2": "gaussian", "l1": "laplace", "linf": "uniform"}
 """The noise whose misfit is each distance."""
@@ -28,6 +29,8 @@ _STEP_ERROR = 0.2
 _ATTEMPTS = 3
 _SIMULATIONS_PER_PARTICLE = 100
 """What a run of the sampler usually takes."""
+_BEFORE_POLISHING = Plan(tries=50, lifetime=150)
+"""Algorithm 1 need only find the valley. In dozens of dimensions it then crawls, where polishing leaps."""
 _FIRST_SOLVER = Solver(methods=("explicit",))
 """Most draws from the paper's priors diverge, and the stiff solver would only follow them further."""
 
@@ -43,6 +46,8 @@ class Estimation(Struct, frozen=True, eq=False):
     simulations: int = 0
     diverged: int = 0
     pilot_share: float = 1.0
+    prior: Box | None = None
+    """The sample's."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,16 +76,17 @@ class SimulationError:
 
 
 def plan_of(settings: Settings) -> Plan:
+    plan = Plan() if settings.schedule == "paper" else _BEFORE_POLISHING
     kind = PilotSchedule if settings.schedule == "paper" else AdaptiveSchedule
     schedule = kind(settings.generations) if settings.generations else kind()
-    return Plan(settings.particles or Plan().particles, schedule)
+    return plan._replace(particles=settings.particles or plan.particles, schedule=schedule)
 
 
 class Estimator:
     """One order's candidates set against some data."""
 
     def __init__(self, study: Study, candidates: Candidates, data: Dataset, work: Work) -> None:
-        self.study, self.candidates, self.work = study, candidates, work
+        self.study, self.candidates, self.data, self.work = study, candidates, data, work
         self.plan = plan_of(study.settings)
         self.objective = study.objective(candidates.family, data)
 
@@ -94,8 +100,11 @@ class Estimator:
         priors = self.objective.family.priors
         theta = self.candidates.gamma(free)
         theta[free] = np.clip(theta, priors.low, priors.high)[free]
-        fit = Fit(theta, free, self._accurate(Fit(theta, free, _FIRST_SOLVER)))
+        fit = Fit(theta, free, self.accurate(Fit(theta, free, _FIRST_SOLVER)))
         return Estimation(free, theta, self._bic(fit), fit.solver, simulations=1)
+
+    def key(self, name: str) -> Key:
+        return self.study.settings.seed, f"{self.candidates.label}-{name}"
 
     def by_abc(self, free: np.ndarray, name: str, solver: Solver | None = None) -> Estimation:
         """Sample, and again with a tighter solver if the best particle turns out to need one."""
@@ -103,17 +112,17 @@ class Estimator:
         prior, runs = self.candidates.prior(free), list[AbcRun]()
         for attempt in range(_ATTEMPTS):
             distance = self.distance(free, solver)
-            key = (self.study.settings.seed, f"{self.candidates.label}-{name}" + "-finer" * attempt)
+            key = self.key(name + "-finer" * attempt)
             runs.append(run := abc_smc(distance, prior, self.plan, key, self.work))
             if run.best is None:
                 theta, bic = self.candidates.gamma(free), math.inf
                 break
             theta = distance.thetas(run.best[None])[0]
             bic = self._bic(Fit(theta, free, solver))
-            if (solver := self._accurate(Fit(theta, free, solver))) == distance.solver:
+            if (solver := self.accurate(Fit(theta, free, solver))) == distance.solver:
                 break
         spent = sum(each.simulations for each in runs), sum(each.diverged for each in runs)
-        return Estimation(free, theta, bic, distance.solver, run.sample, *spent, run.pilot_share)
+        return Estimation(free, theta, bic, distance.solver, run.sample, *spent, run.pilot_share, prior)
 
     def deviations(self, fit: Fit) -> np.ndarray:
         """Each output's RMS error in free run; infinite if the model diverges."""
@@ -134,5 +143,5 @@ class Estimator:
         counts = self.objective.samples.counts
         return float(2 * counts @ np.log(self.deviations(fit)) + fit.free.sum() * np.log(counts.sum()))
 
-    def _accurate(self, fit: Fit) -> Solver:
+    def accurate(self, fit: Fit) -> Solver:
         return tightened(self.objective, self.with_noise(fit), _STEP_ERROR**2 * self.objective.rows)

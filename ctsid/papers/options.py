@@ -19,6 +19,11 @@ _METHODS_WITH = {
 }
 
 
+def searches_freely(settings: Settings) -> bool:
+    """Whether the BIC search may overrule the superset's verdict on any term."""
+    return settings.method == "two-stage" and settings.schedule != "paper"
+
+
 def check_options(settings: Settings) -> None:
     """Refuse a setting that the chosen method would have to ignore."""
     method = settings.method

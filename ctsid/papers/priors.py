@@ -6,6 +6,7 @@ import numpy as np
 from msgspec import Struct, structs
 
 from ctsid.data.records import Dataset
+from ctsid.expr.expressions import Variable
 from ctsid.model.equations import Form
 from ctsid.model.family import NOISE_MODEL, Family, Parameter, Side, order_label
 from ctsid.model.signals import Signals
@@ -50,9 +51,24 @@ class Candidates(Struct, frozen=True, eq=False):
             theta[indices] = least_squares(columns, target)[0]
         return theta
 
+    def guesses(self, free: np.ndarray) -> list[np.ndarray]:
+        """γ, and γ for two plain parts of the structure: with many terms, the whole one's often diverges."""
+        linear = self.required.copy()
+        linear[[i for side in self.family.sides for i, term in side.terms if isinstance(term, Variable)]] = (
+            True
+        )
+        parts = {part.tobytes(): part for part in (free, free & self.regressed, free & linear)}
+        return list(map(self.gamma, parts.values()))
+
     def prior(self, free: np.ndarray) -> Box:
-        gamma = self.gamma(free)
-        ranges = [_range(self.family.parameters[i], float(gamma[i])) for i in np.flatnonzero(free)]
+        """Eq. 9."""
+        return self.prior_about(free, self.gamma(free), np.zeros(free.sum()))
+
+    def prior_about(self, free: np.ndarray, theta: np.ndarray, margins: np.ndarray) -> Box:
+        """Eq. 9 with θ for γ, and wide enough to hold each free parameter's θ ± its margin."""
+        parameters = self.family.parameters
+        own = zip(np.flatnonzero(free), margins.tolist(), strict=True)
+        ranges = [_range(parameters[i], float(theta[i]), margin) for i, margin in own]
         return Box(*np.array(ranges, dtype=float).reshape(-1, 2).T.copy())
 
 
@@ -74,6 +90,9 @@ def estimate_priors(study: Study, data: Dataset, form: Form) -> Candidates:
     mentioned = " ".join([*settings.also, *settings.bound])
     named = np.array([p.kind != "term" and p.name in mentioned for p in family.parameters])
     required = family.having("free") | (family.having("optional") & named)
+    # Only terms are searched. An offset or a dead time is estimated if the user named it, or else left out.
+    decided = family.having("optional") & ~family.of_kind("term")
+    family = family.where(decided, lambda index: {"status": "free" if named[index] else "fixed"})
     factors, regressed = [], required.copy()
     for output, side in enumerate(family.sides):
         table, independent = _regression_table(data, signals, output, side)
@@ -84,14 +103,17 @@ def estimate_priors(study: Study, data: Dataset, form: Form) -> Candidates:
     return Candidates(family, tuple(factors), required, regressed)
 
 
-def piled_at_bounds(candidates: Candidates, free: np.ndarray, population: Population) -> list[str]:
-    """The names of the parameters whose posterior presses against a bound that the user did not set."""
-    prior = candidates.prior(free)
+def piled_at_bounds(
+    candidates: Candidates, free: np.ndarray, prior: Box, population: Population
+) -> np.ndarray:
+    """A mask of the parameters whose posterior presses against a bound that the user did not set."""
     shares, weights = prior.shares(population.particles), population.weights
     given = [candidates.family.parameters[index].prior for index in np.flatnonzero(free)]
     low = (weights @ (shares < _EDGE) > _PILED) & (prior.low > [each.low for each in given])
     high = (weights @ (shares > 1 - _EDGE) > _PILED) & (prior.high < [each.high for each in given])
-    return [name for name, piled in zip(candidates.family.names(free), low | high, strict=True) if piled]
+    piled = free.copy()
+    piled[free] = low | high
+    return piled
 
 
 def _with_open_delays(family: Family, bounded: str) -> Family:
@@ -139,7 +161,7 @@ def _unknown_part(
     return indices[own], columns[:, own], table[:, -1] - columns[:, ~own] @ family.values()[indices[~own]]
 
 
-def _range(parameter: Parameter, gamma: float) -> tuple[float, float]:
+def _range(parameter: Parameter, gamma: float, margin: float) -> tuple[float, float]:
     """Eq. 9 for a coefficient, and a range about the first guess for the rest; the user's bounds prevail."""
     given = parameter.prior
     if math.isfinite(given.high - given.low):
@@ -148,6 +170,7 @@ def _range(parameter: Parameter, gamma: float) -> tuple[float, float]:
         centre, half = 0.0, max(2 * abs(gamma), _NARROWEST * given.unit)
     else:
         centre, half = parameter.value, given.unit
+    half = max(half, abs(gamma - centre) + margin)
     low, high = max(centre - half, given.low), min(centre + half, given.high)
     if low < high:
         return low, high

@@ -3,12 +3,17 @@
 import math
 from functools import partial
 
+from msgspec import structs
+
 from ctsid.data.survey import growing_excerpts
 from ctsid.errors import CtsidError
 from ctsid.papers.concluding import Finalist, conclude
 from ctsid.papers.detection import VARIANCE_LIMIT, Pools, bic_search, pool
 from ctsid.papers.estimation import Estimation, Estimator
+from ctsid.papers.options import searches_freely
+from ctsid.papers.posteriors import sampled
 from ctsid.papers.priors import Candidates, estimate_priors
+from ctsid.papers.searching import searched
 from ctsid.results.ode import OdeResult
 from ctsid.search.study import Study
 from ctsid.work import Stages, Work
@@ -54,23 +59,33 @@ def _superset(estimator: Estimator) -> Estimation | None:
     candidates = estimator.candidates
     if estimator.study.settings.method == "dctm" or not candidates.optional.any():
         return None
-    return estimator.by_abc(candidates.required | candidates.optional, "superset")
+    decisive = not searches_freely(estimator.study.settings)
+    return sampled(estimator, candidates.required | candidates.optional, "superset", decisive=decisive)
 
 
 def _pools(study: Study, candidates: Candidates, superset: Estimation | None) -> Pools:
     settings = study.settings
     if settings.method == "dctm":
         return Pools(candidates.regressed)
-    if superset is None or superset.sample is None or superset.bic == math.inf:
+    if superset is None or superset.sample is None or superset.prior is None or superset.bic == math.inf:
         return Pools(candidates.required)
     limit = math.inf if settings.method == "one-stage" else settings.variance_limit or VARIANCE_LIMIT
-    return pool(candidates, superset.sample.population, limit, settings.seed)
+    return pool(candidates, superset.prior, superset.sample.population, limit, settings.seed)
 
 
 def _search(estimator: Estimator, superset: Estimation | None, pools: Pools) -> tuple[Estimation, ...]:
-    if estimator.study.settings.method == "dctm":
+    settings = estimator.study.settings
+    if settings.method == "dctm":
         return (estimator.by_regression(pools.kept),)
     if superset and superset.bic == math.inf:
         return ()
-    first = estimator.by_abc(pools.kept, "model-0", superset.solver if superset else None)
-    return bic_search(first, pools.queue, estimator.by_abc)
+    if superset is None or not searches_freely(settings):
+        first = sampled(estimator, pools.kept, "model-0", superset)
+        return bic_search(first, pools.queue, estimator.by_abc)
+    *steps, last = estimator.work.checkpoint(
+        f"{estimator.candidates.label}-path",
+        tuple[Estimation, ...],
+        partial(searched, estimator, superset, pools),
+    )
+    final = sampled(estimator, last.free, "chosen", last)
+    return (*steps, structs.replace(final, simulations=final.simulations + last.simulations))

@@ -59,11 +59,11 @@ def test_pools_go_by_variance_then_by_quantiles_or_by_distance_from_the_prior():
     _, candidates = prepared(degree=1, bound=dict.fromkeys(["1", "y", "y'", "u", "u'"], (-10.0, 10.0)))
     family, rng = candidates.family, np.random.default_rng(0)
     laws = {"1": (-0.5, 0.5), "y": (1, 2), "y'": (-10, 10), "u": (5, 10), "u'": (-1, 9)}
-    names = family.names(candidates.required | candidates.optional)
+    names = family.names(free := candidates.required | candidates.optional)
     population = Population.equal(np.column_stack([rng.uniform(*laws.get(n, (0, 1)), 2000) for n in names]))
 
     def outcome(population, limit):
-        pools = pool(candidates, population, limit, seed=0)
+        pools = pool(candidates, candidates.prior(free), population, limit, seed=0)
         kept = set(family.names(pools.kept & candidates.optional))
         return kept, [family.parameters[index].name for index in pools.queue]
 

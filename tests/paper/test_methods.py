@@ -60,8 +60,8 @@ def test_each_method_finds_a_clear_structure(method):
     json.dumps(result.summary(), allow_nan=False)
 
 
-def test_a_small_variance_limit_leaves_every_term_to_the_bic_search():
-    result = identified(oscillator(), degree=1, variance_limit=1e-12)
+def test_as_printed_a_small_variance_limit_leaves_every_term_to_the_search_in_cha_srihari_order():
+    result = identified(oscillator(), degree=1, variance_limit=1e-12, schedule="paper")
     selection = result.selection
     assert {test.pool for test in selection.superset} == {2}
     assert selection.superset_draws.shape == (200, len(selection.superset))
@@ -78,18 +78,45 @@ def test_the_order_is_chosen(method):
     assert result.order_probabilities["2"] > 0.99 and result.equations[0].lhs == "y''"
 
 
-def test_mass_piled_at_a_bound_is_reported_and_the_remedy_works():
+def test_a_prior_that_excludes_the_truth_is_widened_or_as_printed_reported():
     # The regression knows of no dead time, so on a late input it underrates the gain.
     data = oscillator(rows=600)
     data = {"t": data["t"][12:], "u": data["u"][12:], "y": data["y"][:-12]}
     settings = {"terms": "y, y', u", "fix": {"delay(u)": 0.6}}
-    cramped = identified(data, **settings)
+    cramped = identified(data, **settings, schedule="paper")
     assert any("piles up" in warning for warning in cramped.warnings)
-    widened = identified(data, **settings, bound=dict.fromkeys(OSCILLATOR, (-10, 10)))
+    assert estimates(cramped) != pytest.approx(OSCILLATOR, rel=0.05)
+    widened = identified(data, **settings)
     assert not widened.warnings and estimates(widened) == pytest.approx(OSCILLATOR, rel=0.05)
+    assert all(term.q05 < OSCILLATOR[term.name] < term.q95 for term in widened.equations[0].terms)
 
 
-def test_a_coarse_sample_time_gets_shorter_steps():
+def test_the_users_bound_is_never_widened():
+    result = identified(oscillator(), terms="y, y', u", bound={"u": (0.0, 2.5)})
+    [gain] = [term for term in result.equations[0].terms if term.name == "u"]
+    assert 2.4 < gain.estimate <= 2.5 and gain.q95 <= 2.5
+
+
+def test_two_stage_finds_the_papers_structure_and_as_printed_does_not():
+    data = paper_record(1, 20)
+    result = identified(data)
+    assert estimates(result) == pytest.approx(PAPER_TERMS, rel=0.3) and not result.warnings
+    assert np.all(np.diff([step.bic for step in result.selection.path]) < 0)
+    assert set(estimates(identified(data, schedule="paper"))) != set(PAPER_TERMS)
+
+
+def test_one_stage_says_when_its_superset_is_not_mixed():
+    assert "unconverged" not in identified(oscillator(), "one-stage", degree=1).codes
+    hurried = identified(oscillator(), "one-stage", degree=1, generations=2)
+    assert any("superset" in warning and "mixing" in warning for warning in hurried.warnings)
+
+
+def test_a_model_with_nothing_left_to_estimate():
+    fixed = OSCILLATOR | {"initial(y)": 0.0, "initial(y')": 0.0}
+    assert estimates(identified(oscillator(), terms="y, y', u", fix=fixed)) == OSCILLATOR
+
+
+def test_a_coarse_sample_time_costs_no_accuracy():
     time = 0.6 * np.arange(150)
     u = np.repeat(np.random.default_rng(0).normal(size=30), 5)
     y = lsim(([3], [1, 0.8, 4]), u, time, interp=False)[1] + 1e-3 * np.random.default_rng(1).normal(size=150)
@@ -178,6 +205,7 @@ def test_an_interrupted_run_goes_on_from_its_last_generation():
             break
         except KeyboardInterrupt:
             deaths += 1
+    assert any("mixing" in name for name in stages.store)
     assert deaths >= 4 and resumed.summary() == job.run(Stages(), data, settings).summary()
     assert stages.names[-5:] == [
         *("prior estimation", "ABC-SMC on the superset", "pooling", "BIC search", "order selection")

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from ctsid.numerics.population import Population, effective_size
+from ctsid.papers.abc import mixing
 from ctsid.papers.abc.proposals import Box, Walk
 from ctsid.papers.abc.rejection import BLOCK, abc_round
 from ctsid.papers.abc.sampler import Plan, abc_smc, compare_models
@@ -97,6 +98,64 @@ def test_a_walk_is_weighted_back_to_the_prior_at_any_reach(reach):
     assert (population.particles[:, 0].mean() > 0.05) == (reach < 1)
 
 
+def mixed_wedge(seed, count=2000):
+    """From a huddle in a corner of the triangle, with a tenth of the particles outside it."""
+    centre = np.array([*np.linalg.solve(SHEAR, [0.02, 0.02]), 4.5])
+    spreads = np.where(np.arange(count) % 10, 0.002, 0.3)[:, None]
+    particles = np.minimum(centre + spreads * np.random.default_rng(seed).normal(size=(count, 3)), PRIOR.high)
+    return mixing.mix(wedge, PRIOR, particles, centre, 0.2, most=30, key=(seed, "wedge"), work=Work())
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_abc_mcmc_spreads_a_huddle_into_the_posterior(seed):
+    sample = mixed_wedge(seed)
+    assert sample.converged and wedge_errors(sample.population, 0.2).max() < 3.5
+    start = sample.generations[0].population
+    assert wedge(start.particles, 0.2)[0].max() <= 0.2 and wedge_errors(start, 0.2).max() > 20
+
+
+def test_moves_that_are_tried_again_until_accepted_miss_the_posterior(monkeypatch):
+    stepped = Walk.stepped
+
+    def insistent(walk, rng, particles):
+        proposed = stepped(walk, rng, particles)
+        for _ in range(8):
+            refused = wedge(proposed, 0.2)[0] > 0.2
+            proposed[refused] = stepped(walk, rng, particles[refused])
+        return proposed
+
+    monkeypatch.setattr(Walk, "stepped", insistent)
+    sample = mixed_wedge(0)
+    assert sample.converged and wedge_errors(sample.population, 0.2)[:-1].max() > 5
+
+
+def test_a_step_keeps_a_uniform_ridge_uniform_where_it_bounces_off_the_prior():
+    rng, prior = np.random.default_rng(0), cube(2, 1.0)
+    along, across = rng.uniform(-1, 1, (2, 20_000))
+    particles = np.column_stack([along, 0.5 * along + 0.01 * across])
+
+    def ridge(particles, threshold):
+        return np.abs(particles @ [-0.5, 1]), np.zeros(len(particles), dtype=bool)
+
+    assert Walk.around(Population.equal(particles), prior).loose.tolist() == [True, False]
+    sample = mixing.mix(ridge, prior, particles, np.zeros(2), 0.01, most=3, key=(0, "ridge"), work=Work())
+    ends = sample.population.particles
+    assert abs(np.corrcoef(along, ends[:, 0])[0, 1]) < 0.1
+    for values in (ends[:, 0], 100 * ends @ [-0.5, 1]):
+        assert np.histogram(values, 10, (-1, 1))[0] == pytest.approx(2000, abs=3.5 * math.sqrt(2000))
+
+
+def test_chains_that_cannot_cross_between_two_regions_are_not_called_mixed():
+    def pits(particles, threshold):
+        return np.abs(np.abs(particles[:, 0]) - 1), np.zeros(len(particles), dtype=bool)
+
+    particles = np.resize([-1.0, 1.0], (200, 1))
+    sample = mixing.mix(
+        pits, cube(1, 9.0), particles, np.ones(1), 1e-4, most=12, key=(0, "pits"), work=Work()
+    )
+    assert not sample.converged and "12 generations" in sample.stop_reason
+
+
 def test_the_bayes_factor_charges_a_needless_parameter_as_basic_abc_does():
     plan, priors = Plan(1000), [cube(1, 4.0), cube(2, 4.0)]
     models = [(bowl, prior, abc_smc(bowl, prior, plan, (0, "bowl"), Work()).sample) for prior in priors]
@@ -136,6 +195,12 @@ def test_each_budget_ends_the_run_with_its_reason():
     short = abc_smc(bowl, cube(2, 400.0), Plan(50, AdaptiveSchedule(3)), (0, "bowl"), Work()).sample
     assert not short.converged and "used its 3 generations" in short.stop_reason
     assert len(short.generations) == 4
+
+    brief = abc_smc(bowl, cube(2, 400.0), Plan(50, lifetime=20), (0, "bowl"), Work()).sample
+    assert (
+        not brief.converged
+        and brief.simulations - brief.generations[-1].simulations < 1000 <= brief.simulations
+    )
 
 
 @pytest.mark.parametrize("void", [math.inf, math.nan, 0.0])

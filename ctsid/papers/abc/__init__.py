@@ -1,1 +1,1 @@
-"""The samplers of Krishnanathan et al. (2015): basic ABC, ABC-SMC and model choice, for any simulator."""
+"""Basic ABC, ABC-SMC and model choice as in Krishnanathan et al. (2015), and ABC-MCMC, for any simulator."""

@@ -38,6 +38,9 @@ class Box(Struct, frozen=True, eq=False):
     def holds(self, particles: np.ndarray) -> np.ndarray:
         return np.all((particles >= self.low) & (particles <= self.high), axis=1)
 
+    def joined(self, other: "Box") -> "Box":
+        return Box(np.minimum(self.low, other.low), np.maximum(self.high, other.high))
+
     def at(self, shares: np.ndarray) -> np.ndarray:
         return self.low + shares * (self.high - self.low)
 
@@ -78,10 +81,10 @@ class Walk(Struct, frozen=True, eq=False, dict=True):
     ancestors: Population
 
     @classmethod
-    def around(cls, population: Population, prior: Box, reach: float = 1.0) -> "Walk":
-        """A `reach` below 1 shortens every step."""
+    def around(cls, population: Population, prior: Box, reach: float = 1.0, shrunk: bool = True) -> "Walk":
+        """A `reach` below 1 shortens every step. A shape that is not `shrunk` keeps to the thinnest ridge."""
         shares = prior.shares(population.particles)
-        covariance = _covariance(shares)
+        covariance = _covariance(shares, shrunk)
         loose = _loose(covariance, len(shares))
         across = covariance[loose][:, ~loose]
         slopes = np.linalg.solve(covariance[loose][:, loose], across)
@@ -96,6 +99,14 @@ class Walk(Struct, frozen=True, eq=False, dict=True):
         loose, others = self.reach * steps[:, self.loose], steps[:, ~self.loose]
         shares = np.empty_like(steps)
         shares[:, self.loose], shares[:, ~self.loose] = loose, others @ self.edges + loose @ self.slopes
+        return self.prior.at(shares)
+
+    def stepped(self, rng: np.random.Generator, particles: np.ndarray) -> np.ndarray:
+        """A step from each particle, as likely as the step back. Loose parameters bounce off the bounds."""
+        shares, steps = self.prior.shares(particles), rng.uniform(-1, 1, particles.shape)
+        before = shares[:, self.loose]
+        shares[:, self.loose] = after = 1 - np.abs(1 - np.abs(before + self.reach * steps[:, self.loose]))
+        shares[:, ~self.loose] += steps[:, ~self.loose] @ self.edges + (after - before) @ self.slopes
         return self.prior.at(shares)
 
     def log_weights(self, particles: np.ndarray) -> np.ndarray:
@@ -133,12 +144,12 @@ class Walk(Struct, frozen=True, eq=False, dict=True):
         return low, high, self.ancestors.weights * kept.prod(axis=1)
 
 
-def _covariance(shares: np.ndarray) -> np.ndarray:
+def _covariance(shares: np.ndarray, shrunk: bool) -> np.ndarray:
     """Unweighted, so that a few heavy particles cannot collapse the walk; shrunk where particles are few."""
     count, size = shares.shape
     deviations = shares - shares.mean(axis=0)
     covariance = deviations.T @ deviations / count
-    shrinkage = min(size / count, 1.0) ** 2
+    shrinkage = min(size / count, 1.0) ** 2 if shrunk or count < 2 * size else 1e-10
     return (1 - shrinkage) * covariance + np.diag(shrinkage * np.diag(covariance) + 1e-24)
 
 

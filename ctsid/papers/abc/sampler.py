@@ -25,6 +25,8 @@ class Plan(NamedTuple):
     schedule: Schedule = AdaptiveSchedule()
     tries: int = 500
     """A generation's budget, in simulations per particle."""
+    lifetime: float = math.inf
+    """No generation starts once the run has spent this many simulations per particle."""
 
     @property
     def budget(self) -> int:
@@ -63,6 +65,11 @@ def abc_smc(distance: Distance, prior: Box, plan: Plan, key: Key, work: Work) ->
         if isinstance(step, Stop):
             stop = step
             break
+        if (
+            spent := sum(each.simulations for each in (*pilots[:-1], *rounds))
+        ) >= plan.lifetime * plan.particles:
+            stop = Stop(False, f"spent {spent:,} simulations before the least distance settled")
+            break
         compute = partial(_next_round, distance, prior, plan, generations, step, (*key, number), work)
         rounds.append(latest := work.checkpoint(f"{key[-1]}-generation-{number}", Round, compute))
         if len(latest) < plan.particles:
@@ -91,7 +98,7 @@ def compare_models(
     def last_round(index: int) -> Round:
         distance, prior, sample = models[index]
         walk = Walk.around(sample.population, prior)
-        wanted, budget = 5 * plan.particles, plan.budget // 10
+        wanted, budget = 5 * plan.particles, 50 * plan.particles
         return abc_round(
             distance, prior, walk, threshold, wanted=wanted, budget=budget, key=(*key, index), work=work
         )

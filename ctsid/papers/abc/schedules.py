@@ -22,6 +22,10 @@ class Stop(NamedTuple):
 
 
 class Schedule(Protocol):
+    @property
+    def generations(self) -> int:
+        """The most that may follow the pilot."""
+
     def after(self, distances: Sequence[np.ndarray], threshold: float) -> float | Stop:
         """What follows generations with these accepted distances, the last at this threshold."""
 
