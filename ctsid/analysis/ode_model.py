@@ -1,5 +1,6 @@
 """A fitted differential equation, and its response to new inputs."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -31,6 +32,7 @@ _TOLERANCE = 1e-7
 _LEAST_STEPS, _LEAST_STEPS_WITH_SWITCHES = 4, 64
 """One trajectory is cheap, so it may chase even the slow convergence across a switch."""
 _BAND_DRAWS = 512
+_BAND_ROWS = 1024
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +45,8 @@ class OdeModel:
     """(draws, free parameters): equally weighted, from the posterior."""
     residual_quantiles: np.ndarray
     """(quantiles, outputs) of the training residuals at even levels: the noise, whatever its shape."""
+    rivals: "tuple[tuple[float, OdeModel], ...]" = ()
+    """Other structures that the bands allow for, each with its probability."""
 
     @cached_property
     def state_space(self) -> StateSpace:
@@ -152,7 +156,7 @@ class OdeModel:
         return np.array([self._values(self.family.space.initial, fit.theta) for fit in fits])
 
     def bands(self, data: Dataset, warmup: int, level: float = 0.9) -> Bands:
-        """Credible and predictive bands around the free run, for uncertain parameters and initial state."""
+        """Credible and predictive bands around the free run, for doubt about the state, the values and the terms."""
         if not 0 < level < 1:
             raise InputError(f"A band's level lies between 0 and 1, such as 0.9, not {level}.")
         edges = [self._band_edges(record, warmup, level) for record in _timed(data)]
@@ -215,18 +219,34 @@ class OdeModel:
         )
 
     def _band_edges(self, record: Record, warmup: int, level: float) -> list[np.ndarray]:
-        whole, fit, head = self._started(record, warmup)
-        rng = keyed_rng("bands")
-        draws = self.draws[np.linspace(0, len(self.draws) - 1, _BAND_DRAWS).astype(int)]
-        thetas = filled(self.fit.theta, self.fit.free, draws)[:, : len(fit.theta)]
-        if head is not None:
-            thetas[:, whole.family.of_kind("initial")] = _state_draws(head, fit, thetas, rng)
+        rng, counts = keyed_rng("bands"), [round(probability * _BAND_DRAWS) for probability, _ in self.rivals]
+        models = zip(
+            (self, *(rival for _, rival in self.rivals)), (_BAND_DRAWS - sum(counts), *counts), strict=True
+        )
+        runs = [model._drawn_runs(record, warmup, count, rng) for model, count in models if count > 0]
         levels = np.linspace(0, len(self.residual_quantiles) - 1, _BAND_DRAWS).astype(int)
         noise, windows = self.residual_quantiles[rng.permutation(levels)].T, []
-        for _, clean in whole.free_runs(thetas, fit):
+        for parts in zip(*runs, strict=True):
+            clean = np.concatenate(parts, axis=2)[:, :, :_BAND_DRAWS]
             noisy = clean * np.exp(noise) if self.family.space.logarithmic else clean + noise
             windows.append([edge for values in (clean, noisy) for edge in central_interval(values, level, 2)])
         return [np.concatenate(parts) for parts in zip(*windows, strict=True)]
+
+    def _drawn_runs(
+        self, record: Record, warmup: int, count: int, rng: np.random.Generator
+    ) -> Iterator[np.ndarray]:
+        """(rows, outputs, draws), in stretches of one length whatever the model."""
+        whole, fit, head = self._started(record, warmup)
+        draws = self.draws[np.linspace(0, len(self.draws) - 1, count).astype(int)]
+        thetas = filled(self.fit.theta, self.fit.free, draws)[:, : len(fit.theta)]
+        if head is not None:
+            thetas[:, whole.family.of_kind("initial")] = _state_draws(head, fit, thetas, rng)
+        held = np.empty((0, record.outputs.shape[1], count))
+        for rows, outputs in whole.free_runs(thetas, fit):
+            held = np.concatenate([held, outputs])
+            while len(held) >= (1 if rows.stop == len(record) else _BAND_ROWS):
+                yield held[:_BAND_ROWS]
+                held = held[_BAND_ROWS:]
 
 
 def _state_draws(head: Objective, fit: Fit, thetas: np.ndarray, rng: np.random.Generator) -> np.ndarray:

@@ -99,13 +99,16 @@ def _jumps(values: np.ndarray, changes: np.ndarray) -> bool:
     return bool(energies.mean() > np.var(values) or sudden.sum() > 0.3 * energies.sum())
 
 
-def input_levels(records: tuple[Record, ...]) -> list[float]:
-    """How many distinct levels each input takes; infinity if it does not keep to a few."""
+def input_levels(records: tuple[Record, ...]) -> list[np.ndarray | None]:
+    """Each input's distinct levels, or None if it does not keep to a few."""
     levels = []
     for values, _ in _inputs(records):
-        gaps = np.diff(np.sort(values))
+        gaps = np.diff(ordered := np.sort(values))
         between = gaps > 0.05 * np.ptp(values)
-        levels.append(1 + between.sum() if gaps[between].sum() > 0.98 * gaps.sum() else np.inf)
+        groups = np.split(ordered, np.flatnonzero(between) + 1)
+        levels.append(
+            np.array(list(map(np.median, groups))) if gaps[between].sum() > 0.98 * gaps.sum() else None
+        )
     return levels
 
 

@@ -1,11 +1,10 @@
-"""What a fit's residuals and dynamics say about it."""
+"""What a fit's residuals say about it."""
 
 import numpy as np
 from msgspec import structs
+from scipy.special import chdtrc
 
 from ctsid.engine.kernel import Keep
-from ctsid.expr.derivatives import values_and_slopes
-from ctsid.expr.expressions import Role, Variable
 from ctsid.inference.objective import Fit, Objective
 from ctsid.model.noise import NOISE_FLOOR
 from ctsid.numerics.correlation import Correlations, correlation_tests
@@ -17,7 +16,7 @@ MISFIT_P_VALUE = 0.002
 FEEDBACK_P_VALUE = 0.001
 
 _DRAWS = 8
-_UNSTABLE_GROWTH = 1e4
+_BINS, _ROWS_PER_BIN = 16, 25
 
 
 def residual_tests(objective: Objective, fit: Fit) -> Correlations:
@@ -62,26 +61,21 @@ def size_varies(tests: Correlations) -> bool:
     )
 
 
-def is_unstable(objective: Objective, fit: Fit) -> bool:
-    """Whether a free run magnifies a tiny change of its initial state, as chaos and instability do."""
-    family, share = objective.family, 1e-9
-    nudged = fit.theta + share * family.priors.unit * family.of_kind("initial")
-    with np.errstate(all="ignore"):
-        runs = objective.free_runs(np.array([fit.theta, nudged]), fit)
-        gaps = np.max(
-            [np.abs(outputs[:, :, 1] - outputs[:, :, 0]).max(axis=0) for _, outputs in runs], axis=0
-        )
-    return not np.all(gaps < _UNSTABLE_GROWTH * share * np.nanstd(objective.samples.measured, axis=0))
+def lacks_a_term(objective: Objective, fit: Fit) -> bool:
+    """Whether the innovations depend on the level of some state or input, in any shape.
 
-
-def fastest_rate(objective: Objective, fit: Fit) -> float:
-    """The largest pole's size, at the median state and inputs."""
-    simulator = objective.simulator(fit.free, fit.solver)
-    state = np.median(simulator.along(fit.theta, Keep.STATES), axis=0)
-    inputs = np.median(objective.samples.polynomials[:, :, 0], axis=0)
-    point = {Role.STATE: state, Role.INPUT: inputs, Role.PARAMETER: fit.theta}
-    drift = objective.family.space_without(objective.family.absent(fit.free)).drift
-    states = [Variable(Role.STATE, index) for index in range(len(drift))]
-    with np.errstate(all="ignore"):
-        slopes = values_and_slopes(drift, lambda v: 0.0 if v.shift else point[v.role][v.index], states)[1]
-    return float(np.abs(np.linalg.eigvals(np.nan_to_num(slopes, posinf=0, neginf=0))).max())
+    Process noise can whiten the errors of a wrong model, but it cannot make them blind to where the model is.
+    """
+    samples, simulator = objective.samples, objective.simulator(fit.free, fit.solver)
+    errors, weights = objective.innovations(fit)
+    signals = np.hstack([simulator.along(fit.theta, Keep.STATES), samples.polynomials[:, :, 0]])[:-1]
+    p_values = []
+    for standard in (errors * np.sqrt(weights))[1:].T:
+        rows = ~np.isnan(standard) & (samples.intervals[1:] > 0)
+        # Clipped, so that no outlier decides.
+        own, bins = np.clip(standard[rows], -3, 3), min(_BINS, int(rows.sum()) // _ROWS_PER_BIN)
+        for signal in signals[rows].T if bins > 1 else ():
+            labels = np.searchsorted(np.quantile(signal, np.arange(1, bins) / bins), signal)
+            sums, squares = np.bincount(labels, own), np.bincount(labels, own**2)
+            p_values.append(chdtrc(np.count_nonzero(squares), np.sum(sums**2 / (squares + 1e-300))))
+    return bool(p_values) and min(p_values) * len(p_values) < MISFIT_P_VALUE

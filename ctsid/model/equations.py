@@ -89,7 +89,8 @@ def candidate_terms(
     data: Dataset, form: Form, known: KnownTerms, degree: int | None, extra: Sequence[Expr] = ()
 ) -> list[dict[Expr, Status]]:
     """For each output. Powers of an input that its few levels cannot tell from lower ones are not offered."""
-    levels = {Variable(Role.INPUT, index): count for index, count in enumerate(input_levels(data.records))}
+    counts = (math.inf if own is None else len(own) for own in input_levels(data.records))
+    levels = {Variable(Role.INPUT, index): count for index, count in enumerate(counts)}
     equations = []
     for output, name in enumerate(data.output_names):
         slopes = [s for s in (structs.replace(v, shift=1) for v in levels) if form.is_impulse(s, output)]

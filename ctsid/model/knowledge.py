@@ -15,6 +15,7 @@ from ctsid.expr.vocabulary import Vocabulary
 from ctsid.model.family import Family, Parameter, Status
 from ctsid.numerics.priors import LARGEST, Prior
 
+_LOG_WIDTH = 2.5
 _QUANTITY = re.compile(r"\s*(offset|delay|initial|noise|colour|disturbance|load|memory)\s*\(")
 Labelled = tuple[str, Expr]
 """A term, with the output or state whose equation it stands in."""
@@ -151,11 +152,21 @@ def bounded(parameter: Parameter, low: float | None, high: float | None) -> Para
     if not (low < high and low < LARGEST and high > -LARGEST):
         raise InputError(f"The bounds of {parameter.name} leave no room: {low:g} to {high:g}.")
     if low <= parameter.value <= high:
-        return structs.replace(parameter, prior=structs.replace(prior, low=low, high=high))
+        return _by_ratios(structs.replace(parameter, prior=structs.replace(prior, low=low, high=high)))
     nearest = min(max(parameter.value, low), high)
     inward = min(max(abs(nearest) / 2, prior.unit / 10), (high - low) / 2)
     value = nearest + (inward if nearest == low else -inward)
     if prior.family == "broad":
         prior = Prior(value, max(prior.scale, inward))
     prior = structs.replace(prior, low=low, high=high)
-    return structs.replace(parameter, prior=prior, value=value, status="free")
+    return _by_ratios(structs.replace(parameter, prior=prior, value=value, status="free"))
+
+
+def _by_ratios(parameter: Parameter) -> Parameter:
+    """A positive parameter's default prior is in its logarithm, so a rate and its time constant get the same."""
+    prior, guess = parameter.prior, parameter.value
+    if not (parameter.kind == "named" and prior.family == "broad" and prior.low >= 0 and guess > 0):
+        return parameter
+    width = max(_LOG_WIDTH, math.log(guess / prior.low) / 2 if prior.low else 0)
+    low = max(prior.low, guess * math.exp(-40 * _LOG_WIDTH))
+    return structs.replace(parameter, prior=Prior(guess, width, "lognormal", low, prior.high))

@@ -138,8 +138,7 @@ def _initial_states(
                 initial_name(name, number, len(data.records)), state.initial, first, sizes[index]
             )
             low, high = (bound if isinstance(bound, float) else None for bound in (state.min, state.max))
-            own = own if own.status == "fixed" else bounded(own, low, high)
-            by_record[number].append(structs.replace(own, kind="initial"))
+            by_record[number].append(own if own.status == "fixed" else bounded(own, low, high))
     return by_record
 
 
@@ -169,14 +168,19 @@ def _parameter(name: str, given: float | Unknown, measured: float | None, size: 
     """`measured` is the first guess where the user has none, and `size` the least prior scale."""
     unknown = given if isinstance(given, Unknown) else Unknown(given)
     if unknown.fixed is not None:
-        return structs.replace(named_parameter(name, unknown.fixed), status="fixed")
+        return structs.replace(
+            named_parameter(name, unknown.fixed), status="fixed", kind="initial" if size else "named"
+        )
     prior = None if unknown.prior is None else Prior.parse(unknown.prior)
     middle = None if unknown.min is None or unknown.max is None else (unknown.min + unknown.max) / 2
     guesses = (unknown.guess, measured, prior.centre if prior else None, middle, 0.0 if size else 1.0)
     parameter = named_parameter(name, next(guess for guess in guesses if guess is not None))
     if prior is None and size:
         prior = Prior(parameter.value, 2 * max(abs(parameter.value), size))
-    return bounded(structs.replace(parameter, prior=prior or parameter.prior), unknown.min, unknown.max)
+    parameter = structs.replace(
+        parameter, kind="initial" if size else "named", prior=prior or parameter.prior
+    )
+    return bounded(parameter, unknown.min, unknown.max)
 
 
 def _limit(state: str, bound: float | str | None, vocabulary: Vocabulary) -> Expr | None:

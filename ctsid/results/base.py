@@ -76,16 +76,21 @@ class ModelResult(Result, frozen=True, kw_only=True, eq=False):
 
     def bands(self, data: Any = None, warmup: int | None = None, level: float = 0.9, **options: Any) -> Bands:
         """Credible and predictive bands around `simulate`, by default on the training data."""
-        return self._stretches(self.read(self.data if data is None else data, **options), warmup).bands(level)
+        read = self.read(self.data if data is None else data, outputs_optional=warmup == 0, **options)
+        return self._stretches(read, warmup).bands(level)
 
     def simulate(self, data: Any, warmup: int | None = None, **options: Any) -> np.ndarray | list[np.ndarray]:
         """The model's free-run response to the inputs in `data`, as (rows, outputs).
 
         Only the first `warmup` outputs are read, to set the state: by default 50, or a quarter of a record
         that is no longer than that. A long gap in an input gives NaN, and a new warm-up follows it.
+        A run that diverges ends in NaN or infinity. A warning gives the cause of either.
         Several experiments give a list with one array each. `options` are those of `ctsid.read`.
         """
-        outputs = self._stretches(self.read(data, outputs_optional=warmup == 0, **options), warmup).simulate()
+        stretches = self._stretches(self.read(data, outputs_optional=warmup == 0, **options), warmup)
+        outputs = stretches.simulate()
+        for note in stretches.divergences(outputs):
+            warnings.warn(note, stacklevel=2)
         return outputs if len(outputs) > 1 or isinstance(data, list) else outputs[0]
 
     def _stretches(self, data: Dataset, warmup: int | None) -> Stretches:

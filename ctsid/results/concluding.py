@@ -2,25 +2,24 @@
 
 from collections.abc import Iterator
 
-import numpy as np
-
 from ctsid.inference.diagnosis import (
-    FEEDBACK_P_VALUE,
-    fastest_rate,
-    is_unstable,
+    lacks_a_term,
     patternless,
     residual_tests,
     size_varies,
 )
+from ctsid.inference.dynamics import is_too_fast, is_unstable
 from ctsid.inference.objective import Fit, Objective
 from ctsid.inference.resampling import widened
 from ctsid.model.family import STRUCTURE, order_label
 from ctsid.numerics.population import Sample
 from ctsid.results.describing import Conclusion, described
+from ctsid.results.doubts import disagreements, posterior_modes
 from ctsid.results.ode import OdeResult
 from ctsid.results.verdicts import Finding
 from ctsid.search.findings import Rivals, Selection, Structure
 from ctsid.search.orders import Contender, Decision
+from ctsid.search.rivals import between_levels, rivals_of
 from ctsid.search.study import Study
 from ctsid.search.superset import Pools
 from ctsid.work import keyed_rng
@@ -40,9 +39,11 @@ def conclude(study: Study, decision: Decision, pools: Pools, simulations: int, d
         residual_tests(objective, fit),
         objective.simulator(fit.free, fit.solver).space.disturbed,
     )
-    feedback, unstable = tests.feedback_p_value < FEEDBACK_P_VALUE, disturbed and is_unstable(objective, fit)
-    warnings = list(_warnings(study, objective, fit, winner.sample, unstable))
-    misfit = approximate or not patternless(tests)
+    unstable = disturbed and is_unstable(objective, fit)
+    rivals, (modes, doubts) = rivals_of(decision, seed), posterior_modes(objective.family, fit, population)
+    warnings = [*_warnings(study, objective, fit, winner.sample, unstable), *doubts]
+    warnings += () if unstable else disagreements(objective, fit, rivals)
+    misfit = approximate or not patternless(tests) or (disturbed and lacks_a_term(objective, fit))
     if misfit or size_varies(tests):
         population, factor = widened(
             winner.objective, winner.fit, fit.free, population, keyed_rng(seed, "widening")
@@ -55,8 +56,9 @@ def conclude(study: Study, decision: Decision, pools: Pools, simulations: int, d
         if approximate
         else winner.alternatives.averaged(fit.free, population, keyed_rng(seed, "averaging"))
     )
+    if bent := between_levels(study, objective, fit, population.particles):
+        rivals.append(bent._replace(probability=bent.probability * (1 - sum(r.probability for r in rivals))))
     shape = "lognormal" if study.logarithmic else study.shape
-    short_range = unstable or (disturbed and feedback and not approximate)
     samples = [contender.sample for contender in decision.contenders if contender.sample]
     orders = (
         [*(order_label(f.orders) for f in study.forms), *decision.probabilities]
@@ -64,10 +66,11 @@ def conclude(study: Study, decision: Decision, pools: Pools, simulations: int, d
         else []
     )
     return described(
-        Conclusion(objective, fit, population, tests, shape, warnings, marginals, approximate, short_range),
+        Conclusion(objective, fit, population, tests, shape, warnings, marginals, misfit, unstable, rivals),
         study.settings.method,
         seed,
         posterior=winner.sample,
+        modes=modes,
         order_probabilities={order: decision.probabilities.get(order, 0.0) for order in orders},
         log_evidence={order: decision.log_evidence.get(order) for order in orders},
         selection=_selection(winner, pools),
@@ -85,7 +88,7 @@ def _warnings(
             f"The inputs are unknown across long gaps, so the data was cut into {len(study.data.records)} "
             "experiments, each with its own initial state.",
         )
-    if objective.family.orders and fastest_rate(objective, fit) * objective.samples.interval > 2 * np.pi:
+    if objective.family.orders and is_too_fast(objective, fit):
         yield Finding(
             "too_fast",
             "The model has dynamics faster than the sampling can show. Trust only the ratios of its "
@@ -94,7 +97,7 @@ def _warnings(
     if not sample.converged:
         yield Finding(
             "unconverged",
-            f"The sampler {sample.stop_reason}, so the intervals are rough. Allow more generations.",
+            f"The sampler {sample.stop_reason}, so the intervals are rough. More particles or generations may help.",
         )
     if study.spikes and study.shape == "student":
         yield Finding(

@@ -17,7 +17,8 @@ from ctsid.numerics.population import Population
 from ctsid.numerics.scores import fit_figures
 from ctsid.results.document import document_of
 from ctsid.results.ode import FreeRun, NoiseSummary, OdeResult
-from ctsid.results.verdicts import Finding, accuracy, what_is_left
+from ctsid.results.verdicts import FAILURES, Finding, accuracy, what_is_left
+from ctsid.search.rivals import Rival
 from ctsid.work import keyed_rng
 
 _HELD_OUT_SHARE = 0.2
@@ -37,15 +38,32 @@ class Conclusion(NamedTuple):
     warnings: Sequence[Finding]
     marginals: Population | None = None
     approximate: bool = False
-    short_range: bool = False
-    """No free run can be expected to follow the record."""
+    unstable: bool = False
+    rivals: Sequence[Rival] = ()
 
 
 def described(conclusion: Conclusion, method: str, seed: int, **findings: Any) -> OdeResult:
     """`findings` are the result's other fields."""
     objective, fit, population, tests = conclusion[:4]
     family, spreads = objective.family, np.array(objective.family.spreads)
-    estimates = _estimates(family, fit, conclusion.marginals or population)
+    errors, share = objective.errors_of(objective.free_run(fit)), None
+    quantiles = _quantiles(objective, fit, errors)
+    with np.errstate(over="ignore"):
+        lost = conclusion.unstable or not np.all(np.nanmean(errors**2, axis=0) < spreads**2 / 2)
+    # Where a disturbance does most of the moving, a right model's free run is poor too.
+    if (
+        lost
+        and objective.simulator(fit.free, fit.solver).space.disturbed
+        and (conclusion.unstable or not conclusion.approximate)
+    ):
+        errors = objective.errors_of(objective.predictions(fit))
+        share = 1 - float(np.max(np.nanmean(errors**2, axis=0) / spreads**2))
+        quantiles = _quantiles(objective, fit, errors) if conclusion.unstable else quantiles
+    # The paper's methods have no optimiser to refit with, so they are scored on the rows that they saw.
+    free_run = _free_run(objective, fit, may_refit=method == "auto" and share is None)
+    summed_up = accuracy(free_run.fits, share)
+    failed = method == "auto" and summed_up.code in FAILURES
+    estimates = _estimates(family, fit, None if failed else conclusion.marginals or population)
 
     def of_kind(*kinds: Kind, bare: bool = True) -> tuple[Estimate, ...]:
         rows = (estimates[i] for i in np.flatnonzero(family.of_kind(*kinds)) if i in estimates)
@@ -68,20 +86,17 @@ def described(conclusion: Conclusion, method: str, seed: int, **findings: Any) -
         _noise(family, fit, population, conclusion.shape),
         of_kind(*PROCESS_NOISE, bare=False),
     )
-    errors = objective.errors_of(
-        objective.predictions(fit) if conclusion.short_range else objective.free_run(fit)
-    )
-    # The paper's methods have no optimiser to refit with, so they are scored on the rows that they saw.
-    free_run = _free_run(objective, fit, may_refit=method == "auto" and not conclusion.short_range)
-    share = 1 - float(np.max(np.nanmean(errors**2, axis=0) / spreads**2)) if conclusion.short_range else None
     coloured = any(each.autoregression for each in noise)
-    verdict = (
-        accuracy(free_run.fits, share),
-        what_is_left(tests, conclusion.approximate, coloured, bool(disturbances)),
+    verdict = summed_up, what_is_left(tests, conclusion.approximate, coloured, bool(disturbances))
+    rivals = tuple(
+        (rival.probability, document_of(rival.objective.family, rival.fit, rival.draws, quantiles))
+        for rival in conclusion.rivals
     )
     return OdeResult(
         method=method,
-        document=document_of(family, fit, _draws(fit, population, seed), _quantiles(objective, fit, errors)),
+        document=structs.replace(
+            document_of(family, fit, _draws(fit, population, seed), quantiles), rivals=rivals
+        ),
         equations=equations,
         parameters=of_kind("named", bare=False),
         offsets=(*of_kind("offset"), *(Estimate(name, *[centre] * 3) for name, centre in centres if centre)),

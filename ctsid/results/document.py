@@ -92,6 +92,8 @@ class ModelDocument(Struct, frozen=True, kw_only=True, eq=False):
     stiff: bool
     draws: np.ndarray
     residual_quantiles: np.ndarray
+    rivals: "tuple[tuple[float, ModelDocument], ...]" = ()
+    """Other structures that the bands allow for, each with its probability."""
 
 
 def document_of(family: Family, fit: Fit, draws: np.ndarray, residual_quantiles: np.ndarray) -> ModelDocument:
@@ -110,8 +112,12 @@ def document_of(family: Family, fit: Fit, draws: np.ndarray, residual_quantiles:
     limits, loads = {limit.state: limit for limit in space.limits}, {load.state: load for load in space.loads}
     states = tuple(
         StoredState(
-            *(name, stored(space.drift[i]), stored(space.initial[i]), family.state_scales[i]),
-            *(stored(end) for limit in [limits.get(i, Limit(i))] for end in (limit.low, limit.high)),
+            name,
+            stored(space.drift[i]),
+            stored(space.initial[i]),
+            family.state_scales[i],
+            low=stored(limits.get(i, Limit(i)).low),
+            high=stored(limits.get(i, Limit(i)).high),
             disturbance=stored(space.diffusion[i] if space.diffusion else ZERO),
             load=(stored(loads[i].size), stored(loads[i].memory)) if i in loads else None,
         )
@@ -196,6 +202,7 @@ def model_of(document: ModelDocument) -> OdeModel:
         Fit(family.values(), family.having("free"), solver),
         document.draws,
         document.residual_quantiles,
+        tuple((probability, model_of(rival)) for probability, rival in document.rivals),
     )
 
 

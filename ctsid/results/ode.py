@@ -28,6 +28,17 @@ class NoiseSummary(Struct, frozen=True):
         return f"{self.output}: {self.shape}, {colour}, deviation {self.deviation:.4g}"
 
 
+class PosteriorMode(Struct, frozen=True):
+    share: float
+    values: dict[str, float]
+    """The named parameters' medians."""
+
+    def __str__(self) -> str:
+        return (
+            ", ".join(f"{name} = {value:.4g}" for name, value in self.values.items()) + f" ({self.share:.0%})"
+        )
+
+
 class FreeRun(Struct, frozen=True):
     fits: tuple[FitFigures, ...]
     held_out: bool
@@ -47,6 +58,8 @@ class OdeResult(ModelResult, frozen=True, kw_only=True, eq=False, dict=True):
     """The process noise: a white disturbance's intensity, or a slow load's deviation and time constant."""
     posterior: Sample | None
     """The sampler's generations, with a column for each of `posterior_names`. dCTM has none."""
+    modes: tuple[PosteriorMode, ...] = ()
+    """Where the posterior has several, the heaviest first."""
     order_probabilities: dict[str, float]
     log_evidence: dict[str, float | None] = msgspec.field(default_factory=dict)
     selection: Selection = Selection()
@@ -59,7 +72,7 @@ class OdeResult(ModelResult, frozen=True, kw_only=True, eq=False, dict=True):
     diverged: int
 
     @cached_property
-    def model(self) -> OdeModel:  # type: ignore[override]
+    def model(self) -> OdeModel:
         return model_of(self.document)
 
     @property
@@ -81,6 +94,7 @@ class OdeResult(ModelResult, frozen=True, kw_only=True, eq=False, dict=True):
             "initial_states": self.initial_states,
             "noise": self.noise,
             "disturbances": self.disturbances,
+            "modes": self.modes,
         }
         summary = {
             "kind": "ode",

@@ -6,6 +6,9 @@ from ctsid.inference.diagnosis import patternless, size_varies
 from ctsid.numerics.correlation import Correlations
 from ctsid.numerics.scores import FitFigures
 
+FAILURES = ("diverges", "no_better_than_mean")
+"""The codes of a fit that has failed, whose intervals are withheld."""
+
 
 class Finding(NamedTuple):
     code: str

@@ -41,8 +41,14 @@ class Evidence:
             return math.inf
         # The default priors only steady a fit, but one that the user gave is part of the evidence.
         stated = fit.free & ~family.priors.broad & ~family.of_kind(*NOISE_MODEL)
-        penalty = family.priors.penalties(fit.theta)[stated].sum() + self.prices(objective)[fit.free].sum()
-        return float(fit.deviance + penalty + family_cost(family))
+        penalty = family.priors.penalties(fit.theta)[stated].sum() + family_cost(family)
+        own = fit.free & (np.arange(len(fit.free)) >= family.space.shared)
+        if len(objective.samples.edges) == 2 or not own.any() or not math.isfinite(fit.deviance):
+            return float(fit.deviance + penalty + self.prices(objective)[fit.free].sum())
+        # Each experiment's own parameters see few rows, and absorb more under one noise model than another.
+        quadratic = objective.quadratic(fit, own)
+        volume = math.inf if quadratic is None else np.linalg.slogdet(quadratic.curvature)[1]
+        return float(fit.deviance + penalty + volume + self.prices(objective)[fit.free & ~own].sum())
 
 
 @dataclass(frozen=True)

@@ -89,7 +89,7 @@ class Contender:
 
     def draw(self, work: Work) -> None:
         if not self.shaped:
-            raise CtsidError("The fitted model diverges on the data.")
+            raise CtsidError("The best model that was found diverges on the whole record.")
         settings, exact = self.study.settings, isinstance(self.criterion, Evidence)
         budget = (Budget() if exact else _APPROXIMATE_BUDGET)._replace(
             particles=settings.particles or Budget().particles

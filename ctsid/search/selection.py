@@ -7,7 +7,8 @@ from msgspec import Struct, structs
 
 from ctsid.data.records import Dataset
 from ctsid.errors import CtsidError
-from ctsid.inference.diagnosis import FEEDBACK_P_VALUE, patternless, residual_tests
+from ctsid.inference.diagnosis import FEEDBACK_P_VALUE, lacks_a_term, patternless, residual_tests
+from ctsid.inference.dynamics import is_unstable
 from ctsid.inference.objective import Fit, Objective
 from ctsid.inference.resampling import cross_validated
 from ctsid.model.equations import Form
@@ -94,14 +95,24 @@ class _Searcher:
         """By free run, if the evidence's premise fails that the truth is among the candidates."""
         leader, fit = rankings[0], rankings[0].best.fit
         objective, settings = self.objective(leader.family), self.study.settings
-        tests = residual_tests(objective, fit)
-        # Under feedback, a fit without a noise model learns the controller's inverse.
-        plain = not settings.process_noise and tests.feedback_p_value >= FEEDBACK_P_VALUE
-        if not leader.overgrown and patternless(tests) and not (plain and self._hides_misfit(leader)):
-            return []
         simplest = {
             start.family.label: start.fits[:1] for start in starts if settings.process_noise is not False
         }
+        tests, disturbed = (
+            residual_tests(objective, fit),
+            objective.simulator(fit.free, fit.solver).space.disturbed,
+        )
+        explained = (
+            not leader.overgrown and patternless(tests) and not (disturbed and lacks_a_term(objective, fit))
+        )
+        # No free run can follow an unstable plant. A wrong model may be unstable too, but hardly the first one.
+        suspects = [fit] if explained else [fit, *simplest.get(leader.family.label, ())]
+        if disturbed and all(is_unstable(objective, each) for each in suspects):
+            return []
+        # Under feedback, a fit without a noise model learns the controller's inverse.
+        plain = not settings.process_noise and tests.feedback_p_value >= FEEDBACK_P_VALUE
+        if explained and not (plain and self._hides_misfit(leader)):
+            return []
         entrants = [
             Start(each.family, (*simplest.get(each.family.label, ()), each.best.fit)) for each in rankings
         ]

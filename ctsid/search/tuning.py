@@ -44,6 +44,8 @@ class Tuning(NamedTuple):
     """A ratio of cross-validated squared errors that chance does not explain."""
     hopeless: float = 12.0
     """An order whose log evidence is this far behind by Laplace's approximation is not sampled."""
+    least_probability: float = 0.01
+    """A structure that is less probable has no part in the bands."""
 
 
 TUNING = Tuning()

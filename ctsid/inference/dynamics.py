@@ -1,0 +1,72 @@
+"""What a fitted model's own dynamics are like along the record."""
+
+import numpy as np
+from scipy.linalg import expm
+
+from ctsid.engine.kernel import Keep
+from ctsid.expr.derivatives import derivative
+from ctsid.expr.expressions import Role, Variable, evaluate
+from ctsid.inference.objective import Fit, Objective
+from ctsid.numerics.regression import least_squares
+
+_MOST_ROWS = 4096
+_UNSTABLE_GROWTH = 1e4
+
+
+def is_unstable(objective: Objective, fit: Fit) -> bool:
+    """Whether the model magnifies a small change of its state along the record, as chaos and instability do."""
+    jacobians = _jacobians(objective, fit)
+    products, growth = expm(jacobians * objective.samples.intervals[1 : len(jacobians) + 1, None, None]), 0.0
+    # Neighbours are multiplied in pairs, and their sizes set aside so that nothing overflows.
+    while len(products) > 1:
+        sizes = np.abs(products).max(axis=(1, 2), keepdims=True) + 1e-300
+        products, growth, pairs = products / sizes, growth + np.log(sizes).sum(), len(products) // 2 * 2
+        products = np.concatenate([products[1:pairs:2] @ products[:pairs:2], products[pairs:]])
+    # An eigenvalue, unlike a norm, takes no notice of an integrator's steady drift.
+    largest = np.abs(np.linalg.eigvals(np.nan_to_num(products[0]))).max()
+    return bool(growth + np.log(largest + 1e-300) > np.log(_UNSTABLE_GROWTH))
+
+
+def is_too_fast(objective: Objective, fit: Fit) -> bool:
+    """Whether a pole typically lies far beyond the sampling rate, or an output shows no dynamics at all."""
+    poles = np.linalg.eigvals(np.median(_jacobians(objective, fit), axis=0))
+    return bool(np.abs(poles).max() * objective.samples.interval > 2 * np.pi) or _is_static(objective, fit)
+
+
+def _jacobians(objective: Objective, fit: Fit) -> np.ndarray:
+    """(rows, states, states), over the beginning of the first record."""
+    family, rows = objective.family, min(objective.samples.edges[1] - 1, _MOST_ROWS)
+    states = objective.simulator(fit.free, fit.solver).along(fit.theta, Keep.STATES)[:rows].T
+    signals = {
+        Role.STATE: states,
+        Role.INPUT: objective.samples.polynomials[:rows, :, 0].T,
+        Role.PARAMETER: fit.theta,
+    }
+    drift = family.space_without(family.absent(fit.free)).drift
+    jacobians = np.zeros((rows, len(drift), len(drift)))
+    with np.errstate(all="ignore"):
+        for i, j in np.ndindex(jacobians.shape[1:]):
+            slope = derivative(drift[i], Variable(Role.STATE, j))
+            jacobians[:, i, j] = evaluate(slope, lambda v: 0.0 if v.shift else signals[v.role][v.index])
+    return np.nan_to_num(jacobians, posinf=0, neginf=0)
+
+
+def _is_static(objective: Objective, fit: Fit) -> bool:
+    """Whether cubics in the present inputs explain an output well, and about as well as the model does."""
+    samples, stride = objective.samples, len(objective.samples) // _MOST_ROWS + 1
+    inputs, errors = (
+        samples.polynomials[::stride, :, 0],
+        (samples.measured - objective.free_run(fit))[::stride],
+    )
+    columns = np.hstack(
+        [np.ones((len(inputs), 1)), *((inputs - inputs.mean(axis=0)) ** k for k in (1, 2, 3))]
+    )
+    for values, own, seen in zip(
+        samples.measured[::stride].T, errors.T, samples.observed[::stride].T, strict=True
+    ):
+        if seen.sum() > 10 * columns.shape[1]:
+            left = least_squares(columns[seen], values[seen])[1] / seen.sum()
+            with np.errstate(over="ignore"):
+                if left < min(1.1 * np.mean(own[seen] ** 2), 0.1 * np.var(values[seen])):
+                    return True
+    return False
