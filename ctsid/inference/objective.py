@@ -90,6 +90,9 @@ class Objective:
             self._simulators[key] = self.simulator_of(family.space_without(absent), solver, precision)
         return self._simulators[key]
 
+    def is_disturbed(self, fit: Fit) -> bool:
+        return self.simulator(fit.free, fit.solver).space.disturbed
+
     def simulator_of(self, space: StateSpace, solver: Solver, precision: Precision = "float64") -> Simulator:
         spreads, scales = np.array(self.family.spreads), np.array(self.family.state_scales)
         return Simulator(space, self.samples, spreads, scales, solver, precision)

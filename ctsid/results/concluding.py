@@ -37,7 +37,7 @@ def conclude(study: Study, decision: Decision, pools: Pools, simulations: int, d
     objective = Objective(winner.shaped[0].posterior.objective.family, winner.objective.samples)
     tests, disturbed = (
         residual_tests(objective, fit),
-        objective.simulator(fit.free, fit.solver).space.disturbed,
+        objective.is_disturbed(fit),
     )
     unstable = disturbed and is_unstable(objective, fit)
     rivals, (modes, doubts) = rivals_of(decision, seed), posterior_modes(objective.family, fit, population)

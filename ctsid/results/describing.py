@@ -51,11 +51,7 @@ def described(conclusion: Conclusion, method: str, seed: int, **findings: Any) -
     with np.errstate(over="ignore"):
         lost = conclusion.unstable or not np.all(np.nanmean(errors**2, axis=0) < spreads**2 / 2)
     # Where a disturbance does most of the moving, a right model's free run is poor too.
-    if (
-        lost
-        and objective.simulator(fit.free, fit.solver).space.disturbed
-        and (conclusion.unstable or not conclusion.approximate)
-    ):
+    if lost and objective.is_disturbed(fit) and (conclusion.unstable or not conclusion.approximate):
         errors = objective.errors_of(objective.predictions(fit))
         share = 1 - float(np.max(np.nanmean(errors**2, axis=0) / spreads**2))
         quantiles = _quantiles(objective, fit, errors) if conclusion.unstable else quantiles

@@ -31,10 +31,13 @@ def observed(objective: Objective, fit: Fit, bandwidth: float) -> Fit:
 def annealed(objective: Objective, fit: Fit, bandwidths: Sequence[float]) -> Fit:
     """Fitted with the noises held at each bandwidth in turn: each fit starts within reach of the next."""
     for bandwidth in bandwidths:
-        start = observed(objective, fit, bandwidth)
-        varied = start.free & ~objective.family.of_kind(*NOISE_MODEL)
-        fit = descended(objective, start, varied, 1e-3 * objective.rows)[0]
+        fit = under_held_noise(objective, observed(objective, fit, bandwidth))
     return fit
+
+
+def under_held_noise(objective: Objective, guess: Fit) -> Fit:
+    varied = guess.free & ~objective.family.of_kind(*NOISE_MODEL)
+    return descended(objective, guess, varied, 1e-3 * objective.rows)[0]
 
 
 def undisturbed(objective: Objective, fit: Fit) -> Fit:

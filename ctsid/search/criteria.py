@@ -55,13 +55,29 @@ class Evidence:
 class FreeRun:
     """For data that no candidate fits: the same rule on the cross-validated error, as if of few rows."""
 
+    rows: float
+    """How many independent ones each output counts as."""
     name = "free-run"
+
+    @classmethod
+    def suiting(cls, objective: Objective, fit: Fit) -> "FreeRun":
+        """Cross-validation cannot see the luck in choosing terms, and slow residuals bring much of it."""
+        errors, (fewest, most) = (
+            np.nan_to_num(objective.errors_of(objective.free_run(fit))),
+            TUNING.independent_rows,
+        )
+        means = np.array(
+            [block.mean(axis=0) for block in np.array_split(errors, min(int(fewest) // 2, len(errors)))]
+        )
+        with np.errstate(all="ignore"):
+            rows = len(means) * np.mean(errors.var(axis=0) / means.var(axis=0))
+        return cls(float(np.clip(np.nan_to_num(rows), fewest, most)))
 
     def chosen(self, family: Family) -> np.ndarray:
         return family.having("optional") & family.of_kind(*STRUCTURE)
 
     def inflation(self, objective: Objective) -> float:
-        return max(objective.rows / (TUNING.independent_rows * len(objective.family.spreads)), 1.0)
+        return max(objective.rows / (self.rows * len(objective.family.spreads)), 1.0)
 
     def prices(self, objective: Objective) -> np.ndarray:
         family, rows = objective.family, objective.rows / self.inflation(objective)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ctsid.inference.objective import Fit, Objective, Quadratic
-from ctsid.model.family import PROCESS_NOISE, Family
+from ctsid.model.family import PROCESS_NOISE, Family, Kind
 from ctsid.numerics.quadratics import covariance
 from ctsid.search.criteria import Criterion
 from ctsid.search.tuning import TUNING
@@ -43,8 +43,10 @@ class Linearisation:
 
     @classmethod
     def about(cls, objective: Objective, criterion: Criterion, fit: Fit) -> "Linearisation | None":
-        # The likelihood has no slope in a process noise of size zero, so no move can add one.
-        varied = fit.free | (criterion.chosen(objective.family) & ~objective.family.of_kind(*PROCESS_NOISE))
+        # The likelihood has no slope in a process noise of size zero, so no move can add one. Colour is
+        # for models without any: the two together can mimic nearly any misfit.
+        barred: tuple[Kind, ...] = (*PROCESS_NOISE, "colour") if objective.is_disturbed(fit) else PROCESS_NOISE
+        varied = fit.free | (criterion.chosen(objective.family) & ~objective.family.of_kind(*barred))
         quadratic = objective.quadratic(fit, varied)
         return None if quadratic is None else cls(objective, criterion, fit, varied, quadratic)
 

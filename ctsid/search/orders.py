@@ -64,7 +64,7 @@ class Contender:
         if study.shape == "gaussian" and not study.spikes:
             return self.modes
         # A spike would kick the filter's state, so there it stays out.
-        if not objective.simulator(self.fit.free, self.fit.solver).space.disturbed:
+        if not objective.is_disturbed(self.fit):
             objective = replace(objective, samples=study.objective(objective.family, study.data).samples)
         modes = (
             Mode.at(*with_shape(objective, mode.posterior.fit, study.shape, _FINAL_GAIN))
@@ -74,7 +74,7 @@ class Contender:
 
     @cached_property
     def alternatives(self) -> Alternatives:
-        return Alternatives.around(self.objective, self.criterion, self.ranking)
+        return Alternatives.around(self.study.objective(self.ranking.family, self.study.excerpts[-1]), self.criterion, self.ranking)
 
     @property
     def log_weight(self) -> float:
@@ -126,8 +126,11 @@ class Decision(NamedTuple):
 
 def select_order(study: Study, selected: Selected, starts: Sequence[Start], work: Work) -> Decision:
     rankings = selected.rankings
-    if selected.approximate:
-        contenders, evidence = [Contender(study, FreeRun(), rankings[0], starts, work)], {}
+    if selected.independent_rows:
+        contenders, evidence = (
+            [Contender(study, FreeRun(selected.independent_rows), rankings[0], starts, work)],
+            {},
+        )
         contenders[0].draw(work)
         weights = {order_label(each.family.orders): -each.best.score / 2 for each in reversed(rankings)}
     else:

@@ -27,8 +27,8 @@ from ctsid.work import Work
 class Selected(Struct, frozen=True, eq=False):
     rankings: tuple[Ranking, ...]
     """The families that stayed in the running on the whole data, best first."""
-    approximate: bool
-    """Whether no candidate fits, so that the free run chose."""
+    independent_rows: float | None
+    """Set where no candidate fits, so that the free run chose."""
     simulations: int
 
 
@@ -51,7 +51,8 @@ def select_structures(study: Study, starts: Sequence[Start], pools: Sequence[Poo
         contenders = [
             Start(each.family, tuple(s.fit for s in each.structures[:2])) for each in rankings[: TUNING.beam]
         ]
-    return Selected(tuple(rankings), isinstance(searcher.criterion, FreeRun), searcher.simulations)
+    rows = searcher.criterion.rows if isinstance(searcher.criterion, FreeRun) else None
+    return Selected(tuple(rankings), rows, searcher.simulations)
 
 
 class _Searcher:
@@ -94,45 +95,46 @@ class _Searcher:
     def approximations(self, rankings: list[Ranking], starts: Sequence[Start]) -> list[Ranking]:
         """By free run, if the evidence's premise fails that the truth is among the candidates."""
         leader, fit = rankings[0], rankings[0].best.fit
-        objective, settings = self.objective(leader.family), self.study.settings
-        simplest = {
-            start.family.label: start.fits[:1] for start in starts if settings.process_noise is not False
-        }
-        tests, disturbed = (
-            residual_tests(objective, fit),
-            objective.simulator(fit.free, fit.solver).space.disturbed,
+        objective, simplest = (
+            self.objective(leader.family),
+            {each.family.label: each.fits[:1] for each in starts},
         )
+        tests, disturbed = residual_tests(objective, fit), objective.is_disturbed(fit)
         explained = (
             not leader.overgrown and patternless(tests) and not (disturbed and lacks_a_term(objective, fit))
         )
         # No free run can follow an unstable plant. A wrong model may be unstable too, but hardly the first one.
         suspects = [fit] if explained else [fit, *simplest.get(leader.family.label, ())]
-        if disturbed and all(is_unstable(objective, each) for each in suspects):
+        if self.study.settings.process_noise or (
+            disturbed and all(is_unstable(objective, f) for f in suspects)
+        ):
             return []
         # Under feedback, a fit without a noise model learns the controller's inverse.
-        plain = not settings.process_noise and tests.feedback_p_value >= FEEDBACK_P_VALUE
-        if explained and not (plain and self._hides_misfit(leader)):
+        if explained and (tests.feedback_p_value < FEEDBACK_P_VALUE or not self._may_hide_misfit(leader)):
             return []
-        entrants = [
-            Start(each.family, (*simplest.get(each.family.label, ()), each.best.fit)) for each in rankings
-        ]
-        if plain:
-            entrants += self.freed(entrants, "colour", *PROCESS_NOISE)
-        found = self._attempt(entrants, FreeRun())
-        # Chaos leaves any free run far off, and then the filter's model is the honest answer.
-        if not found or cross_validated(self.objective(found[0].family), found[0].best.fit).mean() > 0.5:
+        entrants = [Start(r.family, (*simplest.get(r.family.label, ()), r.best.fit)) for r in rankings]
+        entrants = self.freed(entrants, "colour", *PROCESS_NOISE)
+        criterion = FreeRun.suiting(self.objective(entrants[0].family), entrants[0].fits[-1])
+        found, own = self._attempt(entrants, criterion), cross_validated(objective, fit)
+        errors = (
+            cross_validated(self.objective(found[0].family), found[0].best.fit) if found else own + np.inf
+        )
+        if errors.mean() > 0.5 or (explained and np.all(TUNING.clearly_better * errors > own)):
             return []
-        self.criterion = FreeRun()
+        if criterion.score(objective, fit) < found[0].best.score:
+            return []
+        self.criterion = criterion
         return found
 
-    def _hides_misfit(self, leader: Ranking) -> bool:
-        """Whether the noise model whitens what is really misfit: the structure runs much better without it."""
+    def _may_hide_misfit(self, leader: Ranking) -> bool:
+        """Whether the noise model may have whitened misfit: the same terms run much closer without it."""
         family, fit = leader.family, leader.best.fit
         if not has_noise_model(family, fit):
             return False
         [plain] = self.freed([Start(family, (fit,))], "colour", *PROCESS_NOISE)
         objective = self.objective(plain.family)
-        errors = cross_validated(objective, scored(objective, FreeRun(), plain.fits[0]).fit)
+        closest = scored(objective, Evidence(), plain.fits[0]).fit
+        errors = (closest.theta[family.of_kind("noise")] / family.spreads) ** 2
         return bool(np.any(TUNING.clearly_better * errors < cross_validated(self.objective(family), fit)))
 
     def mixed_orders(self, rankings: list[Ranking]) -> list[Start]:

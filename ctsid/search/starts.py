@@ -17,7 +17,7 @@ from ctsid.inference.objective import Fit, Objective
 from ctsid.model.equations import Form, operating_point
 from ctsid.model.family import Family
 from ctsid.numerics.priors import Prior
-from ctsid.search.annealing import annealed, observed, with_matched_noise
+from ctsid.search.annealing import observed, under_held_noise, with_matched_noise
 from ctsid.search.dead_times import likely_delays
 from ctsid.search.study import Study
 from ctsid.search.tuning import TUNING
@@ -58,9 +58,8 @@ def from_equations(study: Study, form: Form, work: Work) -> list[Start]:
         if (shifted := theta != guesses[0].theta).any():
             guesses.append(structs.replace(guesses[0], theta=theta, free=guesses[0].free | shifted))
         objective = study.objective(family, study.excerpts[0])
-        starts.append(
-            _started(objective, [observed(objective, g, TUNING.first_bandwidth) for g in guesses], work)
-        )
+        guesses = [observed(objective, guess, band) for guess in guesses for band in TUNING.first_bandwidths]
+        starts.append(_started(objective, guesses, work))
     return starts
 
 
@@ -85,7 +84,7 @@ def _started(objective: Objective, guesses: list[Fit], work: Work) -> Start:
 
 def _first_fit(objective: Objective, guess: Fit) -> Fit:
     disturbed = guess.theta[objective.family.of_kind("disturbance")].any()
-    near = annealed(objective, guess, [TUNING.first_bandwidth]) if disturbed else guess
+    near = under_held_noise(objective, guess) if disturbed else guess
     return fitted(objective, with_matched_noise(objective, near), 1e-3 * objective.rows, 40)
 
 
@@ -102,7 +101,8 @@ def _from_model_file(study: Study, holds: tuple[Hold, ...], work: Work) -> Start
     guess = Fit(family.values(), family.having("free"), Solver())
     # The filter finds its way through a rough landscape, and the free run tells modes apart on few rows.
     scattered = (
-        _scattered(objective, each, rng) for each in (observed(objective, guess, TUNING.annealing[0]), guess)
+        _scattered(objective, each, rng)
+        for each in (observed(objective, guess, TUNING.first_bandwidths[0]), guess)
     )
     start = _started(objective, list(chain(*scattered)), work)
     if not start.fits:

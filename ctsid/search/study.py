@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
+from msgspec import structs
 
 from ctsid.data import survey
 from ctsid.data.holds import Hold, likely_holds
@@ -16,11 +17,12 @@ from ctsid.model.assembly import require_few_candidates
 from ctsid.model.equations import MAX_ORDER, Form, candidate_terms, equation_family, known_terms
 from ctsid.model.family import Family
 from ctsid.model.knowledge import KnownTerms, Labelled
-from ctsid.model.noise import Observation
+from ctsid.model.noise import NOISE_FLOOR, Observation
 from ctsid.model.physics import physical_family
 from ctsid.model.signals import Signals
 from ctsid.model.state_space import NoiseShape
 from ctsid.search.settings import Settings
+from ctsid.work import keyed_rng
 
 _DEFAULT_ORDERS = (1, 2, 3)
 
@@ -54,7 +56,14 @@ class Study:
 
     @cached_property
     def excerpts(self) -> list[Dataset]:
-        return survey.growing_excerpts(self.clean, self.time_scale)
+        """What the search sees. It is dithered at the noise floor, so that rounding never passes for signal."""
+        outputs, rng = np.concatenate([record.outputs for record in self.clean.records]), keyed_rng("dither")
+        spreads, records = np.nanstd(np.log(outputs) if self.logarithmic else outputs, axis=0), []
+        for record in self.clean.records:
+            dither = NOISE_FLOOR * spreads * rng.standard_normal(record.outputs.shape)
+            dithered = record.outputs * np.exp(dither) if self.logarithmic else record.outputs + dither
+            records.append(structs.replace(record, outputs=dithered))
+        return survey.growing_excerpts(structs.replace(self.clean, records=tuple(records)), self.time_scale)
 
     @cached_property
     def known(self) -> KnownTerms:

@@ -6,8 +6,8 @@ from typing import NamedTuple
 class Tuning(NamedTuple):
     """Scores are on the scale of a deviance. Bandwidths are in units of the data's own rate."""
 
-    first_bandwidth: float = 2.0
-    """The observer's, while a first guess is fitted."""
+    first_bandwidths: tuple[float, ...] = (2.0, 8.0)
+    """The observer's, while a first guess is fitted. Each is tried."""
     annealing: tuple[float, ...] = (1 / 2, 1 / 8, 1 / 32)
     """The bandwidths on the way from there to a free run."""
     guesses: int = 512
@@ -38,8 +38,8 @@ class Tuning(NamedTuple):
 
     zero_hold_credit: float = 4.0
     """An input that jumps comes from a digital source more often than not."""
-    independent_rows: float = 200.0
-    """Cross-validation prices a term as if each output had this many rows."""
+    independent_rows: tuple[float, float] = (50.0, 225.0)
+    """Cross-validation prices a term as if each output had this many rows: few if the residuals are slow."""
     clearly_better: float = 2.0
     """A ratio of cross-validated squared errors that chance does not explain."""
     hopeless: float = 12.0
