@@ -101,7 +101,7 @@ def _holds(context: click.Context, parameter: click.Parameter, texts: tuple[str,
 @click.option(
     "--schedule",
     type=click.Choice(["adaptive", "paper"]),
-    help="One- and two-stage: thresholds follow the best particle, or a pilot.  [default: adaptive]",
+    help="One- and two-stage: with ctsid's repairs, or as the paper prints them.  [default: adaptive]",
 )
 @click.option(
     "--distance",

@@ -36,6 +36,8 @@ class Solver(Struct, frozen=True):
     """For each sample. The error estimate cannot see a switch, or an input's own detail."""
     methods: tuple[Method, ...] = ("explicit", "stiff")
     """A particle that one cannot follow within its budget of steps goes to the next."""
+    frugal: bool = False
+    """Whether the budget stays that of the loosest tolerance."""
 
 
 class Sums(NamedTuple):
@@ -136,7 +138,8 @@ class Simulator:
         if method not in self._kernels:
             samples, solver, lanes = self.samples, self.solver, self._lanes
             design = Design(self.space, samples.holds, samples.repeats_a_time, method, lanes, self.precision)
-            budget = _BUDGETS[method] * (LOOSEST / solver.tolerance) ** 0.25 + solver.least_steps
+            budget = _BUDGETS[method] * (1 if solver.frugal else LOOSEST / solver.tolerance) ** 0.25
+            budget += solver.least_steps
             control = solver.tolerance, solver.least_steps, budget, samples.interval
             self._kernels[method] = compiled(design), (*map(_address, self._arrays), *control)
         return self._kernels[method]

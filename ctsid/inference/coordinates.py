@@ -50,7 +50,7 @@ class Coordinates:
         own, steps = theta[varied], np.clip(steps, *self.limits(theta, varied))
         with np.errstate(all="ignore"):
             factors = np.where(self.by_variance[varied], np.sqrt(1 + 2 * steps), np.exp(steps))
-        changed = np.where(self.positive[varied], own * factors, own + steps * self._unit[varied])
+            changed = np.where(self.positive[varied], own * factors, own + steps * self._unit[varied])
         thetas = np.broadcast_to(theta, (*steps.shape[:-1], len(theta))).copy()
         thetas[..., varied] = np.clip(changed, self._low[varied], self._high[varied])
         return thetas

@@ -18,29 +18,45 @@ _NEGLIGIBLE = 0.1
 _MOST_TIGHTENINGS = 6
 
 
-def fitted(objective: Objective, start: Fit, gain: float, iterations: int = 20) -> Fit:
-    """Iterations end once they lower the deviance by less than `gain`. The solver's tolerance follows the noise."""
-    fit, errors = descended(objective, start, start.free, gain, iterations)
+def fitted(objective: Objective, start: Fit, gain: float, iterations: int = 20, bar: float = math.inf) -> Fit:
+    """As `descended`, in all free parameters, and with a tolerance that follows the noise."""
+    fit, errors = descended(objective, start, start.free, gain, iterations, bar)
+    if not math.isfinite(fit.deviance) and start.solver.tolerance < LOOSEST:
+        loose = structs.replace(start, solver=structs.replace(start.solver, tolerance=LOOSEST))
+        fit, errors = descended(objective, loose, start.free, gain, iterations, bar)
     if not math.isfinite(fit.deviance):
         return fit
     # In half decades, so that fits of like quality share their steps.
-    wanted = 10 ** (math.floor(2 * math.log10(max(_TOLERANCE_PER_NOISE * errors.min(), _TIGHTEST)) + 0.5) / 2)
-    settled = structs.replace(fit, solver=structs.replace(fit.solver, tolerance=min(wanted, LOOSEST)))
-    if wanted > fit.solver.tolerance / 4:
-        return settled
-    finer = descended(objective, settled, fit.free, gain, iterations)[0]
-    return finer if math.isfinite(finer.deviance) else fit
+    digits = math.floor(2 * math.log10(max(_TOLERANCE_PER_NOISE * errors.min(), _TIGHTEST)) + 0.5) / 2
+    tolerance = min(10**digits, LOOSEST)
+    while tolerance < fit.solver.tolerance / 4:
+        solver = structs.replace(fit.solver, tolerance=tolerance)
+        finer = descended(objective, structs.replace(fit, solver=solver), fit.free, gain, iterations, bar)[0]
+        if math.isfinite(finer.deviance):
+            return finer
+        tolerance *= 10
+    return structs.replace(
+        fit, solver=structs.replace(fit.solver, tolerance=max(tolerance, fit.solver.tolerance))
+    )
 
 
 def descended(
-    objective: Objective, start: Fit, varied: np.ndarray, gain: float, iterations: int = 20
+    objective: Objective,
+    start: Fit,
+    varied: np.ndarray,
+    gain: float,
+    iterations: int = 20,
+    bar: float = math.inf,
 ) -> tuple[Fit, np.ndarray]:
-    """With only the `varied` parameters moving, and the solver as it is. Also returns the relative errors."""
+    """The fit with the `varied` parameters moving, and its relative errors.
+
+    It ends when an iteration gains less than `gain`, or too little ever to bring the deviance below `bar`.
+    """
     priors, coordinates = objective.family.priors, objective.coordinates
     theta = np.where(varied, np.clip(start.theta, priors.low, priors.high), start.theta)
     fit, errors = structs.replace(start, theta=theta), np.ones(1)
     damping, value, simulations = 1e-3, math.inf, start.simulations
-    for _ in range(iterations):
+    for left in range(iterations, 0, -1):
         quadratic = objective.quadratic(fit, varied)
         simulations += 1 + int(varied.sum())
         if quadratic is None:
@@ -65,7 +81,7 @@ def descended(
         )
         chosen = best % (len(steps) + 1)
         damping = max(damping * (_DAMPING_FAN[chosen] if 0 < chosen < len(steps) else 0.1), 1e-10)
-        if gained < gain:
+        if gained < gain or value - objective.penalties(fit.theta, fit.free) - left * gained > bar:
             break
     deviance = value - float(objective.penalties(fit.theta, fit.free))
     return structs.replace(fit, deviance=deviance, simulations=simulations), errors
@@ -77,7 +93,7 @@ def confirmed(objective: Objective, fit: Fit, gain: float, inflation: float = 1.
     So no fit owes anything to its integration error, or to a solver's limits. With `inflation` rows for each
     independent one, that much more error is negligible.
     """
-    solver = structs.replace(fit.solver, methods=Solver().methods)
+    solver = Solver(fit.solver.tolerance, fit.solver.least_steps)
     for _ in range(_MOST_TIGHTENINGS):
         refitted = descended(objective, structs.replace(fit, solver=solver), fit.free, gain, 40)[0]
         if not math.isfinite(refitted.deviance):

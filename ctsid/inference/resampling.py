@@ -46,10 +46,11 @@ def widened(
         return population, 1.0
     shifts = np.zeros((blocks, len(sampled)))
     shifts[:, _plant(objective, fit)] = (steps - steps.mean(axis=0)) * np.sqrt(1 - 1 / blocks)
-    shifts *= objective.coordinates.units(fit.theta)
-    # Adding whole shifts, rather than stretching each parameter, keeps their correlations for the bands.
-    particles = (
-        population.particles + rng.standard_normal((len(population.particles), blocks)) @ shifts[:, sampled]
+    # Whole shifts, rather than a stretch of each parameter, keep their correlations for the bands.
+    steps = rng.standard_normal((len(population.particles), blocks)) @ shifts[:, sampled]
+    by_ratio, own = objective.coordinates.positive[sampled], population.particles
+    particles = np.where(
+        by_ratio, own * np.exp(np.clip(steps, -9, 9)), own + steps * family.priors.unit[sampled]
     )
     particles = np.clip(particles, family.priors.low[sampled], family.priors.high[sampled])
     factors = particles.std(axis=0) / (population.particles.std(axis=0) + 1e-300)

@@ -21,6 +21,8 @@ FULL_COVARIANCE_STATES = 8
 
 _TYPICAL = 0.03
 """The median share of a signal that is noise."""
+_FEWEST_MEMORIES = 15
+"""A load that forgets its past fewer times than this in the data cannot be told from the plant."""
 _LAGS = 6
 _LARGEST_CORRELATION = 0.9999
 _COST = 2.0
@@ -61,7 +63,8 @@ def noise_fields(
         sensors.append(Sensor(value, noise, tuple(map(assembly.add, colour))))
 
     diffusion, loads, interval = [ZERO] * states, [], sample_interval(data)
-    lasting = Prior(max(3 * time_scale, 3 * interval), 1.5, "lognormal", interval)
+    longest = max(interval * data.rows / _FEWEST_MEMORIES, 4 * interval)
+    lasting = Prior(min(max(3 * time_scale, 3 * interval), longest / 2), 1.5, "lognormal", interval, longest)
     for state, (label, size) in disturbed.items():
         # At its prior's median, either kind would move the state by the same share of its size in one time scale.
         white, slow = (_size_prior(size / lapse) for lapse in (math.sqrt(time_scale), time_scale))

@@ -33,7 +33,7 @@ def accuracy(fits: tuple[FitFigures, ...], short_range_share: float | None) -> F
 
 
 def what_is_left(tests: Correlations, approximate: bool, coloured: bool, disturbed: bool) -> Finding:
-    if not tests.tests:
+    if not (tests.tests or approximate):
         return Finding("untested", "The residuals could not be tested: there are too few, or they vanish.")
     if approximate or not patternless(tests):
         return Finding(

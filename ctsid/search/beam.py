@@ -108,6 +108,12 @@ class _Frontier:
             guesses += from_rest(self.objective.family, best.fit)
         return [guess for guess in guesses if guess.key not in self.tried]
 
+    def bar_for(self, guess: Fit) -> float:
+        """The deviance above which that structure is of no interest."""
+        best, prices = self.path[-1].fit, self.criterion.prices(self.objective)
+        room = prices[best.free].sum() - prices[guess.free].sum() + 2 * TUNING.margin
+        return float(best.deviance + room * self.criterion.inflation(self.objective))
+
     def _bar(self, least: float) -> float:
         return least + reach(self.objective, self.criterion)
 
@@ -125,12 +131,12 @@ def search(
     """
     frontiers = [_Frontier(objective, criterion) for objective in objectives]
     shared, simulations = (tuple(objectives), criterion), 0
-    guesses = [(number, fit) for number, fits in enumerate(starts) for fit in fits]
+    guesses = [(number, fit, math.inf) for number, fits in enumerate(starts) for fit in fits]
     for round_ in range(TUNING.rounds):
         batch = _fitted_round(shared, guesses, f"{name}-round-{round_}", work)
         simulations += sum(each.fit.simulations for each in batch)
         for number, frontier in enumerate(frontiers):
-            frontier.record([each for (own, _), each in zip(guesses, batch, strict=True) if own == number])
+            frontier.record([each for (own, *_), each in zip(guesses, batch, strict=True) if own == number])
         scores = sorted(each.score for frontier in frontiers for each in frontier.structures.values())
         if not scores:
             break
@@ -144,7 +150,7 @@ def search(
             ]
             if not own and isinstance(criterion, Evidence):
                 own = frontier.variants(leader)
-            guesses += [(number, fit) for fit in own]
+            guesses += [(number, fit, frontier.bar_for(fit)) for fit in own]
         if not guesses:
             break
     rankings = [Ranking(f.objective.family, tuple(f.ranked()), tuple(f.path)) for f in frontiers if f.path]
@@ -165,7 +171,10 @@ def _proposals(frontier: _Frontier, parent: Scored) -> list[Fit]:
 
 
 def _fitted_round(
-    shared: tuple[tuple[Objective, ...], Criterion], guesses: list[tuple[int, Fit]], name: str, work: Work
+    shared: tuple[tuple[Objective, ...], Criterion],
+    guesses: list[tuple[int, Fit, float]],
+    name: str,
+    work: Work,
 ) -> list[Scored]:
     if (stored := work.load(name, list[Scored])) is not None:
         return stored
@@ -179,11 +188,11 @@ def _fitted_round(
     )
 
 
-def _scored(shared: tuple[tuple[Objective, ...], Criterion], item: tuple[int, Fit]) -> Scored:
+def _scored(shared: tuple[tuple[Objective, ...], Criterion], item: tuple[int, Fit, float]) -> Scored:
     objective, criterion = shared[0][item[0]], shared[1]
-    return scored(objective, criterion, item[1])
+    return scored(objective, criterion, *item[1:])
 
 
-def scored(objective: Objective, criterion: Criterion, guess: Fit) -> Scored:
-    fit = fitted(objective, with_matched_noise(objective, guess), fitting_gain(objective, criterion))
+def scored(objective: Objective, criterion: Criterion, guess: Fit, bar: float = math.inf) -> Scored:
+    fit = fitted(objective, with_matched_noise(objective, guess), fitting_gain(objective, criterion), bar=bar)
     return Scored(fit, criterion.score(objective, fit))

@@ -16,6 +16,8 @@ from ctsid.numerics.quadratics import covariance
 from ctsid.search.criteria import Criterion
 from ctsid.search.tuning import TUNING
 
+_STRIDES = (1.0, 0.5, 0.25, 0.1)
+
 
 class Prediction(NamedTuple):
     change: float
@@ -45,18 +47,22 @@ class Linearisation:
     def about(cls, objective: Objective, criterion: Criterion, fit: Fit) -> "Linearisation | None":
         # The likelihood has no slope in a process noise of size zero, so no move can add one. Colour is
         # for models without any: the two together can mimic nearly any misfit.
-        barred: tuple[Kind, ...] = (*PROCESS_NOISE, "colour") if objective.is_disturbed(fit) else PROCESS_NOISE
+        barred: tuple[Kind, ...] = (
+            (*PROCESS_NOISE, "colour") if objective.is_disturbed(fit) else PROCESS_NOISE
+        )
         varied = fit.free | (criterion.chosen(objective.family) & ~objective.family.of_kind(*barred))
         quadratic = objective.quadratic(fit, varied)
         return None if quadratic is None else cls(objective, criterion, fit, varied, quadratic)
 
     def guess(self, key: bytes) -> Fit:
-        """The structure with the parameters that the linear model gives it."""
-        free = np.frombuffer(key, dtype=bool)
-        theta = self.objective.coordinates.moved(
-            self.fit.theta, self._solved(free[self.varied])[0], self.varied
-        )
-        return restricted(self.objective.family, Fit(theta, self.varied, self.fit.solver), free)
+        """The structure with the parameters that the linear model gives it, or short of those if it overshoots."""
+        free, objective = np.frombuffer(key, dtype=bool), self.objective
+        steps = np.outer(_STRIDES, self._solved(free[self.varied])[0])
+        thetas = objective.coordinates.moved(self.fit.theta, steps, self.varied)
+        guesses = [
+            restricted(objective.family, Fit(theta, self.varied, self.fit.solver), free) for theta in thetas
+        ]
+        return guesses[np.argmin(objective.values(np.array([guess.theta for guess in guesses]), guesses[0]))]
 
     def covariance(self, key: bytes) -> np.ndarray:
         """Of that structure's free parameters, in the fitter's coordinates."""

@@ -12,8 +12,8 @@ from ctsid.inference.dynamics import is_unstable
 from ctsid.inference.objective import Fit, Objective
 from ctsid.inference.resampling import cross_validated
 from ctsid.model.equations import Form
-from ctsid.model.family import PROCESS_NOISE, Family
-from ctsid.search.annealing import annealed, undisturbed
+from ctsid.model.family import PROCESS_NOISE, STRUCTURE, Family, Kind
+from ctsid.search.annealing import annealed, observed, undisturbed
 from ctsid.search.beam import Ranking, reach, scored, search
 from ctsid.search.criteria import Criterion, Evidence, FreeRun
 from ctsid.search.starts import Start, from_equations
@@ -34,12 +34,9 @@ class Selected(Struct, frozen=True, eq=False):
 
 def select_structures(study: Study, starts: Sequence[Start], pools: Sequence[Pools], work: Work) -> Selected:
     searcher = _Searcher(study, work)
-    first = [
-        Start(each.family, (*each.fits, *pool.guesses)) for each, pool in zip(starts, pools, strict=True)
-    ]
+    contenders = [Start(s.family, (*s.fits, *pool.guesses)) for s, pool in zip(starts, pools, strict=True)]
     if study.settings.process_noise is False:
-        first = searcher.freed(first, *PROCESS_NOISE)
-    contenders = first
+        contenders = searcher.freed(contenders, *PROCESS_NOISE)
     for searcher.excerpt in study.excerpts:
         rankings = searcher.searched(contenders)
         if searcher.excerpt is study.excerpts[0] and (mixed := searcher.mixed_orders(rankings)):
@@ -48,11 +45,12 @@ def select_structures(study: Study, starts: Sequence[Start], pools: Sequence[Poo
             rankings = searcher.approximations(rankings, starts) or rankings
         bar = rankings[0].best.score + reach(searcher.objective(rankings[0].family), searcher.criterion)
         rankings = [ranking for ranking in rankings if ranking.best.score < bar]
-        contenders = [
-            Start(each.family, tuple(s.fit for s in each.structures[:2])) for each in rankings[: TUNING.beam]
-        ]
-    rows = searcher.criterion.rows if isinstance(searcher.criterion, FreeRun) else None
-    return Selected(tuple(rankings), rows, searcher.simulations)
+        leaders = rankings[: TUNING.beam]
+        contenders = [Start(each.family, tuple(s.fit for s in each.structures[:2])) for each in leaders]
+    if isinstance(searcher.criterion, Evidence):
+        return Selected(tuple(rankings), None, searcher.simulations)
+    rankings[0] = searcher.without_bias(rankings[0], starts)
+    return Selected(tuple(rankings), searcher.criterion.rows, searcher.simulations)
 
 
 class _Searcher:
@@ -80,7 +78,7 @@ class _Searcher:
         self.simulations += spent
         return rankings
 
-    def freed(self, starts: Sequence[Start], *kinds: str) -> list[Start]:
+    def freed(self, starts: Sequence[Start], *kinds: Kind) -> list[Start]:
         """The families without these kinds of noise, and their fits annealed to a free run."""
         items = [(number, fit) for number, start in enumerate(starts) for fit in start.fits]
         fits = self.work.map(_freed, tuple(self.objective(start.family) for start in starts), items)
@@ -88,7 +86,7 @@ class _Searcher:
             Start(
                 start.family.without(*kinds),
                 tuple(f for (own, _), f in zip(items, fits, strict=True) if own == number),
-            )  # type: ignore[arg-type]
+            )
             for number, start in enumerate(starts)
         ]
 
@@ -110,15 +108,21 @@ class _Searcher:
         ):
             return []
         # Under feedback, a fit without a noise model learns the controller's inverse.
-        if explained and (tests.feedback_p_value < FEEDBACK_P_VALUE or not self._may_hide_misfit(leader)):
+        feedback = tests.feedback_p_value < FEEDBACK_P_VALUE
+        if explained and (feedback or not self._may_hide_misfit(leader)):
             return []
         entrants = [Start(r.family, (*simplest.get(r.family.label, ()), r.best.fit)) for r in rankings]
-        entrants = self.freed(entrants, "colour", *PROCESS_NOISE)
-        criterion = FreeRun.suiting(self.objective(entrants[0].family), entrants[0].fits[-1])
-        found, own = self._attempt(entrants, criterion), cross_validated(objective, fit)
-        errors = (
-            cross_validated(self.objective(found[0].family), found[0].best.fit) if found else own + np.inf
-        )
+        plain = self.freed(entrants, "colour", *PROCESS_NOISE)
+        criterion = FreeRun.suiting(self.objective(plain[0].family), plain[0].fits[-1])
+        found = self._attempt(plain, criterion)
+        if feedback and leader.family.selects_terms:
+            filtered = self._attempt(entrants, criterion)
+            errors = self._errors(filtered)
+            if errors.max() < TUNING.close_run and np.any(
+                errors > TUNING.clearly_better * self._errors(found)
+            ):
+                found = filtered
+        errors, own = self._errors(found), self._errors(rankings)
         if errors.mean() > 0.5 or (explained and np.all(TUNING.clearly_better * errors > own)):
             return []
         if criterion.score(objective, fit) < found[0].best.score:
@@ -126,10 +130,35 @@ class _Searcher:
         self.criterion = criterion
         return found
 
+    def _errors(self, rankings: Sequence[Ranking]) -> np.ndarray:
+        """The leader's, cross-validated."""
+        best = rankings[:1]
+        return (
+            cross_validated(self.objective(best[0].family), best[0].best.fit) if best else np.array([np.inf])
+        )
+
+    def without_bias(self, ranking: Ranking, starts: Sequence[Start]) -> Ranking:
+        """The user's own physics under a white disturbance, if the fit in free run has bent its values."""
+        fit, label = ranking.best.fit, ranking.family.label
+        start = next((each for each in starts if each.family.label == label), Start(ranking.family, ()))
+        offered = start.family
+        if self.study.settings.process_noise is False or offered.selects_terms:
+            return ranking
+        family = offered.where(fit.free & offered.of_kind(*STRUCTURE), lambda _: {"status": "free"})
+        family = family.without(*STRUCTURE, "colour", "load", "memory")
+        guess = observed(self.objective(family), fit, TUNING.annealing[0])
+        firsts = [first for first in start.fits if first.key == guess.key][:1]
+        for filtered in self._attempt([Start(family, (guess, *firsts))], Evidence()):
+            errors = self._errors([filtered])
+            if np.isfinite(errors).all() and np.any(errors > TUNING.clearly_better * self._errors([ranking])):
+                best = structs.replace(ranking.best, fit=filtered.best.fit)
+                return Ranking(offered, (best, *ranking.structures[1:]), ranking.path)
+        return ranking
+
     def _may_hide_misfit(self, leader: Ranking) -> bool:
         """Whether the noise model may have whitened misfit: the same terms run much closer without it."""
         family, fit = leader.family, leader.best.fit
-        if not has_noise_model(family, fit):
+        if not (family.selects_terms and has_noise_model(family, fit)):
             return False
         [plain] = self.freed([Start(family, (fit,))], "colour", *PROCESS_NOISE)
         objective = self.objective(plain.family)

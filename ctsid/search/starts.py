@@ -73,8 +73,8 @@ def _stable_guess(family: Family) -> Fit:
                 free[index] = True
                 if isinstance(term, Variable) and (term.role, term.index) == (Role.OUTPUT, output):
                     theta[index] = -math.comb(order, term.shift) * family.time_scale ** (term.shift - order)
-    # An order that is too high sends its spare pole towards infinity, and the stiff solver would follow it.
-    return Fit(theta, free, Solver(methods=("explicit",)))
+    # An order that is too high sends its spare pole towards infinity, and a full solver would follow it.
+    return Fit(theta, free, Solver(methods=("explicit",), frugal=True))
 
 
 def _started(objective: Objective, guesses: list[Fit], work: Work) -> Start:

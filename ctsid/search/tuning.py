@@ -42,6 +42,8 @@ class Tuning(NamedTuple):
     """Cross-validation prices a term as if each output had this many rows: few if the residuals are slow."""
     clearly_better: float = 2.0
     """A ratio of cross-validated squared errors that chance does not explain."""
+    close_run: float = 0.02
+    """A free run that leaves less of the variance is good enough to give up some for truer coefficients."""
     hopeless: float = 12.0
     """An order whose log evidence is this far behind by Laplace's approximation is not sampled."""
     least_probability: float = 0.01
