@@ -41,7 +41,7 @@ def conclude(study: Study, decision: Decision, pools: Pools, simulations: int, d
     )
     unstable = disturbed and is_unstable(objective, fit)
     rivals, (modes, doubts) = rivals_of(decision, seed), posterior_modes(objective.family, fit, population)
-    warnings = [*_warnings(study, objective, fit, winner.sample, unstable), *doubts]
+    warnings = [*_warnings(study, objective, fit, None if approximate else winner.sample, unstable), *doubts]
     warnings += () if unstable else disagreements(objective, fit, rivals)
     misfit = approximate or not patternless(tests) or (disturbed and lacks_a_term(objective, fit))
     if misfit or size_varies(tests):
@@ -80,7 +80,7 @@ def conclude(study: Study, decision: Decision, pools: Pools, simulations: int, d
 
 
 def _warnings(
-    study: Study, objective: Objective, fit: Fit, sample: Sample, unstable: bool
+    study: Study, objective: Objective, fit: Fit, sample: Sample | None, unstable: bool
 ) -> Iterator[Finding]:
     if study.gaps:
         yield Finding(
@@ -94,7 +94,7 @@ def _warnings(
             "The model has dynamics faster than the sampling can show. Trust only the ratios of its "
             "coefficients, and not its order: the output may follow the input with no lag at all.",
         )
-    if not sample.converged:
+    if sample and not sample.converged:
         yield Finding(
             "unconverged",
             f"The sampler {sample.stop_reason}, so the intervals are rough. More particles or generations may help.",

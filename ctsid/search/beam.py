@@ -110,7 +110,7 @@ class _Frontier:
 
     def bar_for(self, guess: Fit) -> float:
         """The deviance above which that structure is of no interest."""
-        best, prices = self.path[-1].fit, self.criterion.prices(self.objective)
+        best, prices = self.path[-1].fit, self.criterion.prices(self.objective, self.path[-1].fit)
         room = prices[best.free].sum() - prices[guess.free].sum() + 2 * TUNING.margin
         return float(best.deviance + room * self.criterion.inflation(self.objective))
 

@@ -28,12 +28,17 @@ class Evidence:
         """The deviance that counts as one unit of score."""
         return 1.0
 
-    def prices(self, objective: Objective) -> np.ndarray:
-        """What each parameter adds to the score when it is free."""
+    def prices(self, objective: Objective, fit: Fit) -> np.ndarray:
+        """What each parameter adds to the score when it is free, under the fit's noise."""
         family, rows = objective.family, objective.rows
+        # Slow noise leaves fewer independent rows, and so a wider posterior for each term.
+        lags = fit.theta[family.of_kind("colour")]
+        memory = np.clip(np.log((1 + lags) / (1 - lags)).sum() / len(family.spreads), 0, math.log(rows) / 2)
         # Schwarz's is a large-sample rule. With few rows to spare, fitting noise lowers the deviance more.
         spare = rows - family.having("free").sum() - 3 * len(family.spreads)
-        return min(rows / max(spare, 1), 3) * (math.log(rows) + family.costs())
+        return min(rows / max(spare, 1), 3) * (
+            math.log(rows) - memory * family.of_kind("term") + family.costs()
+        )
 
     def score(self, objective: Objective, fit: Fit) -> float:
         family = objective.family
@@ -44,11 +49,11 @@ class Evidence:
         penalty = family.priors.penalties(fit.theta)[stated].sum() + family_cost(family)
         own = fit.free & (np.arange(len(fit.free)) >= family.space.shared)
         if len(objective.samples.edges) == 2 or not own.any() or not math.isfinite(fit.deviance):
-            return float(fit.deviance + penalty + self.prices(objective)[fit.free].sum())
+            return float(fit.deviance + penalty + self.prices(objective, fit)[fit.free].sum())
         # Each experiment's own parameters see few rows, and absorb more under one noise model than another.
         quadratic = objective.quadratic(fit, own)
         volume = math.inf if quadratic is None else np.linalg.slogdet(quadratic.curvature)[1]
-        return float(fit.deviance + penalty + volume + self.prices(objective)[fit.free & ~own].sum())
+        return float(fit.deviance + penalty + volume + self.prices(objective, fit)[fit.free & ~own].sum())
 
 
 @dataclass(frozen=True)
@@ -79,7 +84,7 @@ class FreeRun:
     def inflation(self, objective: Objective) -> float:
         return max(objective.rows / (self.rows * len(objective.family.spreads)), 1.0)
 
-    def prices(self, objective: Objective) -> np.ndarray:
+    def prices(self, objective: Objective, fit: Fit) -> np.ndarray:
         family, rows = objective.family, objective.rows / self.inflation(objective)
         return (math.log(rows) + family.costs()) * ~family.of_kind(*NOISE_MODEL)
 
@@ -87,7 +92,7 @@ class FreeRun:
         if not math.isfinite(fit.deviance):
             return math.inf
         deviance = np.log(cross_validated(objective, fit) + NOISE_FLOOR**2) @ objective.samples.counts
-        return float(deviance / self.inflation(objective) + self.prices(objective)[fit.free].sum())
+        return float(deviance / self.inflation(objective) + self.prices(objective, fit)[fit.free].sum())
 
 
 Criterion = Evidence | FreeRun

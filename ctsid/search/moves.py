@@ -35,7 +35,10 @@ class Linearisation:
     ) -> None:
         self.objective, self.fit, self.varied = objective, fit, varied
         family, coordinates = objective.family, objective.coordinates
-        self.optional, self.prices = criterion.chosen(family)[varied], criterion.prices(objective)[varied]
+        self.optional, self.prices = (
+            criterion.chosen(family)[varied],
+            criterion.prices(objective, fit)[varied],
+        )
         self.inflation = criterion.inflation(objective)
         self.to_absent = coordinates.steps_to(fit.theta, np.zeros(len(varied)))[varied]
         self.lowest, self.highest = coordinates.limits(fit.theta, varied)

@@ -27,7 +27,7 @@ from ctsid.search.study import Study
 from ctsid.search.tuning import TUNING
 from ctsid.work import Work
 
-_APPROXIMATE_BUDGET = Budget(generations=12, sweeps=8)
+_APPROXIMATE_BUDGET = Budget(generations=5, sweeps=4)
 """An approximation's intervals come mostly from their widening, so its posterior merits less work."""
 _FINAL_GAIN = 1e-3
 

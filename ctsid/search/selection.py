@@ -108,7 +108,8 @@ class _Searcher:
         ):
             return []
         # Under feedback, a fit without a noise model learns the controller's inverse.
-        feedback = tests.feedback_p_value < FEEDBACK_P_VALUE
+        coarse = (residual_tests(objective, each) for each in (() if explained else suspects[1:]))
+        feedback = any(each.feedback_p_value < FEEDBACK_P_VALUE for each in (tests, *coarse))
         if explained and (feedback or not self._may_hide_misfit(leader)):
             return []
         entrants = [Start(r.family, (*simplest.get(r.family.label, ()), r.best.fit)) for r in rankings]
@@ -182,7 +183,7 @@ class _Searcher:
     def _by_output(self, ranking: Ranking) -> np.ndarray:
         objective, fit = self.objective(ranking.family), ranking.best.fit
         [likelihoods] = objective.log_likelihoods(fit.theta[None], objective.simulator(fit.free, fit.solver))
-        prices = self.criterion.prices(objective) * fit.free
+        prices = self.criterion.prices(objective, fit) * fit.free
         terms = [sum(prices[index] for index, _ in side.terms) for side in ranking.family.sides]
         return -2 * likelihoods + terms + np.log(objective.rows) * np.array(ranking.family.orders)
 
