@@ -2,6 +2,7 @@
 
 Every method sees only the training rows. The ARX order and SysIdentPy's lags and degree are those with the
 best free run on the last quarter of those rows. SysIdentPy is skipped where it is not installed.
+With --corpus, it scores the default search alone on every record of the corpus instead.
 """
 
 import multiprocessing
@@ -18,6 +19,7 @@ from scipy.io import loadmat
 
 import ctsid
 from benchmarks.common import parser, print_table
+from benchmarks.corpus import Case
 from benchmarks.narmax_arm import robot_arm
 
 PEER_SECONDS = 30
@@ -150,9 +152,25 @@ def measure(task: Task, with_peers: bool) -> Iterator[list[str]]:
         yield [task.name, name, shown, size, f"{seconds:.1f}"]
 
 
+def corpus_row(path: Path) -> list[object]:
+    case, started = Case.read(path), time.process_time()
+    result = ctsid.narmax(case.train, input=case.inputs, output=case.outputs, dt=case.dt, workers=0)
+    seconds, held = time.process_time() - started, "held" * bool(result.held_within)
+    terms = [term.name for equation in result.equations for term in equation.terms if "e" not in term.name]
+    nonlinear = sum("*" in name or "^" in name for name in terms)
+    return [path.stem, f"{case.error(result):.4f}", len(terms), nonlinear, held, f"{seconds:.0f}"]
+
+
 def main() -> None:
-    folder = parser(__doc__).parse_args().data
+    arguments = parser(__doc__)
+    arguments.add_argument("--corpus", action="store_true", help="the default search on the corpus")
+    options = arguments.parse_args()
+    folder = options.data
     default_search(next(tasks(folder)).train)  # loads the kernels
+    if options.corpus:
+        header = ["Record", "Relative free-run test error", "Terms", "Nonlinear", "Limits", "CPU s"]
+        print_table("The corpus", header, map(corpus_row, sorted(folder.glob("corpus/*.npz"))))
+        return
     rows = (row for task in tasks(folder) for row in measure(task, find_spec("sysidentpy") is not None))
     print_table("Free-run test RMSE", ["Data", "Method", "RMSE", "Model", "Seconds, with tuning"], rows)
 

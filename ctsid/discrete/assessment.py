@@ -3,18 +3,19 @@
 from collections.abc import Sequence
 
 import numpy as np
-from msgspec.structs import replace
 
 from ctsid.discrete.linearising import regressors
-from ctsid.discrete.model import Term
+from ctsid.discrete.model import NarmaxModel, Term
+from ctsid.discrete.recursion import advance
 from ctsid.discrete.timeline import Timeline
-from ctsid.discrete.trial import Trial, attempt
+from ctsid.discrete.trial import Trial
 from ctsid.numerics.correlation import LONGEST_LAG, Correlations, Family, correlation_tests
+from ctsid.numerics.probes import blown_up, far_outside, probes
 from ctsid.numerics.scores import FitFigures, fit_figures
+from ctsid.work import keyed_rng
 
 CLEAR_FEEDBACK = 1e-4
 """The p-value below which the inputs are taken to respond to the outputs."""
-WIDER_SWING = 0.5
 _MOST_TESTED_ROWS = 200_000
 
 
@@ -25,20 +26,25 @@ def figures(trial: Trial) -> tuple[FitFigures, ...]:
 
 def diverges(trial: Trial, timeline: Timeline) -> bool:
     """Whether a free run leaves the measured range of an output by more than three times its width."""
-    for output in range(trial.model.outputs):
-        low, high = np.nanmin(timeline.signals[:, output]), np.nanmax(timeline.signals[:, output])
-        simulated = trial.signals[trial.table.active, output]
-        if not np.all((low - 3 * (high - low) <= simulated) & (simulated <= high + 3 * (high - low))):
-            return True
-    return False
+    outputs = trial.model.outputs
+    return bool(far_outside(trial.signals[trial.table.active, :outputs], timeline.signals[:, :outputs]).any())
 
 
-def diverges_on_wider_inputs(trial: Trial, timeline: Timeline) -> bool:
-    """Whether a free run would diverge if its inputs swung `WIDER_SWING` further about their means."""
-    signals = trial.table.signals.copy()
-    for signal in signals.T[trial.model.outputs : -trial.model.outputs]:
-        signal += WIDER_SWING * (signal - np.nanmean(signal))
-    return diverges(attempt(trial.model, replace(trial.table, signals=signals)), timeline)
+def free_run_on(model: NarmaxModel, inputs: np.ndarray) -> np.ndarray:
+    """The outputs for inputs without gaps, from rest at the outputs' mean levels."""
+    lag, outputs = model.lag, model.outputs
+    signals = np.zeros((lag + len(inputs), 2 * outputs + inputs.shape[1]))
+    signals[:lag, :outputs] = model.levels
+    signals[:lag, outputs:-outputs], signals[lag:, outputs:-outputs] = inputs[0], inputs
+    advance(model.recursion(), signals, np.arange(len(signals)) >= lag, True)
+    return signals[lag:, :outputs]
+
+
+def diverges_on_wider_inputs(model: NarmaxModel, timeline: Timeline) -> bool:
+    """Whether a free run blows up on inputs like the record's that swing `WIDER_SWING` further."""
+    outputs, inputs = np.hsplit(timeline.measured, [timeline.outputs])
+    wider = (p for p in probes(timeline.per_record(inputs), keyed_rng("probes")) if not p.steady)
+    return any(blown_up(probe, free_run_on(model, probe.inputs), outputs) for probe in wider)
 
 
 def residual_tests(

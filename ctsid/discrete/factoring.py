@@ -1,6 +1,6 @@
 """A regression of any length, reduced to one small triangular factor."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -45,6 +45,20 @@ def triangle(chunks: Chunks, columns: int, *, precise: bool) -> Factored:
     for chunk in chunks():
         if len(chunk):
             factor = dtpqrt(0, min(columns, max(16, columns // 16)), factor, chunk, overwrite_a=True)[0]
+    return _normalised(factor)
+
+
+def side_by_side(blocks: Sequence[Factored], places: Sequence[np.ndarray]) -> Factored:
+    """Regressions on separate rows as one. `places` says where each one's regressors go, in rising order."""
+    factor = np.zeros((sum(map(len, places)) + 1,) * 2)
+    for block, own in zip(blocks, places, strict=True):
+        whole = block.factor * block.lengths
+        factor[np.ix_(own, np.append(own, -1))] = whole[:-1]
+        factor[-1, -1] = np.hypot(factor[-1, -1], whole[-1, -1])
+    return _normalised(factor)
+
+
+def _normalised(factor: np.ndarray) -> Factored:
     lengths = _usable(np.linalg.norm(factor, axis=0))
     factor /= lengths
     return Factored(factor, factor.T @ factor, lengths)

@@ -9,11 +9,12 @@ from typing import NamedTuple
 import numpy as np
 
 from ctsid.discrete.compiled import bare_kernel, inlined
-from ctsid.discrete.factoring import Factored, triangle
-from ctsid.discrete.model import Term
+from ctsid.discrete.factoring import Factored, side_by_side, triangle
+from ctsid.discrete.model import Term, is_noise
 from ctsid.discrete.program import ADD, CONSTANT, LOAD, MULTIPLY, execute, function_and_slopes
 from ctsid.discrete.recursion import Recursion
 from ctsid.discrete.trial import Trial
+from ctsid.expr.expressions import Role, variables
 
 _CHUNK_VALUES = 1 << 18
 _LEAST_CHUNK_ROWS = 2048
@@ -32,6 +33,20 @@ def linearise(
 ) -> Factored:
     """With `total`, the regression is for the coefficients themselves rather than for their change, so that
     a term can be dropped from it."""
+    if output is None and trial.model.outputs > 1 and _uncoupled(trial):
+        places = [np.flatnonzero([t.output == own for t in terms]) for own in range(trial.model.outputs)]
+        blocks = [
+            linearise(
+                trial,
+                [t for t in terms if t.output == n],
+                filtered=filtered,
+                precise=precise,
+                total=total,
+                output=n,
+            )
+            for n in range(len(places))
+        ]
+        return side_by_side(blocks, places)
     present = trial.model.with_terms(terms).coefficients * total
     held = np.flatnonzero(present)
 
@@ -43,6 +58,15 @@ def linearise(
             yield flat
 
     return triangle(chunks, len(terms) + 1, precise=precise)
+
+
+def _uncoupled(trial: Trial) -> bool:
+    """Whether each equation's errors depend on its own coefficients alone, which saves most of the work."""
+    return not trial.table.free_run and all(
+        variable.role is not Role.NOISE or variable.index == term.output
+        for term in filter(is_noise, trial.model.terms)
+        for variable in variables(term.expr)
+    )
 
 
 def regressors(

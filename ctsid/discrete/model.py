@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from ctsid.data.records import Dataset, Record
 from ctsid.discrete.grid import on_grid
+from ctsid.discrete.monomials import monomial_of
 from ctsid.discrete.program import Program, assemble
 from ctsid.discrete.recursion import Recursion, advance, look_ahead
 from ctsid.discrete.timeline import Table, Timeline
@@ -29,6 +30,12 @@ class Term(Struct, frozen=True, cache_hash=True):
 @lru_cache(maxsize=1 << 15)
 def is_noise(term: Term) -> bool:
     return any(variable.role is Role.NOISE for variable in variables(term.expr))
+
+
+def is_linear(term: Term) -> bool:
+    """Whether it is the constant or a single signal."""
+    monomial = monomial_of(term.expr)
+    return monomial is not None and len(monomial) < 2
 
 
 def is_instant(term: Term) -> bool:

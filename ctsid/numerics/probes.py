@@ -33,11 +33,10 @@ def probes(records: Sequence[np.ndarray], rng: np.random.Generator) -> Iterator[
         liveliest = max(records, key=lambda record: np.nansum(((record - mean) / scale) ** 2))
         swings = _around_peak(_filled(liveliest - mean), scale)
         for fresh in (swings, swings[::-1], np.clip(_shuffled(swings, rng), low - mean, high - mean)):
-            yield Probe(mean + (1 + WIDER_SWING) * fresh, steady=False)
+            yield Probe(mean + (1 + WIDER_SWING) * fresh * _approach(len(fresh)), steady=False)
     rows = int(np.clip(4 * max(map(len, records)), *_STEADY_ROWS))
-    approach = np.sin(np.minimum(20 * np.arange(rows) / rows, 1) * np.pi / 2)[:, None] ** 2
     for level in _levels(mean, low, high):
-        yield Probe(mean + approach * (level - mean), steady=True)
+        yield Probe(mean + _approach(rows) * (level - mean), steady=True)
 
 
 def blown_up(probe: Probe, response: np.ndarray, outputs: np.ndarray) -> bool:
@@ -75,6 +74,11 @@ def far_outside(response: np.ndarray, outputs: np.ndarray) -> np.ndarray:
     low, high = np.nanmin(outputs, axis=0), np.nanmax(outputs, axis=0)
     reach = _WIDTHS * (high - low)
     return ~np.all((low - reach <= response) & (response <= high + reach), axis=0)
+
+
+def _approach(rows: int) -> np.ndarray:
+    """From 0 to 1 in the first twentieth of the rows, so that a model may start at rest at the means."""
+    return np.sin(np.minimum(20 * np.arange(rows) / rows, 1) * np.pi / 2)[:, None] ** 2
 
 
 def _levels(mean: np.ndarray, low: np.ndarray, high: np.ndarray) -> list[np.ndarray]:

@@ -103,7 +103,7 @@ def _automatic(stages: Stages, timeline: Timeline, request: Request, settings: S
         "one-step search", Verdict, lambda work: judged_predictor(work, timeline, request, seed)
     )
     predictor = verdict.predictor
-    contest = Contest.of(timeline, request, predictor, seed)
+    contest = Contest.of(timeline, replace(request, feedthrough=verdict.feedthrough), predictor, seed)
     ranking = stages.run(
         "free-run search", Ranking, lambda work: rank_contenders(work, contest, verdict.convincing)
     )
@@ -118,6 +118,7 @@ def _automatic(stages: Stages, timeline: Timeline, request: Request, settings: S
             outliers=len(predictor.outliers),
             unstable=predictor.model.terms if winner.stands_in else (),
             lag_0_withdrawn=request.feedthrough and not verdict.feedthrough,
+            hold=winner.hold,
         )
         return conclude(findings, contest.timeline, request, "mdl", settings.tests)
 

@@ -5,7 +5,6 @@ import numpy as np
 from ctsid.analysis.narmax_model import FittedNarmax
 from ctsid.discrete.assessment import figures, residual_tests
 from ctsid.discrete.estimation import Limits, free_terms
-from ctsid.discrete.holding import held, ranges_to_hold
 from ctsid.discrete.model import Term, is_noise
 from ctsid.discrete.monomials import Origin, expression, monomial_of
 from ctsid.discrete.request import Request
@@ -35,8 +34,7 @@ def conclude(
     simulated = findings.free_run or attempt(model, timeline.free_run(model.lag))
     feedthrough = request.feedthrough and not findings.lag_0_withdrawn
     correlations = residual_tests(trial, timeline, by_one_step, family, feedthrough)
-    ranges = ranges_to_hold(simulated, timeline, correlations.passed) if findings.held_out else {}
-    delivered = held(model, ranges) if ranges else model
+    ranges, delivered = findings.hold.ranges, findings.hold.applied(model)
     if ranges:
         simulated = attempt(delivered.without_noise(), simulated.table)
     return NarmaxResult(
@@ -55,7 +53,7 @@ def conclude(
         operating_point=_operating_point(model, findings.origin),
         held_within=ranges,
         outliers=findings.outliers,
-        warnings=tuple(warnings_about(findings, model, timeline, simulated, correlations, ranges)),
+        warnings=tuple(warnings_about(findings, model, timeline, simulated, correlations)),
     )
 
 

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ctsid.analysis.narmax_model import FittedNarmax
-from ctsid.discrete.assessment import CLEAR_FEEDBACK, WIDER_SWING, diverges, diverges_on_wider_inputs, figures
-from ctsid.discrete.holding import Ranges
+from ctsid.discrete.assessment import CLEAR_FEEDBACK, diverges, diverges_on_wider_inputs, figures
+from ctsid.discrete.holding import Hold
 from ctsid.discrete.model import Term, is_instant, term_name
 from ctsid.discrete.monomials import Origin
 from ctsid.discrete.outliers import find_outliers
@@ -15,6 +15,7 @@ from ctsid.discrete.staged.selection import StageReport
 from ctsid.discrete.timeline import Timeline
 from ctsid.discrete.trial import Trial
 from ctsid.numerics.correlation import Correlations
+from ctsid.numerics.probes import WIDER_SWING
 from ctsid.numerics.scores import FitFigures
 
 _POOR_R2 = 0.5
@@ -34,6 +35,7 @@ class Findings(NamedTuple):
     """The terms of a model that was set aside only because it diverges."""
     lag_0_withdrawn: bool = False
     """Whether feedback made the search give up the inputs at lag 0."""
+    hold: Hold = Hold({})
 
 
 def warnings_about(
@@ -42,17 +44,17 @@ def warnings_about(
     timeline: Timeline,
     simulated: Trial,
     correlations: Correlations,
-    ranges: Ranges,
 ) -> Iterator[str]:
     if findings.outliers:
         yield f"{findings.outliers:,} output sample(s) were taken for outliers, and treated as gaps."
     elif not findings.held_out and (count := len(find_outliers(findings.one_step, timeline))):
         yield f"{count:,} output sample(s) look like outliers. Only the default search leaves such out."
-    if ranges:
+    if ranges := findings.hold.ranges:
         ends = ", ".join(f"{name} from {low:.15g} to {high:.15g}" for name, (low, high) in ranges.items())
         yield (
-            "This approximation would diverge beyond its data, so each signal is held within its measured "
-            f"range before it enters the terms: {ends}. The model says nothing about larger signals."
+            "This model would diverge beyond its data, so each signal is held within a range before it "
+            f"enters the {'terms' if findings.hold.linear_terms else 'nonlinear terms'}: {ends}. "
+            "The model says nothing about larger signals."
         )
     yield from _free_run_warnings(findings, timeline, simulated, correlations.passed)
     if findings.test and not np.isfinite(findings.test.loss):
@@ -98,7 +100,7 @@ def _free_run_warnings(
     if diverges(simulated, timeline):
         yield "This model diverges in free run on its own data. Use it only a few steps ahead."
         return
-    if not passed and diverges_on_wider_inputs(simulated, timeline):
+    if not (passed or findings.held_out) and diverges_on_wider_inputs(simulated.model, timeline):
         yield (
             f"This model diverges on inputs that swing {WIDER_SWING:.0%} wider than the record's, and may on "
             "new data near its extremes. A lower degree is safer."

@@ -172,7 +172,8 @@ def test_an_approximation_that_cannot_extrapolate_is_held_in_range(narmax, estim
     assert np.std(result.simulate(wider)[:, 0] - wider["y"]) < 0.5 * wider["y"].std()
 
     bare = narmax(record, terms=list(estimates(result)))
-    assert not bare.held_within and not np.isfinite(bare.simulate(wider)).all()
+    with pytest.warns(UserWarning, match="diverged at row"):
+        assert not bare.held_within and not np.isfinite(bare.simulate(wider)).all()
     assert passed or "50% wider" in " ".join(bare.warnings)
 
 

@@ -19,9 +19,9 @@ from ctsid.discrete.trial import Trial, attempt
 from ctsid.numerics.scores import FitFigures
 from ctsid.work import keyed_rng
 
-_HELD_OUT_SHARE = 0.25
 _MOST_UNSCREENED_ROWS = 3_000
 _NOISY_RUNS = 39
+_WORST_ERROR = 100.0
 _PER_TERM = 1.01
 _PER_HIGH_DEGREE = 1.25
 """Factors on the held-out error. Held-out rows rarely show how badly high powers extrapolate."""
@@ -52,6 +52,7 @@ class Contest(NamedTuple):
     fitting: np.ndarray
     held_out: Table
     variances: np.ndarray
+    quarters: tuple[np.ndarray, ...]
 
     @classmethod
     def of(cls, timeline: Timeline, request: Request, predictor: Predictor, seed: int) -> "Contest":
@@ -59,11 +60,13 @@ class Contest(NamedTuple):
         timeline = timeline.without_outputs(predictor.outliers)
         usable = timeline.streak > predictor.lags.longest
         counts = [np.cumsum(record) for record in np.split(usable, timeline.edges[1:])]
-        late = np.concatenate([count > (1 - _HELD_OUT_SHARE) * count[-1] for count in counts])
+        passed = np.concatenate([sum(4 * count > n * count[-1] for n in (1, 2, 3)) for count in counts])
+        quarters = tuple(passed == n for n in range(4))
+        late = quarters[-1]
         fitting, held_out = thinned(~late, SEARCH_ROWS), thinned(late, 5 * SEARCH_ROWS)
         table = timeline.free_run(predictor.lags.longest, held_out)
         variances = np.nanvar(timeline.signals[:, : timeline.outputs], axis=0)
-        return cls(timeline, request, predictor, seed, fitting, table, variances)
+        return cls(timeline, request, predictor, seed, fitting, table, variances, quarters)
 
     def search(self, degree: int, noise_degree: int = 0, approximate: bool = False) -> Reselection:
         highest = self.request.degree or HIGHEST_DEGREE
@@ -77,9 +80,27 @@ class Contest(NamedTuple):
         return sorted({*range(1, min(LIBRARY_DEGREE, highest) + 1), highest})
 
     def judged(self, model: NarmaxModel, free_run: bool) -> Contender:
-        trial = attempt(model, self.held_out)
+        trial = self.held_out_run(model)
         error = np.inf if diverges(trial, self.timeline) else self._relative(trial)
         return Contender(model, free_run, figures(trial), error)
+
+    def held_out_run(self, model: NarmaxModel) -> Trial:
+        table = self.held_out
+        if model.lag > table.lag:
+            rows = np.zeros(len(self.fitting), dtype=bool)
+            rows[table.source[table.active]] = True
+            table = self.timeline.free_run(model.lag, rows)
+        return attempt(model, table)
+
+    def rows_inside(self, quarter: int) -> np.ndarray:
+        return thinned(self.quarters[quarter], SEARCH_ROWS)
+
+    def rows_outside(self, quarter: int) -> np.ndarray:
+        return thinned(~self.quarters[quarter], SEARCH_ROWS)
+
+    def capped_loss(self, trial: Trial) -> float:
+        """The mean of ln(MSE / variance) over the outputs, finite even if the run diverged."""
+        return float(np.mean(np.log(np.minimum(trial.mse / self.variances, _WORST_ERROR))))
 
     def error_by_chance(self, truth: Trial) -> float:
         """The worst held-out error of a one-step model on records that it made itself, with its own noise."""
@@ -99,11 +120,14 @@ class Contest(NamedTuple):
         return float(np.exp(np.mean(np.log(trial.mse / self.variances))))
 
     def one_step(self, model: NarmaxModel, rows: np.ndarray) -> Trial:
-        return fit(model, self.timeline.one_step(self.predictor.lags.longest, rows), self.request.limits)
+        return fit(model, self.timeline.one_step(self._lag(model), rows), self.request.limits)
+
+    def _lag(self, model: NarmaxModel) -> int:
+        return max(self.predictor.lags.longest, model.lag)
 
     def free_run(self, model: NarmaxModel, rows: np.ndarray) -> Trial:
         """A model that diverges is first fitted to short stretches, over which it cannot stray far."""
-        lag, limits, model = self.predictor.lags.longest, self.request.limits, model.without_noise()
+        lag, limits, model = self._lag(model), self.request.limits, model.without_noise()
         table = self.timeline.free_run(lag, rows)
         for horizon in (5, 25, 125):
             if not diverges(attempt(model, table), self.timeline):

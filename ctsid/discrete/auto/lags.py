@@ -43,7 +43,7 @@ def operating_point(timeline: Timeline, request: Request) -> Origin:
 
 def choose_lags(timeline: Timeline, rows: np.ndarray, request: Request) -> Lags:
     """Rank the lags that the user allows or, failing that, a window of them after each input's dead time."""
-    window, reach = _affordable(timeline, rows, request)
+    window, reach = affordable(timeline, rows, request)
     past, driving = request.past_outputs(window), request.driving_inputs(reach)
     origin = operating_point(timeline, request)
     table = timeline.one_step(max((signal.shift for signal in past + driving), default=0), rows)
@@ -67,7 +67,7 @@ def choose_lags(timeline: Timeline, rows: np.ndarray, request: Request) -> Lags:
     return Lags(tuple(ranked), noise, max(noise, named, *(v.shift for signals in ranked for v in signals), 0))
 
 
-def _affordable(timeline: Timeline, rows: np.ndarray, request: Request) -> tuple[int, int]:
+def affordable(timeline: Timeline, rows: np.ndarray, request: Request) -> tuple[int, int]:
     """The window of lags, and how far to look for dead time.
 
     A lag loses the rows at the start of a record and after each gap. It may cost neither half of the rows

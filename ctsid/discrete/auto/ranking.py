@@ -1,7 +1,8 @@
 """The default search's second stage: rival models, judged in free run on rows held out from their fit.
 
 A concise one-step model that passes the correlation tests is probably the system itself, and only clear
-evidence unseats it. Otherwise every model is an approximation, and the held-out free run decides.
+evidence unseats it. Otherwise every model is an approximation, and the held-out free run decides. A tuned
+linear model is always a rival, and it is the one that an approximation has to beat.
 """
 
 from collections.abc import Iterator
@@ -13,12 +14,15 @@ from msgspec.structs import replace
 
 from ctsid.discrete.auto.candidates import HIGHEST_DEGREE, LIBRARY_DEGREE
 from ctsid.discrete.auto.contest import Contender, Contest
+from ctsid.discrete.auto.duel import Duels, nonlinear_terms
+from ctsid.discrete.auto.linear import leading, refined, tuned_linear
 from ctsid.discrete.auto.one_step import search_rows
+from ctsid.discrete.model import is_linear
 from ctsid.discrete.trial import Trial
 from ctsid.discrete.uncertainty import autoregression
 from ctsid.work import Work
 
-Route = Literal["predictor", "one step", "free run", "fallback"]
+Route = Literal["predictor", "linear predictor", "one step", "free run", "fallback"]
 
 _ROUNDS = 5
 _CLEARLY_BETTER = 0.4
@@ -43,15 +47,60 @@ def rank_contenders(work: Work, contest: Contest, convincing: bool) -> Ranking:
     approximate = unstable or not convincing
     if predictor.exact() and not approximate:
         return Ranking((incumbent,), approximate, unstable)
+    tuned, duels = tuned_linear(contest), Duels(contest)
+    linear = leading(contest, tuned)
+    if not approximate and linear:
+        approximate = _discredits(linear[0], incumbent, predictor, contest, duels)
     routes: list[Route] = ["one step", "free run"] if approximate else ["predictor"]
     rivals = _ranked([rival for found in work.map(_rivals, contest, routes) for rival in found])
-    if approximate:
-        # The incumbent's terms were chosen with the held-out rows in view, so its error there flatters it.
-        better = rivals if any(rival.error < _EXPLAINS_LITTLE for rival in rivals) else []
-    else:
+    if not approximate:
+        rivals = _without_accidents(rivals, incumbent, linear, contest, duels)
         better = [rival for rival in rivals if _unseats(rival, incumbent, predictor, contest)]
-    order = [*better, incumbent, *(rival for rival in rivals if rival not in better)]
+    elif _free_run_can_rank(rivals, linear, contest):
+        if linear and (smooth := refined(contest, tuned)) and duels.beats(smooth, linear[0], clearly=False):
+            linear.insert(0, smooth)
+        # The incumbent's terms were chosen with the held-out rows in view, so its error there flatters it.
+        ahead = (r for r in rivals if not linear or duels.beats(r, linear[0], _nonlinear(r)))
+        better = [*ahead, *linear, *rivals]
+    else:
+        better = []
+    order = dict.fromkeys([*better, incumbent, *rivals, *linear])
     return Ranking(tuple(contender for contender in order if contender.error < np.inf), approximate, unstable)
+
+
+def _without_accidents(
+    rivals: list[Contender], incumbent: Contender, linear: list[Contender], contest: Contest, duels: Duels
+) -> list[Contender]:
+    """Among hundreds of products, a few always fit the slow errors of a short free run.
+
+    So unless they clearly beat the linear model, a rival without any goes first, and none may add new ones.
+    """
+    doubtful = [r for r in rivals if _nonlinear(r) and linear and not duels.beats(r, linear[0], clearly=True)]
+    if not doubtful:
+        return rivals
+    known = nonlinear_terms(incumbent.model)
+    kept = [rival for rival in rivals if rival not in doubtful or nonlinear_terms(rival.model) <= known]
+    return [*_ranked(_rivals(contest, "linear predictor")), *kept]
+
+
+def _free_run_can_rank(rivals: list[Contender], linear: list[Contender], contest: Contest) -> bool:
+    """Where the inputs explain anything at all, a model should not do worse than the linear one."""
+    driven = contest.request.inputs > 0 and any(contender.error < 1 for contender in linear[:1])
+    return driven or any(rival.error < _EXPLAINS_LITTLE for rival in rivals)
+
+
+def _discredits(
+    linear: Contender, incumbent: Contender, predictor: Trial, contest: Contest, duels: Duels
+) -> bool:
+    """Short records pass the tests easily. A model that a linear one clearly beats is not the system itself.
+
+    Between two linear models the lead may be an accident of the noise, as when that adds up in an integrator.
+    """
+    return (
+        linear.error < _EXPLAINS_LITTLE
+        and duels.beats(linear, incumbent, clearly=True)
+        and (_nonlinear(incumbent) or contest.error_by_chance(predictor) < _best_case(incumbent, contest))
+    )
 
 
 def fallbacks(contest: Contest) -> Iterator[Contender]:
@@ -60,10 +109,14 @@ def fallbacks(contest: Contest) -> Iterator[Contender]:
 
 
 def _rivals(contest: Contest, route: Route) -> list[Contender]:
-    if route == "predictor":
+    if route in ("predictor", "linear predictor"):
         # These are weighed against the predictor by likelihood, so their terms come from the same rows.
-        start = contest.free_run(contest.predictor.model, search_rows(contest.timeline))
-        trial = contest.search(HIGHEST_DEGREE)._replace(screened=True).improve(start, _ROUNDS)
+        model, degree = contest.predictor.model, HIGHEST_DEGREE
+        if route == "linear predictor":
+            kept = (term for term in model.terms if is_linear(term) or term in contest.request.limits)
+            model, degree = model.with_terms(kept), 1
+        start = contest.free_run(model, search_rows(contest.timeline))
+        trial = contest.search(degree)._replace(screened=True).improve(start, _ROUNDS)
         refitted = contest.free_run(trial.model, contest.fitting).model
         return [replace(contest.judged(refitted, free_run=True), model=trial.model)]
     distinct = {(trial.model.terms, trial.table.free_run): trial.model for trial in _follow(contest, route)}
@@ -92,6 +145,15 @@ def _follow(contest: Contest, route: Route) -> Iterator[Trial]:
         yield (trial := contest.search(degree).improve(trial, _ROUNDS))
 
 
+def _best_case(incumbent: Contender, contest: Contest) -> float:
+    """Its held-out error, with the coefficients fitted with or without those rows."""
+    return min(incumbent.error, contest.judged(incumbent.model, free_run=False).error)
+
+
+def _nonlinear(contender: Contender) -> bool:
+    return bool(nonlinear_terms(contender.model))
+
+
 def _ranked(contenders: list[Contender]) -> list[Contender]:
     return sorted((c for c in contenders if c.error < np.inf), key=Contender.handicapped_error)
 
@@ -104,7 +166,7 @@ def _unseats(rival: Contender, incumbent: Contender, predictor: Trial, contest: 
     autoregressive noise on the output. That is what happens when the noise is a sensor's.
     """
     # The rival's terms were chosen with the held-out rows in view, so the predictor may have seen them too.
-    bar = _CLEARLY_BETTER * min(incumbent.error, contest.judged(predictor.model, free_run=False).error)
+    bar = _CLEARLY_BETTER * _best_case(incumbent, contest)
     if rival.error < min(bar, _CLEARLY_BETTER) and contest.error_by_chance(predictor) < bar:
         return True
     search, rows = contest.search(1), predictor.table.rows
