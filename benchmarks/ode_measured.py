@@ -76,7 +76,7 @@ def scored(name: str, folder: Path) -> list[Any]:
     terms = sum(len(equation.terms) for equation in result.equations)
     return [
         name,
-        result.model.template.order or "",
+        result.order or "",
         terms,
         f"{' / '.join(errors)} {case.unit[0]}",
         f"{seconds:.0f}",

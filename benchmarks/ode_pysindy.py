@@ -1,4 +1,4 @@
-"""PySINDy's weak form on the records of `ode_recovery --parts paper`, tuned with knowledge of the truth."""
+"""PySINDy's weak form on the records of `scoreboard --parts paper`, tuned with knowledge of the truth."""
 
 import argparse
 import itertools
@@ -10,7 +10,7 @@ from scipy.interpolate import CubicSpline
 from scipy.signal import savgol_filter
 
 from benchmarks.common import print_table
-from benchmarks.ode_recovery import PAPER_CASES
+from benchmarks.scoreboard import PAPER_CASES
 from ctsid.data.records import Record
 from ctsid.pipelines.demo import PAPER_TERMS, paper_record
 

@@ -156,7 +156,7 @@ class OdeModel:
         return np.array([self._values(self.family.space.initial, fit.theta) for fit in fits])
 
     def bands(self, data: Dataset, warmup: int, level: float = 0.9) -> Bands:
-        """Credible and predictive bands around the free run, for doubt about the state, the values and the terms."""
+        """Credible and predictive bands, for doubt about the state, the values and the terms."""
         if not 0 < level < 1:
             raise InputError(f"A band's level lies between 0 and 1, such as 0.9, not {level}.")
         edges = [self._band_edges(record, warmup, level) for record in _timed(data)]
@@ -171,7 +171,7 @@ class OdeModel:
         return np.array(values, dtype=float)
 
     def _started(self, record: Record, warmup: int) -> tuple[Objective, Fit, Objective | None]:
-        """The record's objective and fit, with the state fitted to the warm-up, and the warm-up's own objective.
+        """The record's objective and fit, with the state fitted to the warm-up; and the warm-up's objective.
 
         With no warm-up sample, the state is the one fitted to the first training record.
         """

@@ -72,7 +72,7 @@ def sampled_derivative(polynomials: np.ndarray, index: int, order: int) -> np.nd
 
 
 def likely_holds(records: tuple[Record, ...]) -> list[tuple[Hold, ...]]:
-    """Each input's likeliest hold; then, if only a fit can tell what some did between samples, the other choice.
+    """Each input's likeliest hold; then the other choice, if only a fit can tell what some did.
 
     A hold is cubic unless the input plainly moves in steps, around which a spline would ring.
     """

@@ -28,10 +28,9 @@ def residual_tests(objective: Objective, fit: Fit) -> Correlations:
         sizes = np.sqrt(np.nansum(errors**2, axis=0) / samples.counts)
         # Residuals under the noise floor are rounding and integration error: the tests skip them as zeros.
         residuals = errors * np.sqrt(weights) * sizes * (sizes > NOISE_FLOOR * np.array(family.spreads))
-        signals = map(samples.by_record, (residuals, samples.polynomials[:, :, 0], measured))
-        return correlation_tests(
-            *signals, family.vocabulary.inputs, family.vocabulary.outputs, feedthrough=False
-        )  # type: ignore[call-arg]
+        own, inputs, outputs = map(samples.by_record, (residuals, samples.polynomials[:, :, 0], measured))
+        names = family.vocabulary
+        return correlation_tests(own, inputs, outputs, names.inputs, names.outputs, feedthrough=False)
 
 
 def _with_drawn_starts(objective: Objective, fit: Fit) -> Fit:

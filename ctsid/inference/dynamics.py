@@ -14,7 +14,7 @@ _UNSTABLE_GROWTH = 1e4
 
 
 def is_unstable(objective: Objective, fit: Fit) -> bool:
-    """Whether the model magnifies a small change of its state along the record, as chaos and instability do."""
+    """Whether the model magnifies a small change of state along the record, as chaos does."""
     jacobians = _jacobians(objective, fit)
     products, growth = expm(jacobians * objective.samples.intervals[1 : len(jacobians) + 1, None, None]), 0.0
     # Neighbours are multiplied in pairs, and their sizes set aside so that nothing overflows.

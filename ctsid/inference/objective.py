@@ -32,7 +32,7 @@ class Fit(Struct, frozen=True, eq=False):
     free: np.ndarray
     solver: Solver
     deviance: float = math.inf
-    """Minus twice the log likelihood. Infinite for a guess that is not fitted yet, or a model that diverges."""
+    """Minus twice the log likelihood. Infinite for a mere guess, or a model that diverges."""
     simulations: int = 0
 
     @property
@@ -80,7 +80,7 @@ class Objective:
     def simulator(
         self, present: np.ndarray, solver: Solver, simulations: int = 64, precision: Precision = "float64"
     ) -> Simulator:
-        """On the structure's own kernel if that many simulations repay compiling one, or else the family's."""
+        """On the structure's own kernel if that many simulations repay compiling one; else the family's."""
         family, absent = self.family, self.family.absent(present)
         if self.compiles_repaid(simulations) < 1:
             groups = [family.of_kind(kind) for kind in _NOISE_GROUPS]
@@ -106,7 +106,7 @@ class Objective:
         )
 
     def values(self, thetas: np.ndarray, fit: Fit) -> np.ndarray:
-        """Minus twice the log posterior of the fit's structure, up to a constant. Infinite where it diverges."""
+        """Minus twice the log posterior of the fit's structure, up to a constant; infinite if diverged."""
         deviances = -2 * self.log_likelihoods(thetas, self.simulator(fit.free, fit.solver)).sum(axis=1)
         return np.where(np.isnan(deviances), np.inf, deviances + self.penalties(thetas, fit.free))
 
@@ -207,7 +207,7 @@ class Objective:
     def _scores(
         self, kept: np.ndarray, thetas: np.ndarray, rows: slice
     ) -> list[tuple[np.ndarray, np.ndarray]]:
-        """Arrays of (rows, outputs, some lanes) whose products sum to the slope and the Fisher information."""
+        """Arrays of (rows, outputs, some lanes) whose products sum to the slope and the information."""
         lanes = np.arange(kept.shape[2])
         if self.family.space.shape in ("student", "laplace"):
             scores = self._row_likelihoods(kept, self._freedom(thetas), rows)

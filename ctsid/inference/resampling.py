@@ -35,9 +35,9 @@ def cross_validated(objective: Objective, fit: Fit) -> np.ndarray:
 def widened(
     objective: Objective, fit: Fit, sampled: np.ndarray, population: Population, rng: np.random.Generator
 ) -> tuple[Population, float]:
-    """The population of the `sampled` parameters with the jackknife's covariance added, and the most that did.
+    """The population of the `sampled` parameters plus the jackknife's covariance; and the most it grew.
 
-    Unlike the posterior, the jackknife assumes nothing about the residuals beyond its blocks being independent.
+    Unlike the posterior, the jackknife assumes only that the residuals' blocks are independent.
     """
     rows, family = len(objective.samples), objective.family
     blocks = min(_JACKKNIFE_BLOCKS, rows // 2)

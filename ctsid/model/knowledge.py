@@ -163,7 +163,7 @@ def bounded(parameter: Parameter, low: float | None, high: float | None) -> Para
 
 
 def _by_ratios(parameter: Parameter) -> Parameter:
-    """A positive parameter's default prior is in its logarithm, so a rate and its time constant get the same."""
+    """A positive parameter's default prior is in its logarithm, alike for a rate and its inverse."""
     prior, guess = parameter.prior, parameter.value
     if not (parameter.kind == "named" and prior.family == "broad" and prior.low >= 0 and guess > 0):
         return parameter

@@ -49,7 +49,7 @@ def noise_fields(
     disturbed: Mapping[int, tuple[str, float]],
     states: int,
 ) -> dict[str, Any]:
-    """A `StateSpace`'s noise, with its parameters added. `disturbed` gives states' labels and typical sizes."""
+    """A `StateSpace`'s noise, with its parameters added. `disturbed` gives states' labels and sizes."""
     data, time_scale = observation.data, observation.time_scale
     sensors = []
     for name, value, spread in zip(data.output_names, outputs, observation.spreads, strict=True):
@@ -62,15 +62,16 @@ def noise_fields(
         )
         sensors.append(Sensor(value, noise, tuple(map(assembly.add, colour))))
 
-    diffusion, loads, interval = [ZERO] * states, [], sample_interval(data)
+    diffusion: list[Expr] = [ZERO] * states
+    loads, interval = [], sample_interval(data)
     longest = max(interval * data.rows / _FEWEST_MEMORIES, 4 * interval)
     lasting = Prior(min(max(3 * time_scale, 3 * interval), longest / 2), 1.5, "lognormal", interval, longest)
     for state, (label, size) in disturbed.items():
-        # At its prior's median, either kind would move the state by the same share of its size in one time scale.
+        # At its prior's median, either kind moves the state equally far in one time scale.
         white, slow = (_size_prior(size / lapse) for lapse in (math.sqrt(time_scale), time_scale))
         diffusion[state] = assembly.add(
             Parameter(f"disturbance({label})", "disturbance", white, "optional", cost=_COST)
-        )  # type: ignore[call-overload]
+        )
         load = assembly.add(Parameter(f"load({label})", "load", slow, "optional", cost=_COST))
         memory = assembly.add(Parameter(f"memory({label})", "memory", lasting, "optional", lasting.centre))
         loads.append(Load(state, load, memory))

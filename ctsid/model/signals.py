@@ -40,7 +40,7 @@ class Signals:
         guesses: Sequence[float] = (),
         least_rate: float = 0.0,
     ) -> "Signals":
-        """The smoother's bandwidth is at least `least_rate`: likelihood alone takes brief responses for noise."""
+        """The smoother's bandwidth is at least `least_rate`, or brief responses would pass for noise."""
         times = tuple(record.time for record in data.records)
         derivatives = tuple(
             np.concatenate(

@@ -2,10 +2,14 @@
 
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
+from ctsid.analysis.ode_model import OdeModel
 from ctsid.errors import InputError
 from ctsid.extras import extra
 from ctsid.numerics.population import Sample
 from ctsid.results.ode import OdeResult
+from ctsid.work import keyed_rng
 
 if TYPE_CHECKING:
     import xarray
@@ -23,22 +27,47 @@ def to_xarray(result: OdeResult) -> "xarray.Dataset":
     import xarray
 
     sample, model = sample_of(result), result.model
-    population = sample.population
+    population, kin = sample.population, [pair for pair in model.rivals if _comparable(model, pair[1])]
+    names = list(dict.fromkeys(name for each in (model, *(m for _, m in kin)) for name in _names(each)))
+
+    def spread(values: np.ndarray, own: OdeModel) -> np.ndarray:
+        """With a column for every name, and zeros for the terms that its structure lacks."""
+        wide = np.zeros((len(values), len(names)))
+        wide[:, [names.index(name) for name in _names(own)]] = values
+        return wide
+
+    rng, chances = keyed_rng("structures"), [probability for probability, _ in kin]
+    structure = rng.choice(1 + len(kin), len(model.draws), p=[1 - sum(chances), *chances])
+    theta = spread(model.draws, model)
+    for number, (_, rival) in enumerate(kin, 1):
+        theta[structure == number] = spread(rng.choice(rival.draws, np.sum(structure == number)), rival)
     history = {
         name: ("generation", [getattr(generation, name) for generation in sample.generations])
         for name in ("threshold", "acceptance", "effective_size", "simulations")
     }
     return xarray.Dataset(
         {
-            "theta": (("draw", "parameter"), model.draws.copy()),
-            "particles": (("particle", "parameter"), population.particles.copy()),
+            "theta": (("draw", "parameter"), theta),
+            "structure": ("draw", structure),
+            "particles": (("particle", "parameter"), spread(population.particles, model)),
             "weight": ("particle", population.weights),
-            "estimate": ("parameter", model.fit.theta[model.fit.free]),
+            "estimate": ("parameter", spread(model.fit.theta[model.fit.free][None], model)[0]),
             **history,
         },
-        {"parameter": list(result.posterior_names)},
+        {"parameter": names},
         {"method": result.method, "stop_reason": sample.stop_reason},
     )
+
+
+def _names(model: OdeModel) -> tuple[str, ...]:
+    return model.family.names(model.fit.free)
+
+
+def _comparable(model: OdeModel, rival: OdeModel) -> bool:
+    """Whether a name means the same in both: the same order, variables and inputs."""
+    own, other = model.family, rival.family
+    alike = (own.orders, own.input_centres, own.holds) == (other.orders, other.input_centres, other.holds)
+    return alike and not np.any(rival.fit.free & other.of_kind("constant"))
 
 
 def to_arviz(result: OdeResult) -> Any:
@@ -46,7 +75,10 @@ def to_arviz(result: OdeResult) -> Any:
     theta = to_xarray(result)["theta"]
     arviz = extra("arviz")
     groups = {"posterior": {"theta": theta.to_numpy()[None]}}
-    labels = {"coords": {"parameter": list(result.posterior_names)}, "dims": {"theta": ["parameter"]}}
+    labels = {
+        "coords": {"parameter": theta["parameter"].to_numpy().tolist()},
+        "dims": {"theta": ["parameter"]},
+    }
     if arviz.__version__.startswith("0."):
         return arviz.from_dict(**groups, **labels)
     return arviz.from_dict(groups, **labels)

@@ -49,8 +49,8 @@ def conclude(study: Study, decision: Decision, pools: Pools, simulations: int, d
             winner.objective, winner.fit, fit.free, population, keyed_rng(seed, "widening")
         )
         reason = "no candidate model fits fully" if misfit else "the noise's size varies"
-        text = f"The intervals were widened, by up to {factor:.1f} times, by the spread between parts of the record"
-        warnings.append(Finding("widened", f"{text}, because {reason}."))
+        text = f"The intervals were widened, by up to {factor:.1f} times, by the spread between parts"
+        warnings.append(Finding("widened", f"{text} of the record, because {reason}."))
     marginals = (
         None
         if approximate
@@ -97,7 +97,7 @@ def _warnings(
     if sample and not sample.converged:
         yield Finding(
             "unconverged",
-            f"The sampler {sample.stop_reason}, so the intervals are rough. More particles or generations may help.",
+            f"The sampler {sample.stop_reason}, so the intervals are rough. Try more particles.",
         )
     if study.spikes and study.shape == "student":
         yield Finding(

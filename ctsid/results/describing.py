@@ -62,7 +62,7 @@ def described(conclusion: Conclusion, method: str, seed: int, **findings: Any) -
     estimates = _estimates(family, fit, None if failed else conclusion.marginals or population)
 
     def of_kind(*kinds: Kind, bare: bool = True) -> tuple[Estimate, ...]:
-        rows = (estimates[i] for i in np.flatnonzero(family.of_kind(*kinds)) if i in estimates)
+        rows = (estimates[i] for i in np.flatnonzero(family.of_kind(*kinds)).tolist() if i in estimates)
         return tuple(structs.replace(r, name=r.name.partition("(")[2][:-1]) if bare else r for r in rows)
 
     equations = tuple(

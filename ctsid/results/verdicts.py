@@ -16,7 +16,7 @@ class Finding(NamedTuple):
 
 
 def accuracy(fits: tuple[FitFigures, ...], short_range_share: float | None) -> Finding:
-    """The short-range share of the variance is given where no free run can be expected to follow the record."""
+    """The short-range share of the variance is given where no free run can follow the record."""
 
     def explains(share: float) -> str:
         percent = f"{share:.1%}" if share < 0.999 else f"{min(share, 0.99999):.3%}"

@@ -58,7 +58,7 @@ class Linearisation:
         return None if quadratic is None else cls(objective, criterion, fit, varied, quadratic)
 
     def guess(self, key: bytes) -> Fit:
-        """The structure with the parameters that the linear model gives it, or short of those if it overshoots."""
+        """The structure at the linear model's parameters, or short of those if they overshoot."""
         free, objective = np.frombuffer(key, dtype=bool), self.objective
         steps = np.outer(_STRIDES, self._solved(free[self.varied])[0])
         thetas = objective.coordinates.moved(self.fit.theta, steps, self.varied)
@@ -151,7 +151,7 @@ class Linearisation:
 
 
 def restricted(family: Family, fit: Fit, free: np.ndarray) -> Fit:
-    """A guess with these parameters free, and the fit's others at zero. A load's memory goes with the load."""
+    """A guess with these parameters free, and the fit's others at zero. A memory goes with its load."""
     free, memory = free.copy(), family.of_kind("memory")
     theta = np.where(fit.free & ~free & ~memory, 0.0, fit.theta)
     loaded = (free | (theta != 0))[family.of_kind("load")]

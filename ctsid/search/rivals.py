@@ -30,7 +30,7 @@ class Rival(NamedTuple):
 
 
 def rivals_of(decision: Decision, seed: int) -> list[Rival]:
-    """The most probable first. Structures that were only predicted leave their share to those that were fitted."""
+    """The most probable first. Structures that were only predicted leave their share to fitted ones."""
     found = []
     for contender in decision.contenders if decision.log_evidence else ():
         chance = decision.probabilities[order_label(contender.ranking.family.orders)]
@@ -41,7 +41,7 @@ def rivals_of(decision: Decision, seed: int) -> list[Rival]:
             fitted = [(own, fit) for own, fit in pairs if fit is not None]
             total = sum(own for own, _ in fitted)
             found += [(chance * own / total, contender, fit) for own, fit in fitted]
-    rivals = []
+    rivals: list[Rival] = []
     for chance, contender, guess in sorted(found[1:], key=lambda each: -each[0])[: 2 * TUNING.proposals]:
         if chance < TUNING.least_probability:
             break
@@ -59,7 +59,7 @@ def between_levels(study: Study, objective: Objective, fit: Fit, draws: np.ndarr
 
     The data say nothing about such a bend, so its draws are the prior's, and it is as likely as not.
     """
-    family, shared, bent = objective.family, objective.family.space.shared, {}
+    family, shared, bent = objective.family, objective.family.space.shared, dict[Variable, Expr]()
     for index, levels in enumerate(
         input_levels(study.data.records) if family.selects_terms and family.orders else ()
     ):

@@ -101,7 +101,7 @@ class _Searcher:
         explained = (
             not leader.overgrown and patternless(tests) and not (disturbed and lacks_a_term(objective, fit))
         )
-        # No free run can follow an unstable plant. A wrong model may be unstable too, but hardly the first one.
+        # No free run can follow an unstable plant. A wrong model may be unstable too, but hardly a linear one.
         suspects = [fit] if explained else [fit, *simplest.get(leader.family.label, ())]
         if self.study.settings.process_noise or (
             disturbed and all(is_unstable(objective, f) for f in suspects)
@@ -168,7 +168,7 @@ class _Searcher:
         return bool(np.any(TUNING.clearly_better * errors < cross_validated(self.objective(family), fit)))
 
     def mixed_orders(self, rankings: list[Ranking]) -> list[Start]:
-        """The family in which each output has the order at which its own equation did best, if that is new."""
+        """The family in which each output has the order at which its equation did best, if new."""
         if len(rankings[0].family.orders) < 2:
             return []
         best = np.argmin([self._by_output(ranking) for ranking in rankings], axis=0)

@@ -56,7 +56,7 @@ class Study:
 
     @cached_property
     def excerpts(self) -> list[Dataset]:
-        """What the search sees. It is dithered at the noise floor, so that rounding never passes for signal."""
+        """What the search sees. It is dithered at the noise floor, so rounding never passes for signal."""
         outputs, rng = np.concatenate([record.outputs for record in self.clean.records]), keyed_rng("dither")
         spreads, records = np.nanstd(np.log(outputs) if self.logarithmic else outputs, axis=0), []
         for record in self.clean.records:
@@ -101,10 +101,14 @@ class Study:
         highest = Form((forms or of(asked or [MAX_ORDER]))[-1].orders, self.holds[0])
         for label, term in (*self.known.required, *self.known.offered):
             if not self._supplies(highest, (label, term)):
+                own_order, holds = (
+                    highest.orders[names.index(label)],
+                    " or ".join(dict.fromkeys(highest.holds)),
+                )
                 raise InputError(
-                    f"The term {to_text(term, self.known.vocabulary)} has a derivative that an equation of order "
-                    f"{highest.orders[names.index(label)]} with a {' or '.join(dict.fromkeys(highest.holds)) or 'cubic'} hold "
-                    "cannot supply. Raise the order, or change the hold."
+                    f"The term {to_text(term, self.known.vocabulary)} has a derivative that an equation of "
+                    f"order {own_order} with a {holds or 'cubic'} hold cannot supply. "
+                    "Raise the order, or change the hold."
                 )
         return forms
 

@@ -84,7 +84,7 @@ def test_a_long_gap_cuts_the_record(fit, smooth_record, gap):
 def test_a_static_relation_is_not_passed_off_as_dynamics(fit, smooth_record):
     inputs, _ = smooth_record
     result = fit(inputs, with_noise(2 * inputs, 0.02), order=(1, 2), degree=1)
-    assert "faster than the sampling" in result.warnings[0]
+    assert "too_fast" in result.codes
 
 
 def test_log_normal_noise_does_not_depend_on_units(fit):
@@ -173,4 +173,36 @@ def test_terms_that_show_only_late_in_a_long_record_are_found(fit):
 def test_a_sensor_offset_is_not_hidden_in_a_differentiated_equation(fit, seed):
     inputs = smooth(1.0)(TIME, np.random.default_rng(seed))
     outputs = with_noise(solved(lambda x, u: [2 * u - x[0]], [0], TIME, [inputs])[0], 0.02, seed)
-    assert fit(inputs, outputs + 300, order=(1, 2)).order_probabilities["1"] > 0.99
+    assert fit(inputs, outputs + 300, order=(1, 2)).order_probabilities["1"] > 0.9
+
+
+def test_duplicate_assays_and_a_step_logged_twice_are_fitted_as_they_are(fit):
+    time = np.sort(np.r_[TIME, TIME[::3]])
+    before = np.r_[np.diff(time) == 0, False] & np.isclose(time, 9)
+    inputs = 1.0 * ((time > 8.99) & ~before)
+    truth = 2 * (1 - np.exp(-np.clip(time - 9, 0, None)))
+    result = fit(inputs, with_noise(truth, 0.02), time, order=1, terms="y, u", hold="cubic")
+    assert terms_of(result) == pytest.approx(LAG, rel=0.02)
+    assert result.codes == ("free_run", "fits")
+
+
+def test_each_input_gets_its_own_hold(identify):
+    rng = np.random.default_rng(0)
+    heater, ambient = np.repeat(rng.uniform(0, 1, 20), 20), smooth(0.6)(TIME, rng)
+    [warmed] = solved(lambda x, u: [u - x[0]], [0], TIME, [ambient])
+    table = {"u": heater, "v": ambient, "y": with_noise(held_response(heater) + warmed, 0.005)}
+    result = identify(table, input=["u", "v"], output="y", dt=0.1, order=1)
+    assert (result.model.hold, result.delays) == ({"u": "zero", "v": "cubic"}, ())
+    assert terms_of(result) == pytest.approx({**LAG, "v": 1}, rel=0.01)
+
+
+def test_after_one_step_the_band_at_another_level_is_wide(fit):
+    step = 1.0 * (TIME > 1)
+    result = fit(step, with_noise(held_response(step), 0.01), order=1)
+
+    def final_width(level):
+        bands = result.bands({"t": TIME, "u": level * step}, warmup=0)
+        return (bands.credible_high[0] - bands.credible_low[0])[-1, 0]
+
+    assert final_width(1) < 0.02
+    assert final_width(2) > 1

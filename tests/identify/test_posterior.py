@@ -2,8 +2,9 @@
 
 import numpy as np
 import pytest
-from ctsid.ode import sampling
-from scipy import integrate, linalg, signal, stats
+from scipy import integrate, signal, special, stats
+
+from ctsid.inference import sampling
 
 ROWS = 400
 INPUTS = np.random.default_rng(0).uniform(-1, 1, ROWS)
@@ -25,6 +26,7 @@ def posterior(identify, outputs, start=0, **settings):
         fix={"initial(y)": start},
         forbid="offset(y), delay(u)",
         particles=4000,
+        process_noise=False,
         **settings,
     )
 
@@ -47,8 +49,13 @@ def profile(outputs):
 
 
 def evidence(outputs):
-    logs = profile(outputs)
-    return logs.max() + np.log(integrate.trapezoid(np.exp(logs - logs.max()) * PRIOR.pdf(GRID), GRID))
+    """By quadrature over the coefficient and the noise, whose default prior is log-normal."""
+    sizes = np.geomspace(0.2, 0.45, 400)[:, None]
+    squares = np.sum(residuals(outputs) ** 2, axis=1)
+    logs = -ROWS * np.log(np.sqrt(2 * np.pi) * sizes) - squares / (2 * sizes**2) + PRIOR.logpdf(GRID)
+    logs += stats.lognorm(2.5, scale=0.03 * outputs.std()).logpdf(sizes)
+    masses = integrate.trapezoid(np.exp(logs - logs.max()), GRID)
+    return logs.max() + np.log(integrate.trapezoid(masses, sizes[:, 0]))
 
 
 NORMS = {
@@ -78,13 +85,16 @@ def test_coloured_noise_gives_the_generalised_least_squares_posterior(identify):
     noise = signal.lfilter([1], [1, -0.8], stats.norm(0, 0.1).rvs(ROWS + 100, random_state=3))[100:]
     outputs = 2 * RESPONSE + noise
     result = posterior(identify, outputs)
-    [colour] = result.noise[0].autoregression
-    root = linalg.cholesky(linalg.toeplitz(colour ** np.arange(ROWS)), lower=True)
-    exact = (
-        -ROWS
-        / 2
-        * np.log(np.sum(linalg.solve_triangular(root, residuals(outputs).T, lower=True) ** 2, axis=0))
-    )
+    errors, colours, logs = residuals(outputs), np.linspace(0.6, 0.95, 71), []
+    for colour in colours:
+        squares = (1 - colour**2) * errors[:, 0] ** 2 + np.sum(
+            (errors[:, 1:] - colour * errors[:, :-1]) ** 2, axis=1
+        )
+        logs.append(
+            np.log(1 - colour**2) / 2 - ROWS / 2 * np.log(squares) + stats.t(2, 0, 0.5).logpdf(colour)
+        )
+    exact = special.logsumexp(logs, axis=0)
+    assert result.noise[0].autoregression == pytest.approx([0.8], abs=0.08)
     assert error_in_deviations(result, exact) < 0.15
     assert error_in_deviations(posterior(identify, outputs, white=True, noise="laplace"), exact) > 0.15
 
@@ -94,9 +104,9 @@ def precisions(monkeypatch):
     """Makes any sampling long enough for float32, and lists the precision of each attempt."""
     attempts, sample = [], sampling.sample_tempered
 
-    def recorded(density, *rest):
-        attempts.append(density.precision)
-        return sample(density, *rest)
+    def recorded(scheme, key, work):
+        attempts.append("float32" if "float32" in key[-1] else "float64")
+        return sample(scheme, key, work)
 
     monkeypatch.setattr(sampling, "_COMPILES_FOR_FLOAT32", 0)
     monkeypatch.setattr(sampling, "sample_tempered", recorded)

@@ -146,7 +146,7 @@ def test_chaos_gives_the_right_equations_and_says_what_they_are_good_for(identif
     assert terms_of(result, 0) == pytest.approx({"x": -10, "y": 10}, rel=0.05)
     assert terms_of(result, 1) == pytest.approx({"x": 28, "y": -1, "x*z": -1}, rel=0.1)
     assert terms_of(result, 2) == pytest.approx({"z": -8 / 3, "x*y": 1}, rel=0.05)
-    assert "chaotic" in result.warnings[0]
+    assert "unstable" in result.codes
 
 
 @pytest.mark.parametrize("seed", [1, 3])
@@ -158,7 +158,7 @@ def test_an_unstable_plant_under_feedback_gains_no_term_and_no_order(identify, s
     result = identify(table, input="u", output="y", dt=0.03, order=(1, 2))
     assert result.equations[0].lhs == "y'"
     assert terms_of(result) == pytest.approx({"y": 1.5, "u": 2}, rel=0.01)
-    assert result.verdict.startswith("In short-range prediction")
+    assert result.codes == ("short_range", "fits", "unstable")
 
 
 def test_a_stiff_system_is_integrated_finely_enough(identify):
@@ -178,13 +178,13 @@ def test_a_missing_candidate_is_admitted_and_then_found_when_offered(identify):
     position, _ = solved(lambda x, u: [x[1], -x[0] - np.tanh(12 * x[1]) * 0.6 + u], [0, 0], time, [force])
     data = {"u": force, "y": with_noise(position, 0.005)}
     options = {"input": "u", "output": "y", "dt": 0.05, "order": 2}
-    assert "No candidate model fits" in identify(data, **options).verdict
+    assert "approximation" in identify(data, **options).codes
     result = identify(data, **options, also="tanh(k*y')", parameters={"k": 5})
     assert terms_of(result) == pytest.approx({"y": -1, "u": 1, "tanh(k*y')": -0.6}, rel=0.03)
     assert result.parameters[0].estimate == pytest.approx(12, rel=0.1)
 
 
-def test_feedback_widens_the_intervals_and_says_why(identify):
+def test_feedback_of_coloured_noise_leaves_the_intervals_right(identify):
     rng, rows = np.random.default_rng(0), 2000
     inputs, outputs, state, disturbance = np.zeros(rows), np.zeros(rows), 0.0, 0.0
     for k, reference in enumerate(np.repeat(rng.uniform(-1, 1, rows // 40), 40)):
@@ -195,7 +195,19 @@ def test_feedback_widens_the_intervals_and_says_why(identify):
     result = identify(
         {"u": inputs, "y": outputs}, input="u", output="y", dt=0.1, terms="y, u", order=1, hold="zero"
     )
-    assert "feedback" in result.warnings[-1]
+    assert result.noise[0].autoregression == pytest.approx([0.9], abs=0.05)
     decay, gain = result.equations[0].terms
     assert decay.q05 < -1 < decay.q95
     assert gain.q05 < 1 < gain.q95
+
+
+@pytest.mark.parametrize("order", [(1, 2), {"a": 1, "b": 2}])
+def test_each_output_has_its_own_order(identify, order):
+    time = 0.05 * np.arange(800)
+    inputs = smooth(0.8)(time, np.random.default_rng(5))
+    a, b, _ = solved(lambda x, u: [u - x[0], x[2], 3 * x[0] - 4 * x[1] - x[2]], [0.3, 0.2, 0], time, [inputs])
+    table = {"u": inputs, "a": with_noise(a, 0.03), "b": with_noise(b, 0.03, 1)}
+    result = identify(table, dt=0.05, input="u", output=["a", "b"], order=order, degree=1)
+    assert result.order == (1, 2)
+    assert terms_of(result, 0) == pytest.approx({"a": -1, "u": 1}, rel=0.03)
+    assert terms_of(result, 1) == pytest.approx({"a": 3, "b": -4, "b'": -1}, rel=0.03)

@@ -1,17 +1,18 @@
-"""Whatever a model file holds, it gives a template or an `InputError`."""
+"""Whatever a model file holds, it gives a family or an `InputError`."""
 
 import contextlib
 
 import numpy as np
-from ctsid.ode.kernel.generator import step_source
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import ctsid
+from ctsid.engine.kernel import Design, kernel_source
 from ctsid.errors import InputError
 from ctsid.model.knowledge import Knowledge
 from ctsid.model.model_file import read_model
-from ctsid.model.physics import greybox_template
+from ctsid.model.noise import Observation
+from ctsid.model.physics import physical_family
 from ctsid.numerics.priors import PriorVector
 
 DATA = ctsid.read({"u": np.sin(np.arange(30.0)), "y": np.cos(np.arange(30.0))}, input="u", output="y", dt=1)
@@ -43,13 +44,14 @@ models = st.fixed_dictionaries(
 @settings(derandomize=True, max_examples=600, deadline=None)
 @given(models)
 def test_an_accepted_model_has_a_kernel_and_finite_priors(model):
-    template = None
+    family = None
     with contextlib.suppress(InputError):
-        template = greybox_template(DATA, read_model(model), Knowledge(), "cubic", 1.0)
-    if template is not None:
-        compile(step_source(template.system, False), "kernel", "exec")
-        vector = PriorVector([parameter.prior for parameter in template.parameters])
-        assert np.isfinite(vector.log_density(template.values()))
+        family = physical_family(Observation(DATA, 1.0, False), read_model(model), Knowledge(), ("cubic",))
+    if family is not None:
+        assert "kernel" in kernel_source(Design(family.space, ("cubic",), False, "stiff", 8, "float64"))
+        free = family.having("free")
+        vector = PriorVector([family.parameters[index].prior for index in np.flatnonzero(free)])
+        assert np.isfinite(vector.log_density(family.values()[free]))
 
 
 @settings(derandomize=True, max_examples=100, deadline=None)

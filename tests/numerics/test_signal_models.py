@@ -1,15 +1,14 @@
-"""Priors, the noise model, the smoother and the first look at the data."""
+"""Priors, the smoother and the first look at the data."""
 
 import numpy as np
 import pytest
-from ctsid.ode import survey
-from ctsid.ode.noise import fit_noise
-from scipy import integrate, linalg, signal
+from scipy import integrate
 
+from ctsid.data import survey
 from ctsid.data.records import Dataset, Record
 from ctsid.errors import InputError
 from ctsid.numerics.priors import Prior, PriorVector
-from ctsid.numerics.smoother import smoothed_derivatives
+from ctsid.numerics.smoother import smoothed
 
 PRIORS = [
     Prior(1.0, 2.0),
@@ -41,32 +40,18 @@ def test_bad_priors_are_refused(text):
         Prior.parse(text)
 
 
-def test_an_autoregression_is_found_and_whitened_exactly_from_the_first_sample():
-    rng = np.random.default_rng(0)
-    records = [
-        signal.lfilter([1], [1, -1.2, 0.5], rng.standard_normal(rows))[:, None] for rows in (9000, 6000)
-    ]
-    noise = fit_noise(records, np.zeros(1), 0.0, coloured=True)
-    assert noise.autoregression[0] == pytest.approx([1.2, -0.5], abs=0.02)
-    response = signal.lfilter([1], [1, -1.2, 0.5], np.eye(200)[0])
-    covariance = linalg.toeplitz([response[lag:] @ response[: 200 - lag] for lag in range(3)])
-    whitening = np.array([np.pad(taps[k::-1], (0, 2 - k)) for k, taps in enumerate(noise.taps[0])])
-    assert whitening @ covariance @ whitening.T == pytest.approx(np.eye(3), abs=0.06)
-
-
-def test_white_noise_gets_no_autoregression():
-    noise = fit_noise(
-        [3 * np.random.default_rng(1).standard_normal((2000, 1))], np.zeros(1), 0.0, coloured=True
-    )
-    assert noise.coefficients == 0
-    assert noise.deviations == pytest.approx([3], rel=0.05)
+@pytest.mark.parametrize("prior", PRIORS)
+def test_a_priors_quantiles_follow_its_density(prior):
+    vector, edge = PriorVector([prior]), prior.quantiles(np.array([0.3]))[0]
+    mass = integrate.quad(lambda x: np.exp(vector.log_density(np.array([x]))), prior.low, edge)[0]
+    assert mass == pytest.approx(0.3, abs=1e-6)
 
 
 def test_the_smoother_differentiates_uneven_noisy_samples():
     rng = np.random.default_rng(2)
     time = np.sort(rng.uniform(0, 20, 2000))
     measured = np.where(rng.random(2000) < 0.2, np.nan, 5 + np.sin(time) + 0.02 * rng.standard_normal(2000))
-    estimates = smoothed_derivatives(dataset(time, measured).records, 2)[0][100:-100, 0]
+    estimates = smoothed([time], [measured], 2)[0][0][100:-100]
     truth = np.column_stack([5 + np.sin(time), np.cos(time), -np.sin(time)])[100:-100]
     assert np.all(np.sqrt(np.mean((estimates - truth) ** 2, axis=0)) < [0.006, 0.02, 0.1])
 

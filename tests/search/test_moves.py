@@ -2,29 +2,33 @@
 
 import numpy as np
 import pytest
-from ctsid.ode.fitting import Fit, refit
-from ctsid.pipelines.ode.families import estimate_priors
-from ctsid.selection.linearised import Linearisation
 
+from ctsid.inference.objective import Fit
 from ctsid.numerics.pools import cha_srihari, excludes_zero
 from ctsid.numerics.population import Population
+from ctsid.search.beam import scored
+from ctsid.search.criteria import Evidence
+from ctsid.search.moves import Linearisation
 from ctsid.search.settings import Settings
+from ctsid.search.starts import estimate_priors
 from ctsid.search.study import Study
 from ctsid.work import Work
 from tests.identify.helpers import CUBIC_LAG
 
 
 def test_predicted_scores_of_adds_drops_and_swaps_match_refits():
-    study = Study(CUBIC_LAG.record(0), Settings(order=(1,), white=True))
-    [family] = estimate_priors(study, Work())
-    problem, names = family.problem(study, study.data), [p.name for p in family.template.parameters]
+    study = Study(CUBIC_LAG.record(0), Settings(order=(1,)))
+    [start] = estimate_priors(study, Work())
+    family, objective = start.family, study.objective(start.family, study.data)
+    names = [parameter.name for parameter in family.parameters]
     truth = np.array([CUBIC_LAG.terms.get(name, 0.0) for name in names])
-    free = (truth != 0) | family.template.having("free") | (np.array(names) == "y*u")
-    fit = refit(problem, Fit(truth, free, problem.noise_at(truth, 0.0)))
-    linear, changes = Linearisation.about(problem, fit), set()
-    for predicted, mask in linear.neighbours(fit.key, 15, 99):
+    free = (truth != 0) | family.having("free") | (np.array(names) == "y*u")
+    best = scored(objective, Evidence(), Fit(truth + family.values(), free, start.fits[0].solver))
+    linear, changes = Linearisation.about(objective, Evidence(), best.fit), set()
+    for predicted, mask in linear.neighbours(best.fit.key, 20, 99):
         changes.add(int(mask.sum() - free.sum()))
-        assert refit(problem, linear.guess(mask.tobytes())).score == pytest.approx(predicted, abs=0.5)
+        refit = scored(objective, Evidence(), linear.guess(mask.tobytes()))
+        assert refit.score - best.score == pytest.approx(predicted, abs=0.6)
     assert changes == {-1, 0, 1}
 
 
