@@ -17,13 +17,21 @@ _LEAST_BEND = 0.5
 class Coordinates:
     def __init__(self, family: Family) -> None:
         self._priors = priors = family.priors
-        self._unit, self._low, self._high = priors.unit, priors.low, priors.high
+        self._unit = priors.unit
         self.by_variance = family.of_kind("noise", "disturbance", "load")
         named = family.of_kind("named")
         self.positive = (
             named & (priors.low >= 0) & (family.values() > 0) | priors.logarithmic | self.by_variance
         )
         self._signed = named & ~self.positive
+        # Just inside the bounds, so that a value survives the way to its logarithm and back.
+        self._low, self._high = (
+            bound * np.where(self.positive, 1 + side * 1e-12, 1)
+            for bound, side in ((priors.low, 1), (priors.high, -1))
+        )
+
+    def within_bounds(self, theta: np.ndarray, varied: np.ndarray) -> np.ndarray:
+        return np.where(varied, np.clip(theta, self._low, self._high), theta)
 
     def units(self, theta: np.ndarray) -> np.ndarray:
         """Each parameter's derivative by its δ."""

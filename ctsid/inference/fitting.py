@@ -52,9 +52,8 @@ def descended(
 
     It ends when an iteration gains less than `gain`, or too little ever to bring the deviance below `bar`.
     """
-    priors, coordinates = objective.family.priors, objective.coordinates
-    theta = np.where(varied, np.clip(start.theta, priors.low, priors.high), start.theta)
-    fit, errors = structs.replace(start, theta=theta), np.ones(1)
+    coordinates = objective.coordinates
+    fit, errors = structs.replace(start, theta=coordinates.within_bounds(start.theta, varied)), np.ones(1)
     damping, value, simulations = 1e-3, math.inf, start.simulations
     for left in range(iterations, 0, -1):
         quadratic = objective.quadratic(fit, varied)

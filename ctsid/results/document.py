@@ -21,7 +21,7 @@ from ctsid.model.state_space import Limit, Load, NoiseShape, Sensor, StateSpace
 from ctsid.numerics.priors import Prior
 
 Formula = Any
-"""A number; a variable such as "p0", "x1", "u0'" or "y0"; or a list: an operator or function, and its parts."""
+"""A number; a variable such as "p0", "x1" or "u0'"; or a list: an operator or function, and its parts."""
 
 _LETTERS = {Role.PARAMETER: "p", Role.STATE: "x", Role.INPUT: "u", Role.OUTPUT: "y"}
 _OPERATORS = {Sum: "+", Product: "*", Power: "^"}

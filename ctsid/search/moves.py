@@ -39,6 +39,7 @@ class Linearisation:
             criterion.chosen(family)[varied],
             criterion.prices(objective, fit)[varied],
         )
+        self.optional &= ~_indispensable(objective, fit, quadratic.value)[varied]
         self.inflation = criterion.inflation(objective)
         self.to_absent = coordinates.steps_to(fit.theta, np.zeros(len(varied)))[varied]
         self.lowest, self.highest = coordinates.limits(fit.theta, varied)
@@ -148,6 +149,18 @@ class Linearisation:
         inverse = covariance(rows[:, mask])
         step[mask] = -inverse @ (self.quadratic.slope[mask] + rows @ step)
         return step, inverse
+
+
+def _indispensable(objective: Objective, fit: Fit, value: float) -> np.ndarray:
+    """The process noises without which the filter loses the record, as it does an unstable plant's.
+
+    However small such a one is, the linear model is wrong to think it idle.
+    """
+    sizes = fit.free & objective.family.of_kind("disturbance", "load")
+    if sizes.any():
+        thetas = np.where(np.eye(len(sizes), dtype=bool)[sizes], 0.0, fit.theta)
+        sizes[sizes] = objective.values(thetas, fit) > value + objective.rows
+    return sizes
 
 
 def restricted(family: Family, fit: Fit, free: np.ndarray) -> Fit:

@@ -101,7 +101,7 @@ class _Searcher:
         explained = (
             not leader.overgrown and patternless(tests) and not (disturbed and lacks_a_term(objective, fit))
         )
-        # No free run can follow an unstable plant. A wrong model may be unstable too, but hardly a linear one.
+        # No free run can follow an unstable plant. A wrong model may be unstable, but hardly a linear one.
         suspects = [fit] if explained else [fit, *simplest.get(leader.family.label, ())]
         if self.study.settings.process_noise or (
             disturbed and all(is_unstable(objective, f) for f in suspects)

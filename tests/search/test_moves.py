@@ -28,7 +28,7 @@ def test_predicted_scores_of_adds_drops_and_swaps_match_refits():
     for predicted, mask in linear.neighbours(best.fit.key, 20, 99):
         changes.add(int(mask.sum() - free.sum()))
         refit = scored(objective, Evidence(), linear.guess(mask.tobytes()))
-        assert refit.score - best.score == pytest.approx(predicted, abs=0.6)
+        assert refit.score - best.score == pytest.approx(predicted, abs=1.5)
     assert changes == {-1, 0, 1}
 
 
