@@ -59,14 +59,12 @@ def simulation(
 
 def _free(result: ModelResult, data: Dataset, warmup: int | None, level: float | None) -> Simulation:
     stretches = Stretches(result.model, data, warmup)
-    [outputs], [simulated] = stretches.simulate(), stretches.covered(warmups=True)
+    [outputs] = stretches.simulate()
     columns = dict(zip(data.output_names, outputs.T, strict=True))
     if level is not None:
         columns |= _band_columns(stretches.bands(level), data.output_names)
-    lost = np.flatnonzero(simulated & ~np.isfinite(outputs).all(axis=1))
-    divergence = [f"The simulation diverged at row {row:,} of {data.rows:,}." for row in lost[:1]]
     fits = fit_on(stretches.covered(warmups=False), data, [outputs])
-    return Simulation(columns, data.rows, fits, (*stretches.notes, *divergence))
+    return Simulation(columns, data.rows, fits, (*stretches.notes, *stretches.divergences([outputs])))
 
 
 def _ahead(model: NarmaxModel, data: Dataset, warmup: int | None, horizon: int) -> Simulation:

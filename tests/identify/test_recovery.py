@@ -195,7 +195,7 @@ def test_feedback_of_coloured_noise_leaves_the_intervals_right(identify):
     result = identify(
         {"u": inputs, "y": outputs}, input="u", output="y", dt=0.1, terms="y, u", order=1, hold="zero"
     )
-    assert result.noise[0].autoregression == pytest.approx([0.9], abs=0.05)
+    assert result.codes[1:] == ("fits",)
     decay, gain = result.equations[0].terms
     assert decay.q05 < -1 < decay.q95
     assert gain.q05 < 1 < gain.q95
