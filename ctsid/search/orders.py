@@ -136,7 +136,8 @@ def select_order(study: Study, selected: Selected, starts: Sequence[Start], work
         contenders[0].draw(work)
         weights = {order_label(each.family.orders): -each.best.score / 2 for each in reversed(rankings)}
     else:
-        near = [each for each in rankings if each.best.score < rankings[0].best.score + 2 * TUNING.hopeless]
+        entrants = [*rankings, *_without_disturbance(study, rankings[0])]
+        near = [each for each in entrants if each.best.score < rankings[0].best.score + 2 * TUNING.hopeless]
         contenders = _by_order([Contender(study, Evidence(), ranking, starts, work) for ranking in near])
         bar = contenders[0].log_weight - TUNING.hopeless
         for contender in contenders:
@@ -148,6 +149,13 @@ def select_order(study: Study, selected: Selected, starts: Sequence[Start], work
     return Decision(
         contenders, evidence, {order: math.exp(weight - total) for order, weight in weights.items()}
     )
+
+
+def _without_disturbance(study: Study, ranking: Ranking) -> list[Ranking]:
+    """The rival that has no process noise. On few rows, Schwarz's rule is too rough to rule it out."""
+    objective = study.objective(ranking.family, study.excerpts[-1])
+    calm = tuple(each for each in ranking.structures if not objective.is_disturbed(each.fit))
+    return [structs.replace(ranking, structures=calm)] if calm and calm[0] is not ranking.best else []
 
 
 def _descended(objective: Objective, guess: Fit) -> Fit:
