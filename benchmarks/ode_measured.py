@@ -57,7 +57,7 @@ RUNS = {
     "tanks": (_TANKS, {}),
     "tanks-model": (_TANKS, {"model": EXAMPLES / "tanks.toml", "hold": "zero"}),
     "emps": (_EMPS, {"also": "sign(qm')"}),
-    "emps-linear": (_EMPS, {"also": "sign(qm')", "degree": 1}),
+    "emps-physics": (_EMPS, {"order": 2, "terms": "1, vir, qm', sign(qm')"}),
     "winding": (_WINDING, {}),
 }
 
