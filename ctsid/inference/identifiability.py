@@ -48,12 +48,14 @@ def freedom_of(draws: np.ndarray, names: Sequence[str], priors: Sequence[Prior])
         among = np.flatnonzero(loose & ~bound)
         for weights in _tight_directions(values[:, among]):
             combinations.append(
-                spelt({names[i]: w for i, w in zip(among, weights.tolist(), strict=True) if w})
+                spelt({names[i]: w for i, w in zip(among.tolist(), weights.tolist(), strict=True) if w})
             )
             bound[among[weights != 0]] = True
     widths = np.array([np.ptp(prior.quantiles(np.array([0.25, 0.75]))) for prior in priors])
     unknown = loose & ~bound & (high - low > widths / 2)
-    return Freedom(combinations, *([names[i] for i in np.flatnonzero(mask)] for mask in (bound, unknown)))
+    return Freedom(
+        combinations, *([names[i] for i in np.flatnonzero(mask).tolist()] for mask in (bound, unknown))
+    )
 
 
 def _tight_directions(values: np.ndarray) -> Iterator[np.ndarray]:

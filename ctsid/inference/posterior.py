@@ -13,6 +13,7 @@ from ctsid.engine.simulator import Simulator
 from ctsid.inference.densities import UNIFORM_REACH
 from ctsid.inference.fitting import descended
 from ctsid.inference.objective import Fit, Objective, filled
+from ctsid.model.family import NOISE_MODEL
 from ctsid.model.state_space import NoiseShape
 from ctsid.numerics.moves import Student
 from ctsid.numerics.priors import PriorVector
@@ -20,10 +21,12 @@ from ctsid.numerics.quadratics import covariance_root
 
 _CERTAIN_SIGN = 4.0
 """A named parameter this many deviations from zero is sampled in the logarithm of its size."""
+_FAR_OUT = 2.0
+"""In deviations: just beyond the ends of a 90% interval."""
 
 
 class Chart(NamedTuple):
-    """The sampler's coordinates. Where `signs` is 1 or −1, a parameter is that times e^z; elsewhere it is z."""
+    """The sampler's coordinates z. Where `signs` is ±1, a parameter is that times e^z; elsewhere it is z."""
 
     signs: np.ndarray
 
@@ -125,6 +128,21 @@ class Mode(NamedTuple):
         points = self.posterior.chart.points(values)
         density = self.shape.log_density(points) - self.posterior.chart.log_stretch(points)
         return np.where(np.isnan(density), -np.inf, density + self.log_evidence)
+
+    def narrowing(self) -> float:
+        """How many times narrower than this approximation the posterior is, far out along its worst axis.
+
+        A ridge that bends leaves the axis. Draws from the approximation then miss its ends, and look well.
+        """
+        family, centre = self.posterior.objective.family, self.shape.centre
+        plant = ~family.of_kind(*NOISE_MODEL)[self.posterior.fit.free]
+        root = self.shape.root[plant]
+        axes = np.linalg.svd(root / np.linalg.norm(root, axis=1)[:, None], full_matrices=False)[2]
+        steps = _FAR_OUT * axes @ self.shape.root.T * plant
+        peak, *ends = self.posterior(np.vstack([centre, centre + steps, centre - steps]))
+        # An end beyond a bound says nothing of the shape within it.
+        falls = [peak - end for end in ends if math.isfinite(end)]
+        return math.sqrt(2 * max([0.0, *falls])) / _FAR_OUT
 
 
 def with_shape(objective: Objective, fit: Fit, shape: NoiseShape, gain: float) -> tuple[Objective, Fit]:

@@ -26,6 +26,8 @@ _SAME_MODE = 9.0
 _QUICK_GENERATIONS = 6
 _MOST_STRETCH = 2.0
 """Laplace's approximation holds if it needs no more generations, and no spread changes by more than this."""
+_BENDS = (1.5, 3.0)
+"""The `Mode.narrowing` of a gentle bend."""
 _MOST_GLOBAL_PARAMETERS = 40
 _GLOBAL = Budget(generations=150, sweeps=24, settling=2)
 _ISLANDS = 2
@@ -60,10 +62,13 @@ def sample_posterior(
         thorough and family.of_kind("named")[fit.free].any() and fit.free.sum() <= _MOST_GLOBAL_PARAMETERS
     ):
         return _from_modes(modes, local, key, work)[0]
-    quick = local._replace(generations=min(local.generations, _QUICK_GENERATIONS))
-    sample, holds = _from_modes(modes, quick, key, work)
-    if holds:
-        return sample
+    if (narrowing := max(mode.narrowing() for mode in modes)) < _BENDS[1]:
+        # A start that is wider takes in the ends of a gentle bend, at far less cost than the prior.
+        width, patience = (1.0, 1) if narrowing < _BENDS[0] else (narrowing**2, 2)
+        quick = local._replace(generations=min(local.generations, patience * _QUICK_GENERATIONS))
+        sample, holds = _from_modes(modes, quick, (*key[:-1], f"{key[-1]}-quick"), work, width)
+        if holds:
+            return sample
     wide = _GLOBAL._replace(particles=budget.particles, generations=generations or _GLOBAL.generations)
     if found := _from_prior(modes[0], wide, key, work):
         return found
@@ -87,23 +92,19 @@ class _Basin:
         return np.where(nearest == self.own, self.posterior(points), -np.inf)
 
 
-def _from_modes(modes: Sequence[Mode], budget: Budget, key: Key, work: Work) -> tuple[Sample, bool]:
-    """Each basin from its Laplace approximation, weighted by its evidence; and whether those approximations held."""
+def _from_modes(
+    modes: Sequence[Mode], budget: Budget, key: Key, work: Work, width: float = 1.0
+) -> tuple[Sample, bool]:
+    """Each basin from its Laplace approximation, weighted by its evidence; and whether those all held."""
     samples, weights, holds = [], [], True
     for own, mode in enumerate(modes):
-        if (
-            np.argmax(
-                [
-                    other.log_weights(mode.posterior.fit.theta[mode.posterior.fit.free][None])
-                    for other in modes
-                ]
-            )
-            != own
-        ):
+        peak = mode.posterior.chart.values(mode.shape.centre[None])
+        if np.argmax([other.log_weights(peak) for other in modes]) != own:
             continue
 
         def sampled(posterior: Posterior, name: str, own: int = own) -> Sample:
-            scheme = Scheme.around(_Basin(posterior, modes, own), modes[own].shape, budget)
+            guess = Student(modes[own].shape.centre, width * modes[own].shape.root)
+            scheme = Scheme.around(_Basin(posterior, modes, own), guess, budget)
             return sample_tempered(scheme, (*key[:-1], f"{key[-1]}{f'-mode-{own}' * bool(own)}{name}"), work)
 
         sample = _in_quickest_precision(sampled, mode, budget, key)

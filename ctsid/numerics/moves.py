@@ -112,7 +112,7 @@ class Proposal(NamedTuple):
     log_correction: np.ndarray | float
     """The log of the chance of the way back over that of the way there."""
     renewal: np.ndarray | float
-    """The share of its start that a particle forgets if it is accepted: a number, or one for each parameter."""
+    """The share of its start that a particle forgets if it is accepted: one number, or each parameter's."""
 
 
 class CrankNicolson(NamedTuple):
@@ -139,8 +139,8 @@ class CrankNicolson(NamedTuple):
 class Differences(NamedTuple):
     """Differential evolution: a step along the difference of two `anchors`, at one of several scales.
 
-    The whole difference jumps between modes, and small shares of it follow a ridge. A ridge that is curved in
-    the sampler's coordinates is often straight in others, so each column may first be transformed.
+    The whole difference jumps between modes, and small shares of it follow a ridge. A ridge that is curved
+    in the sampler's coordinates is often straight in others, so each column may first be transformed.
     """
 
     anchors: np.ndarray
@@ -156,11 +156,11 @@ class Differences(NamedTuple):
         candidates = particles + scales * (a - b)
         with np.errstate(all="ignore"):
             sums = np.exp(particles[:, plain]) + scales * (np.exp(a[:, plain]) - np.exp(b[:, plain]))
-            stretches = scales * np.log(np.abs(a[:, ratios] / b[:, ratios]))
-            candidates[:, plain], candidates[:, ratios] = (
-                np.log(sums),
-                particles[:, ratios] * np.exp(stretches),
-            )
+            quotients = a[:, ratios] / b[:, ratios]
+            stretches = scales * np.log(np.abs(quotients))
+            # The long steps carry the signs too, and so cross between the branches of a product.
+            factors = np.exp(stretches) * np.where(scales > 0.2, np.sign(quotients), 1.0)
+            candidates[:, plain], candidates[:, ratios] = np.log(sums), particles[:, ratios] * factors
             correction = (particles - candidates)[:, plain].sum(axis=1) + stretches.sum(axis=1)
         usable = np.isfinite(candidates).all(axis=1)
         candidates[~usable] = particles[~usable]

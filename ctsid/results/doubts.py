@@ -14,7 +14,7 @@ from ctsid.results.verdicts import Finding
 from ctsid.search.rivals import Rival
 
 _DOUBTFUL = 0.1
-"""Rivals with this much probability between them, that differ by this share of the spread, are a real doubt."""
+"""Rivals this probable between them, that differ by this share of the spread, are a real doubt."""
 
 
 def posterior_modes(
@@ -47,8 +47,8 @@ def posterior_modes(
         determined = " and ".join(freedom.combinations) + (
             " is" if len(freedom.combinations) == 1 else " are"
         )
-        text = f"Of {', '.join(freedom.members)}, only {determined} determined, so their own intervals come from the priors."
-        findings.append(Finding("combination", text))
+        text = f"Of {', '.join(freedom.members)}, only {determined} determined"
+        findings.append(Finding("combination", f"{text}, so their own intervals come from the priors."))
     if freedom.unknown:
         text = f"The data say little about {', '.join(freedom.unknown)}: the prior sets the interval."
         findings.append(Finding("undetermined", text))
@@ -72,13 +72,14 @@ def disagreements(objective: Objective, fit: Fit, rivals: Sequence[Rival]) -> It
         order = f" of order {order_label(family.orders)}" * bool(family.orders)
         yield Finding(
             "ambiguous",
-            f"The data cannot tell this model from others that respond differently to new inputs ({chance:.0%} "
-            f"together), such as one{order} with {terms}. The bands allow for them. A more varied input would decide.",
+            f"The data cannot tell this model from others that respond differently to new inputs "
+            f"({chance:.0%} together), such as one{order} with {terms}. The bands allow for them. "
+            "A more varied input would decide.",
         )
 
 
 def _on_reversed_inputs(objective: Objective, fit: Fit) -> np.ndarray:
-    """The first half runs backwards and the second is mirrored, so that each step is also taken the other way."""
+    """The first half runs backwards and the second is mirrored, so each step is also taken the other way."""
     levels = objective.samples.polynomials[:, :, 0]
     polynomials = np.zeros_like(objective.samples.polynomials)
     half = len(levels) // 2

@@ -12,7 +12,7 @@ from ctsid.data.holds import Hold
 from ctsid.engine.simulator import Solver
 from ctsid.errors import CtsidError
 from ctsid.expr.expressions import ONE, Role, Variable
-from ctsid.inference.fitting import fitted
+from ctsid.inference.fitting import descended, fitted
 from ctsid.inference.objective import Fit, Objective
 from ctsid.model.equations import Form, operating_point
 from ctsid.model.family import Family
@@ -22,6 +22,8 @@ from ctsid.search.dead_times import likely_delays
 from ctsid.search.study import Study
 from ctsid.search.tuning import TUNING
 from ctsid.work import Work, keyed_rng
+
+_WAYPOINTS = 16
 
 
 class Start(Struct, frozen=True, eq=False):
@@ -104,13 +106,39 @@ def _from_model_file(study: Study, holds: tuple[Hold, ...], work: Work) -> Start
         _scattered(objective, each, rng)
         for each in (observed(objective, guess, TUNING.first_bandwidths[0]), guess)
     )
-    start = _started(objective, list(chain(*scattered)), work)
-    if not start.fits:
-        return start
-    fits = _distinct(
-        family, (*start.fits, *_started(objective, _mirrored(objective, start.fits[0]), work).fits)
-    )
+    fits = _explored(objective, list(chain(*zip(*scattered, strict=True))), work)
+    if not fits:
+        return Start(family, ())
+    twins = work.map(_twin_fit, objective, [(fits[0], each) for each in _mirrored(objective, fits[0])])
+    fits = _distinct(family, [*fits, *(twin for twin in twins if math.isfinite(twin.deviance))])
     return Start(_with_scaled_candidates(sized_at(fits[0].theta), fits[0]), fits)
+
+
+def _explored(objective: Objective, guesses: list[Fit], work: Work) -> tuple[Fit, ...]:
+    """Fits in waves that double. A guess in the basin of an earlier fit would only find that one again."""
+    fits: tuple[Fit, ...] = ()
+    wave = 2
+    while guesses:
+        found = _distinct(objective.family, _started(objective, guesses[:wave], work).fits)
+        fits, guesses, wave = _distinct(objective.family, fits + found), guesses[wave:], 2 * wave
+        for fit in found:
+            guesses = _beyond_hills(objective, fit, guesses) if guesses else []
+    return fits
+
+
+def _beyond_hills(objective: Objective, fit: Fit, guesses: list[Fit]) -> list[Fit]:
+    """Those with another noise model, or from which the straight way to the fit is not all downhill."""
+    physical = objective.family.of_kind("named", "initial")
+    starts = np.where(physical, [guess.theta for guess in guesses], fit.theta)
+    # Closer together near the fit, where the valley is narrowest.
+    shares = np.linspace(1, 0, _WAYPOINTS)[:, None, None] ** 2
+    with np.errstate(all="ignore"):
+        ratios = starts / fit.theta
+        by_ratios = objective.family.of_kind("named") & (ratios > 0) & np.isfinite(ratios)
+        ways = np.where(by_ratios, fit.theta * ratios**shares, fit.theta + shares * (starts - fit.theta))
+        values = objective.values(ways.reshape(-1, len(physical)), fit).reshape(_WAYPOINTS, -1)
+        downhill = np.all(np.diff(values, axis=0) < 1, axis=0)
+    return [guess for guess, down in zip(guesses, downhill, strict=True) if guess.key != fit.key or not down]
 
 
 def _state_sizes(objective: Objective, theta: np.ndarray) -> list[float]:
@@ -129,7 +157,7 @@ def _state_sizes(objective: Objective, theta: np.ndarray) -> list[float]:
 
 
 def _scattered(objective: Objective, guess: Fit, rng: np.random.Generator) -> list[Fit]:
-    """The user's guess, and good ones of many draws: around it, some orders of magnitude off, and from the prior."""
+    """The user's guess, and good ones of many draws: up to orders of magnitude off, and from the prior."""
     family, priors = objective.family, objective.family.priors
     normals = rng.standard_normal((TUNING.guesses, len(guess.theta)))
     reach = np.geomspace(0.3, 4, TUNING.guesses)[:, None]
@@ -161,6 +189,15 @@ def _mirrored(objective: Objective, fit: Fit) -> list[Fit]:
         np.argsort(objective.values(np.array(allowed), fit))[: 2 * TUNING.guesses_fitted] if allowed else ()
     )
     return [structs.replace(fit, theta=allowed[index]) for index in best]
+
+
+def _twin_fit(objective: Objective, item: tuple[Fit, Fit]) -> Fit:
+    """The other parameters make up for the mirrored ones first, or those would just slide back."""
+    fit, guess = item
+    others = fit.free & objective.family.of_kind("named", "initial") & (guess.theta == fit.theta)
+    gain = 1e-3 * objective.rows
+    near = descended(objective, guess, others, gain)[0] if others.any() else guess
+    return fitted(objective, with_matched_noise(objective, near), gain, 40)
 
 
 def _distinct(family: Family, fits: Sequence[Fit]) -> tuple[Fit, ...]:

@@ -7,9 +7,9 @@ import pytest
 from scipy import stats
 
 from ctsid.numerics import tempering
-from ctsid.numerics.moves import Student
+from ctsid.numerics.moves import Differences, Student
 from ctsid.numerics.population import Population
-from ctsid.numerics.tempering import Budget, sample_tempered
+from ctsid.numerics.tempering import Budget, Scheme, sample_tempered
 from ctsid.work import Work
 
 # Two Poisson rates under Gamma(3, rate 2) priors, seen through a shear that correlates them.
@@ -30,12 +30,16 @@ def log_density(particles):
 
 
 def sampled(density=log_density, work=None, **budget):
-    return sample_tempered(density, POOR_GUESS, Budget(PARTICLES, **budget), (0, "test"), work or Work())
+    scheme = Scheme.around(density, POOR_GUESS, Budget(PARTICLES, **budget))
+    return sample_tempered(scheme, (0, "test"), work or Work())
 
 
 def worst_z_score(sample):
-    """Of the probability below each exact quantile. A third of the particles count as independent."""
-    rates = sample.population.particles @ np.linalg.inv(SHEAR).T
+    return z_score_of(sample.population.particles @ np.linalg.inv(SHEAR).T)
+
+
+def z_score_of(rates):
+    """The worst, of the probability below each exact quantile. A third of the draws count as independent."""
     levels = np.array([0.05, 0.5, 0.95])[:, None]
     below = (rates[:, None] < EXACT.ppf(levels)).mean(axis=0)
     return np.max(np.abs(below - levels) / np.sqrt(levels * (1 - levels) * 3 / PARTICLES))
@@ -77,6 +81,46 @@ def test_control_without_weights_the_evidence_is_wrong(monkeypatch):
         ),
     )
     assert abs(sampled().log_evidence - EVIDENCE) > 1
+
+
+NEITHER, FIRST, SECOND = np.array([[False, False], [True, False], [False, True]])
+SIGNED = 0.75
+
+
+def mirrored_density(particles):
+    """The first rate's logarithm, and the second rate, which is positive with the chance `SIGNED`."""
+    rates = np.column_stack([np.exp(particles[:, 0]), np.abs(particles[:, 1])])
+    sides = np.log(np.where(particles[:, 1] > 0, SIGNED, 1 - SIGNED))
+    return EXACT.logpdf(rates).sum(axis=1) + particles[:, 0] + sides
+
+
+def by_differences(exponentiated, by_ratios, move=Differences):
+    """The rates' worst z-score, and the share of the positive mode."""
+
+    def moves(population):
+        chosen = population.resampled_indices(np.random.default_rng(0), PARTICLES)
+        return [move(population.particles[chosen], exponentiated, by_ratios)]
+
+    scheme = Scheme(mirrored_density, Student(np.zeros(2), np.diag([2.0, 8.0])), moves, Budget(PARTICLES))
+    sample = sample_tempered(scheme, (0, "test"), Work())
+    logs, signed = sample.population.particles.T
+    return z_score_of(np.column_stack([np.exp(logs), np.abs(signed)])), np.mean(signed > 0)
+
+
+@pytest.mark.parametrize("columns", [(NEITHER, NEITHER), (FIRST, NEITHER), (NEITHER, SECOND)])
+def test_differences_match_the_closed_form_in_any_coordinates(columns):
+    score, share = by_differences(*columns)
+    assert score < 3
+    assert share == pytest.approx(SIGNED, abs=0.03)
+
+
+@pytest.mark.parametrize("columns", [(FIRST, NEITHER), (NEITHER, SECOND)])
+def test_control_without_their_jacobians_differences_are_wrong(columns):
+    class Uncorrected(Differences):
+        def proposed(self, *arguments):
+            return super().proposed(*arguments)._replace(log_correction=0.0)
+
+    assert by_differences(*columns, Uncorrected)[0] > 3
 
 
 def test_divergence_is_a_counted_rejection():
