@@ -127,6 +127,8 @@ class Calibration(NamedTuple):
     """Likewise, the share of the posterior's draws below the truth."""
     from_prior: int
     unconverged: int
+    withheld: int
+    """Records for which no intervals were printed. They count as misses."""
 
     @property
     def p_value(self) -> float:
@@ -136,16 +138,20 @@ class Calibration(NamedTuple):
 
 
 def calibrated(case: Case, seeds: Iterable[int], **settings: Any) -> Calibration:
-    held, ranks, from_prior, unconverged = [], [], 0, 0
+    held, ranks, from_prior, unconverged, withheld = [], [], 0, 0, 0
     for seed in seeds:
         truth, data = case.drawn(seed)
         result = case.identified(data, seed=seed, **settings)
         rows = {row.name: row for row in result.parameters}
-        held.append([rows[name].q05 <= value <= rows[name].q95 for name, value in truth.items()])
+        silent = any(row.q05 is None for row in rows.values())
+        held.append(
+            [not silent and rows[name].q05 <= value <= rows[name].q95 for name, value in truth.items()]
+        )
+        withheld += silent
         ranks.append(np.mean(draws_of(result, truth) < list(truth.values()), axis=0))
         from_prior += "islands" in result.posterior.stop_reason
         unconverged += "unconverged" in result.codes
-    return Calibration(np.array(held), np.array(ranks), from_prior, unconverged)
+    return Calibration(np.array(held), np.array(ranks), from_prior, unconverged, withheld)
 
 
 def row(name: str, seeds: range) -> list[object]:
@@ -173,6 +179,7 @@ def main() -> None:
             "ranks' p",
             "from the prior",
             "unconverged",
+            "withheld",
             "CPU s a record",
         ],
         (row(name, seeds) for name in options.cases or CASES),
