@@ -15,7 +15,7 @@ from ctsid.pipelines.campaign import driver
 from ctsid.pipelines.campaign.driver import Outcome as CampaignResult
 from ctsid.pipelines.campaign.file import read_campaign
 from ctsid.pipelines.campaign.plan import Campaign
-from ctsid.pipelines.jobs import settings_for
+from ctsid.pipelines.jobs import reading_for, settings_for
 from ctsid.pipelines.store_kinds import CAMPAIGN, REFIT
 from ctsid.results.base import Result
 from ctsid.runtime.execution import Execution
@@ -53,7 +53,15 @@ def _start(
     execution = Execution(workers, scheduler, prefect, progress)
     checked = settings_for(kind, settings)
     dataset = read(
-        data, output=output, input=input, time=time, dt=dt, names=names, rows=rows, missing=missing
+        data,
+        output=output,
+        input=input,
+        time=time,
+        dt=dt,
+        names=names,
+        rows=rows,
+        missing=missing,
+        **reading_for(kind, checked, input),
     )
     return runner.start(kind, dataset, checked, run, execution)
 
@@ -119,6 +127,7 @@ def sweep(data: Any, **options: Any) -> "SweepResult":
 
 
 def demo(
+    name: str | None = None,
     *,
     seed: int = 0,
     run: Location | None = None,
@@ -129,13 +138,12 @@ def demo(
 ) -> "OdeResult":
     """Identify the ABC paper's example system from a simulated record. Arguments are as in `identify`.
 
-    A stored run ends with its report.html, with or without Prefect.
+    With a `name`, fit that model file of the gallery instead. A stored run ends with its report.html, with or without Prefect.
     """
-    from ctsid.pipelines.demo import SETTINGS, paper_record
+    from ctsid.pipelines.demo import job
 
     execution = Execution(workers, scheduler, prefect, progress)
-    settings = settings_for("ode", SETTINGS | {"seed": seed})
-    result = runner.start("ode", paper_record(seed), settings, run, execution)
+    result = runner.start("ode", *job(name, seed), run, execution)
     if run is not None and not execution.orchestrated:
         result.report()
     return cast("OdeResult", result)

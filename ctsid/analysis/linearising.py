@@ -34,10 +34,20 @@ def output_means(data: Dataset) -> np.ndarray:
 
 @np.errstate(all="ignore")
 def continuous(
-    system: StateSpace, own: States, delays: np.ndarray, data: Dataset, levels: Levels, near: Levels
+    system: StateSpace,
+    own: States,
+    delays: np.ndarray,
+    data: Dataset,
+    levels: Levels,
+    near: Levels,
+    derived: Mapping[str, int | None],
 ) -> Linear:
-    """Of a state space whose parameters are filled in."""
+    """Of a state space whose parameters are filled in. Each `derived` path becomes a further input."""
+    sources = [source for source in derived.values() if source is not None]
+    if len(sources) < len(derived):
+        raise InputError("This model changes with time, so it has no equilibrium to linearise at.")
     inputs = _input_levels(levels, data)
+    inputs = np.append(inputs, inputs[sources])
     states = [Variable(Role.STATE, index) for index in range(len(system.drift))]
 
     def at(state: np.ndarray) -> Point:
@@ -71,7 +81,7 @@ def continuous(
             B=b,
             C=c,
             D=d,
-            inputs=_named(data.input_names, inputs),
+            inputs=_named((*data.input_names, *derived), inputs),
             outputs=_named(data.output_names, outputs),
             states=_named(own.names, state),
             delays=delays,

@@ -1,28 +1,31 @@
 """A fitted differential equation, and its response to new inputs."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 from msgspec import structs
+from scipy.special import ndtri
 
 from ctsid.analysis import linearising
 from ctsid.analysis.fitted import EquationTree
 from ctsid.analysis.linear import Linear
 from ctsid.analysis.linearising import Levels
+from ctsid.data.experiments import completed
 from ctsid.data.holds import Hold
 from ctsid.data.records import Dataset, Record
 from ctsid.data.survey import split_at_gaps
+from ctsid.engine.kernel import Keep
 from ctsid.engine.samples import Samples
 from ctsid.engine.simulator import Solver
 from ctsid.errors import InputError
-from ctsid.expr.expressions import Expr, Role, Variable, evaluate
+from ctsid.expr.expressions import ONE, Expr, Role, Variable, evaluate
 from ctsid.expr.vocabulary import Vocabulary
 from ctsid.inference.fitting import descended
 from ctsid.inference.objective import Fit, Objective, filled
 from ctsid.model.family import NOISE_MODEL, Family
-from ctsid.model.state_space import StateSpace
+from ctsid.model.state_space import Sensor, StateSpace
 from ctsid.numerics.bands import Bands, central_interval
 from ctsid.numerics.priors import Prior
 from ctsid.numerics.quadratics import covariance, covariance_root
@@ -82,12 +85,12 @@ class OdeModel:
 
     def simulate(self, data: Dataset, warmup: int) -> list[np.ndarray]:
         """Each record's free-run outputs, (rows, outputs). Only the first `warmup` outputs are read."""
-        started = (self._started(record, warmup) for record in _timed(data))
+        started = (self._started(record, warmup) for record in self._timed(data))
         return [whole.free_run(structs.replace(fit, solver=self._accurate)) for whole, fit, _ in started]
 
     def training_run(self, training: Dataset) -> list[np.ndarray]:
         """The free run on the training records, from the initial states that were fitted to them."""
-        objective = Objective(self.family, Samples.of(training.records, self.family.holds))
+        objective = _objective(self.family, training.records)
         return objective.samples.by_record(objective.free_run(self.fit))
 
     @property
@@ -132,13 +135,21 @@ class OdeModel:
         return self.family.space.logarithmic
 
     def experiments(self, data: Dataset) -> Dataset:
-        return split_at_gaps(data)
+        data = self.completed(data)
+        return data if self.family.wiring.whole else split_at_gaps(data)
+
+    @property
+    def impulses(self) -> list[bool]:
+        return [hold == "impulse" for hold in self.family.holds]
+
+    def completed(self, data: Dataset) -> Dataset:
+        return completed(data, self.impulses, self.logarithmic)
 
     def training_warmup(self, record: Record) -> int:
         return len(record)
 
     def residuals(self, training: Dataset) -> list[np.ndarray]:
-        objective = Objective(self.family, Samples.of(training.records, self.family.holds))
+        objective = _objective(self.family, training.records)
         respond = objective.predictions if self.family.space.disturbed else objective.free_run
         return objective.samples.by_record(objective.errors_of(respond(self.fit)))
 
@@ -148,18 +159,28 @@ class OdeModel:
             guess[list(chain)] = [mean, *[0.0] * len(chain)][: len(chain)]
         scales = [parameter.prior.unit for parameter in family.parameters if parameter.kind == "initial"]
         states = linearising.States(family.state_names, guess, np.array(scales[: len(guess)]))
-        return linearising.continuous(self.state_space, states, self.delays, training, inputs, near)
+        derived = dict(zip(self.vocabulary.derived, family.wiring.derived, strict=True))
+        return linearising.continuous(self.state_space, states, self.delays, training, inputs, near, derived)
 
     def initial_states(self, data: Dataset, warmup: int) -> np.ndarray:
-        """(records, states): where `simulate` starts."""
-        fits = (self._started(record, warmup)[1] for record in _timed(data))
-        return np.array([self._values(self.family.space.initial, fit.theta) for fit in fits])
+        """(records, states): where `simulate` is at each first row, before any impulse there."""
+        states = []
+        for whole, fit, _ in (self._started(record, warmup) for record in self._timed(data)):
+            first = whole.samples.head(1)
+            struck = np.array([hold == "impulse" for hold in first.holds], dtype=bool)[:, None]
+            calm = replace(whole, samples=structs.replace(first, polynomials=first.polynomials * ~struck))
+            if first.time[0]:
+                simulator = calm.simulator_of(whole.family.space.noise_free, self._accurate)
+                states.append(simulator.along(fit.theta, Keep.STATES)[0])
+            else:
+                states.append(self._values(self.family.space.initial, fit.theta))
+        return np.array(states)
 
     def bands(self, data: Dataset, warmup: int, level: float = 0.9) -> Bands:
         """Credible and predictive bands around the free run, for doubt about the state, the values and the terms."""
         if not 0 < level < 1:
             raise InputError(f"A band's level lies between 0 and 1, such as 0.9, not {level}.")
-        edges = [self._band_edges(record, warmup, level) for record in _timed(data)]
+        edges = [self._band_edges(record, warmup, level) for record in self._timed(data)]
         return Bands(level, *zip(*edges, strict=True))
 
     def _values(self, expressions: tuple[Expr, ...], theta: np.ndarray) -> np.ndarray:
@@ -178,16 +199,18 @@ class OdeModel:
         outputs = np.where(np.arange(len(record))[:, None] < warmup, record.outputs, np.nan)
         if self.family.space.logarithmic and np.any(outputs <= 0):
             raise InputError("This model has log-normal noise, so the warm-up outputs must be positive.")
-        family, fit = self._for_one_record(outputs)
-        whole = Objective(family, Samples.of([Record(record.time, record.inputs, outputs)], family.holds))
-        observed, states = np.flatnonzero(whole.samples.observed.any(axis=1)), family.of_kind("initial")
-        if not len(observed):
+        family, fit = self._for_one_record(outputs, float(record.time[0]))
+        whole = _objective(family, [structs.replace(record, outputs=outputs)])
+        observed, states = np.flatnonzero(whole.samples.observed.any(axis=1)), _own(family)
+        if not (len(observed) and states.any()):
             return whole, fit, None
         # In free run and under white noise, since it is the free run that should agree with the warm-up.
         noises, extras = family.of_kind("noise"), family.of_kind(*NOISE_MODEL) & ~family.of_kind("noise")
-        space = structs.replace(family.space_without(extras & ~family.of_kind("memory")), shape="gaussian")
-        theta = fit.theta.copy()
-        theta[noises] = np.nan_to_num(self.residual_quantiles.std(axis=0)) + theta[noises] / 10
+        space = structs.replace(
+            family.space_without(extras & ~family.of_kind("memory")).undisturbed, shape="gaussian"
+        )
+        theta, errors = fit.theta.copy(), np.nan_to_num(self.residual_quantiles.std(axis=0))
+        theta[noises] = np.where(family.stated_noises, 1.0, errors + theta[noises] / 10)
         white = Fit(theta, fit.free | states, structs.replace(fit.solver, methods=Solver().methods))
         # Ever longer beginnings, so that an oscillation is not locked on to in the wrong cycle.
         for rows in sorted({observed[:count][-1] + 1 for count in (8, 32, 256, len(observed))}):
@@ -198,25 +221,44 @@ class OdeModel:
         fit = structs.replace(fit, theta=np.where(states, white.theta, fit.theta))
         return whole, fit, replace(head, family=family)
 
-    def _for_one_record(self, outputs: np.ndarray) -> tuple[Family, Fit]:
-        family = self.family
+    def _for_one_record(self, outputs: np.ndarray, begins: float) -> tuple[Family, Fit]:
+        """The family's free own parameters are those that the warm-up is to determine."""
+        family, wiring = self.family, self.family.wiring
         first = np.flatnonzero(family.of_kind("initial"))[: len(family.state_names)]
         theta = self.fit.theta[: first[-1] + 1].copy()
+        # What the file states for its `start` holds, unless inputs that nobody saw may have acted since.
+        stands = wiring.start is not None and (
+            begins - wiring.start <= wiring.longest_lead or not family.holds
+        )
+        unsure = np.isin(np.arange(len(theta)), first) & (self.fit.free[: len(theta)] | (not stands))
+        # What the file fixes at another value for each experiment is unknown for a new one.
+        shared, known = family.space.shared, ~self.fit.free[: len(theta)]
+        unsure[shared:] |= known[shared:] & (
+            np.ptp(self.fit.theta[shared:].reshape(-1, len(theta) - shared), axis=0) > 0
+        )
+        if not (stands or np.isnan(outputs).all()):
+            wiring = structs.replace(wiring, start=None)
+        stated = self.initial_state - theta[first]
         for chain, column, offset in zip(family.chains, outputs.T, self.offsets, strict=True):
-            seen = column[~np.isnan(column)]
-            if chain and len(seen):
-                theta[first[list(chain)]] = [seen[0] - offset, *[0.0] * (len(chain) - 1)]
+            seen, own = column[~np.isnan(column)], list(chain)
+            if chain and len(seen) and not stands:
+                theta[first[own]] = [seen[0] - offset, *[0.0] * (len(chain) - 1)] - stated[own]
 
-        def unknown(index: int) -> dict[str, Prior]:
+        def unknown(index: int) -> dict[str, object]:
             """What was known of the training record's start says nothing about this one's."""
             old, value = family.parameters[index].prior, float(theta[index])
-            return {"prior": Prior(value, max(old.unit, abs(value) * (old.family != "broad")))}
+            size = max(
+                old.unit,
+                abs(value) * (old.family != "broad"),
+                abs(stated[index - first[0]]) if index in first else 0,
+            )
+            return {"prior": Prior(value, size), "status": "free"}
 
         space = structs.replace(family.space, shape="gaussian")
-        single = structs.replace(family, space=space, parameters=family.parameters[: len(theta)])
-        return single.where(single.of_kind("initial"), unknown), Fit(
-            theta, self.fit.free[: len(theta)], self.fit.solver
+        single = structs.replace(
+            family, space=space, parameters=family.parameters[: len(theta)], wiring=wiring
         )
+        return single.where(unsure, unknown), Fit(theta, self.fit.free[: len(theta)], self.fit.solver)
 
     def _band_edges(self, record: Record, warmup: int, level: float) -> list[np.ndarray]:
         rng, counts = keyed_rng("bands"), [round(probability * _BAND_DRAWS) for probability, _ in self.rivals]
@@ -224,13 +266,28 @@ class OdeModel:
             (self, *(rival for _, rival in self.rivals)), (_BAND_DRAWS - sum(counts), *counts), strict=True
         )
         runs = [model._drawn_runs(record, warmup, count, rng) for model, count in models if count > 0]
-        levels = np.linspace(0, len(self.residual_quantiles) - 1, _BAND_DRAWS).astype(int)
-        noise, windows = self.residual_quantiles[rng.permutation(levels)].T, []
-        for parts in zip(*runs, strict=True):
+        (sizes, shapes), windows = self._noise(record, warmup, rng.permutation(_BAND_DRAWS)), []
+        for first, parts in zip(range(0, len(record), _BAND_ROWS), zip(*runs, strict=True), strict=True):
             clean = np.concatenate(parts, axis=2)[:, :, :_BAND_DRAWS]
+            noise = sizes[first : first + _BAND_ROWS, :, None] * shapes
             noisy = clean * np.exp(noise) if self.family.space.logarithmic else clean + noise
             windows.append([edge for values in (clean, noisy) for edge in central_interval(values, level, 2)])
         return [np.concatenate(parts) for parts in zip(*windows, strict=True)]
+
+    def _noise(self, record: Record, warmup: int, ranks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Sizes, (rows, outputs), and the draws that they multiply, (outputs, draws)."""
+        levels = np.linspace(0, len(self.residual_quantiles) - 1, len(ranks)).astype(int)
+        residuals, space = self.residual_quantiles[levels[ranks]].T, self.family.space
+        # With process noise, a free run's errors are not the sensor's.
+        stated = np.array(self.family.stated_noises) & (not space.disturbed)
+        if not stated.any():
+            return np.ones(record.outputs.shape), residuals
+        whole, fit, _ = self._started(record, warmup)
+        meters = structs.replace(space.noise_free, sensors=tuple(Sensor(s.noise, ONE) for s in space.sensors))
+        sizes = whole.simulator_of(meters, fit.solver).along(fit.theta, Keep.OUTPUTS)
+        return np.where(stated, sizes, 1.0), np.where(
+            stated[:, None], ndtri((ranks + 0.5) / len(ranks)), residuals
+        )
 
     def _drawn_runs(
         self, record: Record, warmup: int, count: int, rng: np.random.Generator
@@ -240,7 +297,7 @@ class OdeModel:
         draws = self.draws[np.linspace(0, len(self.draws) - 1, count).astype(int)]
         thetas = filled(self.fit.theta, self.fit.free, draws)[:, : len(fit.theta)]
         if head is not None:
-            thetas[:, whole.family.of_kind("initial")] = _state_draws(head, fit, thetas, rng)
+            thetas[:, _own(whole.family)] = _state_draws(head, fit, thetas, rng)
         held = np.empty((0, record.outputs.shape[1], count))
         for rows, outputs in whole.free_runs(thetas, fit):
             held = np.concatenate([held, outputs])
@@ -248,10 +305,23 @@ class OdeModel:
                 yield held[:_BAND_ROWS]
                 held = held[_BAND_ROWS:]
 
+    def _timed(self, data: Dataset) -> tuple[Record, ...]:
+        if not data.timed:
+            raise InputError("A differential equation needs time: give a time channel or a sample time.")
+        return self.completed(data).records
+
+
+def _objective(family: Family, records: Sequence[Record]) -> Objective:
+    return Objective(family, Samples.of(records, family.holds, family.wiring))
+
+
+def _own(family: Family) -> np.ndarray:
+    return family.having("free") & (np.arange(len(family.parameters)) >= family.space.shared)
+
 
 def _state_draws(head: Objective, fit: Fit, thetas: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """For each draw of the parameters, a state that agrees with the warm-up, to first order."""
-    states = head.family.of_kind("initial")
+    states = _own(head.family)
     varied = (fit.free & ~head.family.of_kind(*NOISE_MODEL)) | states
     quadratic = head.quadratic(fit, varied)
     if quadratic is None:
@@ -260,10 +330,5 @@ def _state_draws(head: Objective, fit: Fit, thetas: np.ndarray, rng: np.random.G
     curvature, coupling = quadratic.curvature[own][:, own], quadratic.curvature[~own][:, own]
     shifts = (thetas - fit.theta)[:, varied & ~states] / units[varied & ~states]
     scatter = rng.standard_normal((len(thetas), len(curvature))) @ covariance_root(curvature).T
-    return fit.theta[states] + (scatter - shifts @ coupling @ covariance(curvature)) * units[states]
-
-
-def _timed(data: Dataset) -> tuple[Record, ...]:
-    if not data.timed:
-        raise InputError("A differential equation needs time: give a time channel or a sample time.")
-    return data.records
+    draws = fit.theta[states] + (scatter - shifts @ coupling @ covariance(curvature)) * units[states]
+    return np.clip(draws, head.family.priors.low[states], head.family.priors.high[states])

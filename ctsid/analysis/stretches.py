@@ -79,6 +79,11 @@ class Stretches:
 
     def _lay_out(self, number: int, record: Record) -> list[str]:
         """Adds the record's legs, and returns what the user must know about them."""
+        # An impulse is known to be zero wherever none is listed.
+        impulses = np.flatnonzero(getattr(self._model, "impulses", ()))
+        if len(impulses):
+            record = replace(record, inputs=record.inputs.copy())
+            record.inputs[:, impulses] = 0.0
         stretches = known_stretches(record)
         legs = [
             _Leg(number, rows, warmup)

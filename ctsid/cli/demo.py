@@ -1,5 +1,7 @@
 """`ctsid demo`."""
 
+import shlex
+from pathlib import Path
 from typing import Any
 
 import click
@@ -9,7 +11,17 @@ from ctsid.cli.options import json_option, run_options
 from ctsid.cli.output import examples, print_json, print_result, print_text, working_on
 
 
-@click.command("demo", epilog=examples("ctsid demo", "ctsid demo --seed 1 --no-prefect"))
+@click.command(
+    "demo",
+    epilog=examples("ctsid demo", "ctsid demo --seed 1 --no-prefect", "ctsid demo battery --copy mine"),
+)
+@click.argument("name", required=False)
+@click.option(
+    "--copy",
+    type=click.Path(path_type=Path),
+    metavar="FOLDER",
+    help="Write NAME's model file and records there, and fit nothing.",
+)
 @run_options
 @click.option(
     "--prefect/--no-prefect",
@@ -18,27 +30,40 @@ from ctsid.cli.output import examples, print_json, print_result, print_text, wor
     help="Run as a Prefect flow, on a temporary server if none is configured.",
 )
 @json_option
-def command(run: str | None, seed: int | None, as_json: bool, **execution: Any) -> None:
+def command(
+    name: str | None, copy: Path | None, run: str | None, seed: int | None, as_json: bool, **execution: Any
+) -> None:
     """Identify a known system from a noisy simulated record.
 
-    The system is the ABC paper's example. The job goes through Prefect, Dask and Zarr, and
-    ends in a report.
+    The system is the ABC paper's example, or the model file NAME of the gallery: motor, two_mass,
+    reactor, battery, building, oral_dose or bouc_wen. The job goes through Prefect, Dask and Zarr,
+    and ends in a report.
     """
     from ctsid.pipelines.catalogue import default_run
-    from ctsid.pipelines.demo import PAPER_EQUATION, SETTINGS, paper_record
-    from ctsid.pipelines.jobs import settings_for
+    from ctsid.pipelines.demo import PAPER_EQUATION, job
+    from ctsid.pipelines.gallery import NAMES, Example
     from ctsid.runtime.files import join
     from ctsid.runtime.runs import REPORT
 
     seed = seed or 0
+    if copy is not None:
+        if name is None:
+            raise click.UsageError(f"--copy needs the name of an example: {', '.join(NAMES)}.")
+        line = shlex.join(["ctsid", "identify", *Example(name).copy(copy, seed)])
+        print_json({"command": line}) if as_json else print_text(f"To fit it: {line}")
+        return
     if run is None:
-        run = default_run("demo", "ode", paper_record(seed), settings_for("ode", SETTINGS | {"seed": seed}))
+        run = default_run(name or "demo", "ode", *job(name, seed))
     with working_on(run):
-        result = ctsid.demo(seed=seed, run=run, **execution)
+        result = ctsid.demo(name, seed=seed, run=run, **execution)
     report = join(run, REPORT)
     if as_json:
         print_json(result.summary() | {"report": report})
         return
-    print_text(f"The record was simulated from\n{PAPER_EQUATION}\n\nFrom the record alone, ctsid found")
+    if name is None:
+        print_text(f"The record was simulated from\n{PAPER_EQUATION}\n\nFrom the record alone, ctsid found")
+    else:
+        truth = ", ".join(f"{parameter} = {value:g}" for parameter, value in Example(name).truth.items())
+        print_text(f"The record was simulated with\n{truth}\n\nWith {Example(name).path}, ctsid found")
     print_result(result, as_json=False)
     print_text(f"The report is in {report}")

@@ -18,13 +18,13 @@ def run_job(kind: str, *, data: tuple[str, ...], run: str | None, as_json: bool,
     """Run a job and print its result. `options` are the rest of `job_options`, and the job's settings."""
     import ctsid
     from ctsid.pipelines.catalogue import default_run
-    from ctsid.pipelines.jobs import settings_for
+    from ctsid.pipelines.jobs import reading_for, settings_for
 
     reading = {name: options.pop(name) for name in _READING}
     execution = {name: options.pop(name) for name in _EXECUTION}
     settings = given(options)
     checked = settings_for(kind, settings)
-    dataset = ctsid.read(data, **reading)
+    dataset = ctsid.read(data, **reading, **reading_for(kind, checked, reading["input"]))
     run = default_run(data[0], kind, dataset, checked) if run is None else run
     job = getattr(ctsid, "identify" if kind == "ode" else kind)
     with working_on(run):

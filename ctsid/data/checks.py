@@ -24,6 +24,18 @@ def require_fit_for_identification(data: Dataset, min_rows: int) -> None:
             raise InputError(f"The channels {name!r} and {other!r} are identical. Leave one of them out.")
 
 
+def require_fit_for_stated_model(data: Dataset) -> None:
+    """Known equations can make use of a constant input, and of an output that was measured twice."""
+    for number, record in enumerate(data.records, 1):
+        if np.isnan(record.outputs).all():
+            raise InputError(f"Experiment {number} has no value of any output.")
+    for name, values in zip(data.input_names, np.vstack([r.inputs for r in data.records]).T, strict=True):
+        if np.isnan(values).all():
+            _require_variation(name, values, 1, is_input=True)
+    for name, values in zip(data.output_names, np.vstack([r.outputs for r in data.records]).T, strict=True):
+        _require_variation(name, values, 2, is_input=False)
+
+
 def _require_variation(name: str, values: np.ndarray, min_rows: int, *, is_input: bool) -> None:
     present = values[~np.isnan(values)]
     if not len(present):

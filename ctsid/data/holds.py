@@ -9,9 +9,10 @@ import numpy as np
 from ctsid.data.records import Record
 from ctsid.errors import InputError
 
-Hold = Literal["cubic", "linear", "zero"]
+Hold = Literal["cubic", "linear", "zero", "impulse"]
+"""An impulse's value is its area, and between samples it is zero."""
 
-HOLD_DEGREE: dict[Hold, int] = {"cubic": 3, "linear": 1, "zero": 0}
+HOLD_DEGREE: dict[Hold, int] = {"cubic": 3, "linear": 1, "zero": 0, "impulse": 0}
 """Each hold's polynomial degree, which is also the highest input derivative that it supplies."""
 _FACTORIALS = (1, 1, 2, 6)
 
@@ -24,6 +25,9 @@ def input_polynomials(record: Record, holds: Sequence[Hold]) -> np.ndarray:
     """
     table = np.zeros((*record.inputs.shape, 4))
     for index, (values, hold) in enumerate(zip(record.inputs.T, holds, strict=True)):
+        if hold == "impulse":
+            table[:, index, 0] = np.nan_to_num(values)
+            continue
         rows = np.flatnonzero(~np.isnan(values))
         if not len(rows):
             raise InputError(f"Input number {index + 1} has no values in one of the experiments.")

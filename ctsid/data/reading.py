@@ -2,8 +2,10 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from itertools import compress
 from typing import Any
 
+import numpy as np
 from msgspec import UNSET
 from msgspec.structs import replace
 
@@ -12,7 +14,7 @@ from ctsid.data.assembly import build_record
 from ctsid.data.channels import Wanted
 from ctsid.data.missing import Codes, Missing, parse_codes
 from ctsid.data.other_clocks import refuse_other_clock
-from ctsid.data.records import Dataset
+from ctsid.data.records import Dataset, Record
 from ctsid.data.request import Names, Request, Rows, name_tuple, parse_request
 from ctsid.data.sampling import even_out
 from ctsid.data.table import Table
@@ -34,6 +36,8 @@ def read(
     names: Names | None = None,
     rows: Rows | None = None,
     missing: Missing | None = None,
+    error_bars: Names = (),
+    partly_measured: bool = False,
 ) -> Dataset:
     """Read measured experiments.
 
@@ -47,6 +51,8 @@ def read(
         names: All the columns' names, as a list or as "u,y", for a file or matrix without any.
         rows: The rows to use of each experiment, 0-based and half-open: "100:500" or (100, 500).
         missing: A number or word that stands for a missing sample, such as -999, or a list of them.
+        error_bars: The columns that a model file's noises name.
+        partly_measured: An experiment may lack outputs that another one has.
     """
     sources, codes = _sources(data), parse_codes(missing)
     if isinstance(first := sources[0], Dataset):
@@ -62,6 +68,9 @@ def read(
         )
         if len(sources) == 1 and all(option is None for option in options):
             return first
+        error_bars = name_tuple(error_bars) or (
+            () if first.error_bar_names is UNSET else first.error_bar_names
+        )
         if not name_tuple(output):
             output, input = first.output_names, name_tuple(input) or first.input_names
         if time is None and dt is None:
@@ -69,7 +78,27 @@ def read(
     if not name_tuple(output):
         # Asking for no channel at all gets a refusal that lists the data's own.
         input, time = (), None
-    return _read(sources, parse_request(output, input, time, dt, names, rows, codes), {})
+    # Error bars are read as further outputs, since they are missing where those are.
+    bars = name_tuple(error_bars) if name_tuple(output) else ()
+    request = parse_request((*name_tuple(output), *bars), input, time, dt, names, rows, codes)
+    partly = partly_measured and len(sources) > 1
+    found = _read(sources, replace(request, optional=request.outputs) if partly else request, {})
+    if partly and any(map(all, zip(*map(_unmeasured, found.records), strict=True))):
+        found = _read(sources, request, {})  # For its refusal of a name that no experiment has.
+    return _with_error_bars(found, bars) if bars else found
+
+
+def _unmeasured(record: Record) -> np.ndarray:
+    return np.isnan(record.outputs).all(axis=0)
+
+
+def _with_error_bars(data: Dataset, names: tuple[str, ...]) -> Dataset:
+    """The last outputs become the error bars."""
+    parts = (map(np.ascontiguousarray, np.hsplit(record.outputs, [-len(names)])) for record in data.records)
+    records = tuple(Record(r.time, r.inputs, *own) for r, own in zip(data.records, parts, strict=True))
+    return replace(
+        data, records=records, output_names=data.output_names[: -len(names)], error_bar_names=names
+    )
 
 
 def read_like(
@@ -95,7 +124,9 @@ def read_like(
     # A Dataset with other names is matched to the model by position.
     same_names = {*fitted.input_names, *fitted.output_names} <= {*given.input_names, *given.output_names}
     own = fitted if same_names else given
-    optional = own.output_names if outputs_optional and not name_tuple(output) else ()
+    # An output that some training experiment lacked may be absent here too.
+    lacking = np.any([_unmeasured(record) for record in fitted.records], axis=0) | outputs_optional
+    optional = () if name_tuple(output) else tuple(compress(own.output_names, lacking))
     request = parse_request(
         name_tuple(output) or own.output_names,
         name_tuple(input) or own.input_names,
@@ -209,6 +240,8 @@ def _experiments(sources: Sequence[Any]) -> Iterator[tuple[Any, Dataset | None]]
         for record in source.records:
             channels = dict(zip(source.input_names, record.inputs.T, strict=True))
             channels |= dict(zip(source.output_names, record.outputs.T, strict=True))
+            if source.error_bar_names is not UNSET and record.error_bars is not UNSET:
+                channels |= dict(zip(source.error_bar_names, record.error_bars.T, strict=True))
             yield channels | ({source.time_name: record.time} if source.time_name else {}), source
 
 

@@ -15,6 +15,8 @@ class Record(Struct, frozen=True, eq=False):
     """(rows, inputs). NaN marks a missing value."""
     outputs: np.ndarray
     """(rows, outputs). NaN marks a missing value."""
+    error_bars: np.ndarray | UnsetType = UNSET
+    """(rows, columns), where a model file's noises name any."""
 
     def __len__(self) -> int:
         return len(self.time)
@@ -22,7 +24,8 @@ class Record(Struct, frozen=True, eq=False):
     def rows(self, start: int, stop: int | None = None) -> "Record":
         """The half-open range of rows, as an experiment of its own."""
         part = slice(start, stop)
-        return Record(self.time[part], self.inputs[part], self.outputs[part])
+        bars = UNSET if self.error_bars is UNSET else self.error_bars[part]
+        return Record(self.time[part], self.inputs[part], self.outputs[part], bars)
 
 
 class Dataset(Struct, frozen=True, eq=False):
@@ -42,6 +45,7 @@ class Dataset(Struct, frozen=True, eq=False):
     """By channel, those that the source stated. They only label the data, and decide no result."""
     codes: Codes | UnsetType = UNSET
     """What stood for a missing sample."""
+    error_bar_names: tuple[str, ...] | UnsetType = UNSET
 
     @property
     def timed(self) -> bool:

@@ -3,7 +3,7 @@
 import math
 
 import numpy as np
-from msgspec import structs
+from msgspec import UNSET, structs
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy.ndimage import median_filter
 
@@ -59,7 +59,7 @@ def without_spikes(data: Dataset) -> tuple[Dataset, int]:
             spikes = rows[_spikes(column[rows], np.nan_to_num(record.inputs[rows]))]
             column[spikes] = np.nan
             total += len(spikes)
-        records.append(Record(record.time, record.inputs, outputs))
+        records.append(structs.replace(record, outputs=outputs))
     return (structs.replace(data, records=tuple(records)), total) if total else (data, 0)
 
 
@@ -164,4 +164,5 @@ def _thinned(record: Record, factor: int) -> Record:
         with np.errstate(invalid="ignore"):
             return np.nansum(blocks, axis=1) / np.sum(~np.isnan(blocks), axis=1)
 
-    return Record(means(record.time), means(record.inputs), means(record.outputs))
+    bars = UNSET if record.error_bars is UNSET else means(record.error_bars) / math.sqrt(factor)
+    return Record(means(record.time), means(record.inputs), means(record.outputs), bars)

@@ -8,12 +8,27 @@ import numpy as np
 from ctsid.engine.formulas import Scope
 from ctsid.engine.program import Cell, Real
 from ctsid.engine.solvers import Matrix, Step, Vector, identity
-from ctsid.expr.expressions import ZERO, Call, Expr, Number, Role, Variable, add, multiply, negate, power
+from ctsid.expr.expressions import (
+    ZERO,
+    Call,
+    Expr,
+    Number,
+    Role,
+    Variable,
+    add,
+    multiply,
+    negate,
+    power,
+    substitute,
+)
 from ctsid.model.state_space import StateSpace
 
 
 class Augmented:
-    """The state space with each slow load as a further state, driven by white noise."""
+    """The state space with each slow load as a further state, driven by white noise.
+
+    So is the error of a noisy input's latest sample, which the rates and the sensors both feel.
+    """
 
     def __init__(self, space: StateSpace) -> None:
         plant = len(space.drift)
@@ -29,7 +44,20 @@ class Augmented:
             self.diffusion.append(multiply(load.size, Call("sqrt", (multiply(Number(2.0), decay),))))
             self.deviations.append(load.size)
             next(block for block in blocks if load.state in block).append(index)
-        self.blocks = [block for block in blocks if any(self.diffusion[state] != ZERO for state in block)]
+        self.errors = dict(enumerate((noise.size for noise in space.input_noises), len(self.drift)))
+        """The states that are inputs' errors, with their deviations."""
+        true: dict[Expr, Expr] = {}
+        for noise, index in zip(space.input_noises, self.errors, strict=True):
+            measured = Variable(Role.INPUT, noise.input)
+            true[measured] = add(measured, Variable(Role.STATE, index))
+            blocks[0].append(index)
+            for each in (self.drift, self.initial, self.diffusion, self.deviations):
+                each.append(ZERO)
+        self.outputs = list(space.outputs)
+        for each in (self.drift, self.outputs) if true else ():
+            each[:] = [substitute(expr, lambda variable: true.get(variable, variable)) for expr in each]
+        noisy = {*self.errors, *(state for state, size in enumerate(self.diffusion) if size != ZERO)}
+        self.blocks = [block for block in blocks if noisy.intersection(block)]
 
 
 class Covariance:
@@ -45,6 +73,12 @@ class Covariance:
         for (i, j), cell in self._cells.items():
             deviation = parameters(self._model.deviations[i]) if i == j else 0.0
             cell.value = deviation * deviation
+
+    def renew(self, state: int, deviation: Real) -> None:
+        """The state is drawn afresh, and so is independent of the others."""
+        for (i, j), cell in self._cells.items():
+            if state in (i, j):
+                cell.value = deviation * deviation if i == j else 0.0
 
     def propagate(self, step: Step, h: Real, scope: Scope) -> None:
         """P ← ΦPΦᵀ + Q. Q is that of the noise's mean over the step, and of its trend within it."""

@@ -15,7 +15,8 @@ _ROUNDING = 1e-9
 class Input:
     """One input that acts at once, so that a step lies within one piece of its polynomial."""
 
-    def __init__(self, table: Array, inputs: int, index: int, hold: Hold) -> None:
+    def __init__(self, table: Array, record: Value, inputs: int, index: int, hold: Hold) -> None:
+        self._record = record
         self._table, self._inputs, self._index, self.degree = table, inputs, index, HOLD_DEGREE[hold]
 
     def during(
@@ -28,7 +29,7 @@ class Input:
         return self._piece(row, 0.0, order)
 
     def _piece(self, row: Real, elapsed: Real, order: int) -> Real:
-        first = (row * self._inputs + self._index) * 4
+        first = ((row + self._record + 1) * self._inputs + self._index) * 4
         powers = range(order, self.degree + 1)
         return polynomial([self._table[first + k] * float(math.perm(k, order)) for k in powers], elapsed)
 
@@ -50,7 +51,7 @@ class DelayedInput(Input):
     def during(
         self, row: Value, elapsed: Real, h: Real, fractions: Sequence[float], order: int
     ) -> list[Real]:
-        start = self._time[row - 1] + elapsed
+        start = self._time[self._program.at_least(row - 1, self._first)] + elapsed
         if order < self.degree:
             return self._values(row - 1, start, [fraction * h for fraction in fractions], order)
         # The mean over the step is exact on the grid, and keeps the output continuous in the dead time.
@@ -92,10 +93,12 @@ class DelayedInput(Input):
         return self._program.count_cell(cursor.value)
 
     def _begun(self, piece: Value, last: Value, moment: Real) -> Value:
-        return (piece <= last) & (self._time[self._program.at_most(piece, last)] <= moment)
+        return (piece <= last) & (
+            self._time[self._program.at_most(piece, self._program.at_least(last, self._first))] <= moment
+        )
 
     def _resting(self, order: int) -> Real:
-        return 0.0 if order else self._piece(self._first, 0.0, 0)
+        return 0.0 if order else self._piece(self._first - 1, 0.0, 0)
 
 
 def stage_inputs(

@@ -10,11 +10,13 @@ from ctsid.data.holds import Hold
 from ctsid.engine.elementary import call
 from ctsid.engine.filter import Augmented, Covariance
 from ctsid.engine.formulas import Scope
+from ctsid.engine.impulses import Impulses
 from ctsid.engine.inputs import DelayedInput, Input, stage_inputs
 from ctsid.engine.likelihood import Tally
 from ctsid.engine.program import Array, Cell, Precision, Program, Real, Value
 from ctsid.engine.solvers import STAGE_TIMES, STEPS, Field, Method, Step, Vector
 from ctsid.engine.stepping import Control, Stepper
+from ctsid.engine.sticking import Sticking
 from ctsid.expr.expressions import ZERO, Expr, Role, Variable, variables
 from ctsid.model.state_space import StateSpace
 
@@ -81,10 +83,16 @@ class Arguments(NamedTuple):
 KINDS = (*["reals"] * 3, *["count"] * 5, "counts", *["reals"] * 4, "counts", *["reals"] * 2, *["scalar"] * 4)
 
 
-def memory_rows(space: StateSpace) -> int:
+def memory_rows(space: StateSpace, holds: tuple[Hold, ...]) -> int:
     model = Augmented(space)
     covariances = sum(len(block) * (len(block) + 1) // 2 for block in model.blocks)
-    return 1 + sum(2 + len(sensor.colour) for sensor in space.sensors) + 3 * len(model.drift) + covariances
+    return (
+        1
+        + sum(2 + len(sensor.colour) for sensor in space.sensors)
+        + 3 * len(model.drift)
+        + covariances
+        + holds.count("impulse")
+    )
 
 
 def kernel_source(design: Design) -> str:
@@ -125,10 +133,14 @@ class _Segment:
             for clip, bound in ((program.at_least, limit.low), (program.at_most, limit.high))
             if bound is not None
         ]
-        self._inputs = [self._input(index, first) for index in range(len(design.holds))]
-        self._driving = _inputs_in([*model.drift, *model.diffusion])
+        self._inputs = [self._input(index, record, first) for index in range(len(design.holds))]
 
         self._carried: list[Cell] = []
+        self._impulses = impulses = Impulses(model.drift, design.holds, self._carried_cell)
+        self._drift, self._outputs = ([*map(impulses.between, each)] for each in (model.drift, model.outputs))
+        self._noises = [impulses.between(sensor.noise) for sensor in space.sensors]
+        self._driving = _inputs_in([*self._drift, *model.diffusion])
+        self._striking = [*impulses.used, *impulses.gains]
         control = Control(given.tolerance, given.least_steps, given.budget, given.interval)
         self._stepper = Stepper(program, control, len(model.drift), self._carried_cell)
         self._covariance = Covariance(model, self._carried_cell)
@@ -139,6 +151,8 @@ class _Segment:
             fresh = Scope(program, self._values)
             scales = [given.scales[index] for index in range(len(space.drift))]
             scales += [fresh(load.size) * _LOAD_SCALE for load in space.loads]
+            scales += [np.inf] * len(model.errors)
+            impulses.deliver(dict.fromkeys(impulses.used, 0.0))
             self._stepper.reset(self._limited(fresh.vector(model.initial)), scales)
             self._covariance.reset(fresh)
         self._slope = self._first_slope(program.at_least(self.start - 1, first))
@@ -147,19 +161,26 @@ class _Segment:
         method, stepper = self._design.method, self._stepper
         # The stiff solver also needs the inputs' rates of change.
         rates = [Variable(Role.INPUT, v.index, v.shift + 1) for v in self._driving if method == "stiff"]
-        needed, scopes = list(dict.fromkeys([*self._driving, *rates])), dict[float, Scope]()
+        needed, scopes = (
+            list(dict.fromkeys([*self._driving, *rates, *_inputs_in(self._striking)])),
+            dict[float, Scope](),
+        )
 
         def attempt(elapsed: Value, h: Value) -> Step:
             for time, values in stage_inputs(
                 self._inputs, needed, row, (elapsed, h), STAGE_TIMES[method]
             ).items():
                 scopes[time] = Scope(self._program, self._values | values)
-            field = Field(self._model.drift, scopes, self._driving, self._limited)
+            state = self._struck(scopes[0])
+            sticking = Sticking(self._program, self._drift, self._space.sticking, state)
+            field = Field(self._drift, scopes, self._driving, self._limited, sticking)
             known = np.array([cell.value for cell in self._slope], dtype=object) if self._slope else None
-            return STEPS[method](field, stepper.state, h, known)
+            step = STEPS[method](field, state, h, known)
+            return step._replace(state=sticking.landed(scopes[1], step.state, h, self._limited))
 
         def accept(step: Step, h: Value) -> None:
             self._covariance.propagate(step, h, scopes[0].at(stepper.state))
+            self._impulses.deliver(scopes[0].known)
             for cell, value in zip(self._slope, () if step.slope is None else step.slope, strict=False):
                 cell.value = value
 
@@ -167,11 +188,17 @@ class _Segment:
 
     def observe(self, row: Value) -> None:
         program, given, space = self._program, self._given, self._space
-        known = self._values | self._inputs_after(row, [e for s in space.sensors for e in (s.value, s.noise)])
+        known = self._values | self._inputs_after(row, [*self._outputs, *self._noises, *self._striking])
+        state = self._struck(Scope(program, known))
+        self._impulses.deliver(known)
+        for index, size in self._model.errors.items():
+            state[index] = 0.0
+            self._covariance.renew(index, Scope(program, known)(size))
+        self._stepper.state = state
         with program.when(given.keep > Keep.NOTHING.value, False):
             self._keep(Keep.INNOVATIONS, row, lambda: [0.0, 1.0] * len(space.sensors))
             scope = Scope(program, known).at(self._stepper.state)
-            self._keep(Keep.OUTPUTS, row, lambda: scope.vector(space.outputs))
+            self._keep(Keep.OUTPUTS, row, lambda: scope.vector(self._outputs))
         for output in range(len(space.sensors)):
             place = row * len(space.sensors) + output
             with program.when(given.measured[place].is_number(), True):
@@ -198,11 +225,15 @@ class _Segment:
     def _innovation(self, output: int, place: Value, scope: Scope) -> tuple[Real, Real]:
         program, given, space = self._program, self._given, self._space
         sensor, tally = space.sensors[output], self._tallies[output]
-        measured, predicted, deviation = given.measured[place], scope(sensor.value), scope(sensor.noise)
+        measured, predicted, deviation = (
+            given.measured[place],
+            scope(self._outputs[output]),
+            scope(self._noises[output]),
+        )
         error = call(program, "log", measured / predicted) if space.logarithmic else measured - predicted
         if space.disturbed:
             states = [Variable(Role.STATE, index) for index in range(len(self._model.drift))]
-            slopes = scope.jacobian([sensor.value], states)[0] * (
+            slopes = scope.jacobian([self._outputs[output]], states)[0] * (
                 1.0 / predicted if space.logarithmic else 1.0
             )
             gain, weight = self._covariance.update(slopes, deviation * deviation)
@@ -222,16 +253,16 @@ class _Segment:
 
     def _first_slope(self, row: Value) -> list[Cell]:
         """Where nothing jumps between steps, the slope at one's end serves as the first of the next."""
-        jumps = any(v.shift >= self._inputs[v.index].degree for v in self._driving)
+        jumps = any(v.shift >= self._inputs[v.index].degree for v in [*self._driving, *self._impulses.used])
         if jumps or self._design.repeats_a_time or self._space.disturbed or self._space.switches:
             return []
-        scope = Scope(self._program, self._values | self._inputs_after(row, self._model.drift))
-        slope = scope.at(self._stepper.state).vector(self._model.drift)
+        scope = Scope(self._program, self._values | self._inputs_after(row, self._drift))
+        slope = scope.at(self._stepper.state).vector(self._drift)
         return [self._program.cell(value) for value in slope if self._design.method == "explicit"]
 
-    def _input(self, index: int, first: Value) -> Input:
-        layout = self._given.polynomials, len(self._design.holds), index, self._design.holds[index]
-        if not self._space.delays or self._space.delays[index] == ZERO:
+    def _input(self, index: int, record: Value, first: Value) -> Input:
+        layout = self._given.polynomials, record, len(self._design.holds), index, self._design.holds[index]
+        if index >= len(self._space.delays) or self._space.delays[index] == ZERO:
             return Input(*layout)
         delayed, delay = DelayedInput(*layout), self._parameters(self._space.delays[index])
         delayed.start_segment(self._program, self._given.time, delay, first, self.start)
@@ -239,6 +270,12 @@ class _Segment:
 
     def _inputs_after(self, row: Value, expressions: list[Expr]) -> dict[Expr, Real]:
         return {v: self._inputs[v.index].after(row, v.shift) for v in _inputs_in(expressions)}
+
+    def _struck(self, scope: Scope) -> Vector:
+        state = self._stepper.state
+        return (
+            self._limited(self._impulses.struck(scope, state, scope.known)) if self._impulses.used else state
+        )
 
     def _limited(self, state: Vector) -> Vector:
         held = state.copy()

@@ -6,16 +6,18 @@ from functools import cached_property
 import numpy as np
 from msgspec import Struct, structs
 
-from ctsid.data.holds import Hold, input_polynomials
+from ctsid.data.holds import Hold
 from ctsid.data.records import Record
+from ctsid.model.wiring import Wiring
 
 SEGMENT_ROWS = 64
 """A kernel can stop and go on between segments. Within one, its state stays in registers."""
+_DIRECT = Wiring()
 
 
 class Samples(Struct, frozen=True, eq=False, dict=True):
     time: np.ndarray
-    """(rows,), from zero in each record."""
+    """(rows,), since each record's initial state."""
     polynomials: np.ndarray
     """(rows, inputs, 4): the inputs from each row to the next."""
     holds: tuple[Hold, ...]
@@ -23,15 +25,18 @@ class Samples(Struct, frozen=True, eq=False, dict=True):
     """(rows, outputs), NaN where unobserved."""
     edges: np.ndarray
     """(records + 1,): each record's first row, and the end."""
+    clock: int | None = None
+    """The input that is the time."""
 
     @classmethod
-    def of(cls, records: Sequence[Record], holds: Sequence[Hold]) -> "Samples":
+    def of(cls, records: Sequence[Record], holds: Sequence[Hold], wiring: Wiring = _DIRECT) -> "Samples":
         return cls(
-            np.concatenate([record.time - record.time[0] for record in records]),
-            np.concatenate([input_polynomials(record, holds) for record in records]),
-            tuple(holds),
+            np.concatenate([record.time - wiring.origin(record) for record in records]),
+            np.concatenate([wiring.polynomials(record, holds) for record in records]),
+            (*wiring.holds(holds), *("zero" for _ in wiring.error_bars)),
             np.concatenate([record.outputs for record in records]),
             np.cumsum([0, *map(len, records)]),
+            wiring.sources(len(holds)).index(None) if None in wiring.derived else None,
         )
 
     def __len__(self) -> int:
@@ -44,7 +49,12 @@ class Samples(Struct, frozen=True, eq=False, dict=True):
     def head(self, rows: int) -> "Samples":
         """The first record's first rows."""
         return Samples(
-            self.time[:rows], self.polynomials[:rows], self.holds, self.measured[:rows], np.array([0, rows])
+            self.time[:rows],
+            self.polynomials[:rows],
+            self.holds,
+            self.measured[:rows],
+            np.array([0, rows]),
+            self.clock,
         )
 
     def by_record(self, values: np.ndarray) -> list[np.ndarray]:
@@ -76,8 +86,25 @@ class Samples(Struct, frozen=True, eq=False, dict=True):
 
     @cached_property
     def intervals(self) -> np.ndarray:
-        """(rows,): the time since the row before, or zero at a record's start."""
-        return np.maximum(np.diff(self.time, prepend=0.0), 0.0)
+        """(rows,): the time since the row before, or since the initial state."""
+        intervals = np.diff(self.time, prepend=0.0)
+        intervals[self.edges[:-1]] = self.time[self.edges[:-1]]
+        return intervals
+
+    @cached_property
+    def pieces(self) -> np.ndarray:
+        """The polynomials, with one before each record for the rest that precedes it. Impulses are summed."""
+        firsts = self.edges[:-1]
+        resting = self.polynomials[firsts] * [1, 0, 0, 0]
+        if self.clock is not None:
+            resting[:, self.clock, 0] -= self.time[firsts]
+            resting[:, self.clock, 1] = 1.0
+        impulses = [index for index, hold in enumerate(self.holds) if hold == "impulse"]
+        resting[:, impulses] = 0.0
+        pieces = np.insert(self.polynomials, firsts, resting, axis=0)
+        for own in np.split(pieces, (firsts + np.arange(len(firsts)))[1:]) if impulses else ():
+            own[:, impulses] = own[:, impulses].cumsum(axis=0)
+        return pieces
 
     @cached_property
     def interval(self) -> float:
@@ -87,7 +114,9 @@ class Samples(Struct, frozen=True, eq=False, dict=True):
 
     @cached_property
     def repeats_a_time(self) -> bool:
-        return int(np.count_nonzero(self.intervals == 0)) >= len(self.edges)
+        """Or else begins after its initial state: either way, the inputs' course may break at a row."""
+        late = bool(self.time[self.edges[:-1]].any())
+        return late or int(np.count_nonzero(self.intervals == 0)) >= len(self.edges)
 
     @cached_property
     def segments(self) -> np.ndarray:

@@ -152,12 +152,12 @@ class Simulator:
 
     @cached_property
     def _memory_rows(self) -> int:
-        return memory_rows(self.space)
+        return memory_rows(self.space, self.samples.holds)
 
     @cached_property
     def _arrays(self) -> list[np.ndarray]:
         samples = self.samples
-        signals = (samples.time, samples.intervals, samples.polynomials, samples.measured)
+        signals = (samples.time, samples.intervals, samples.pieces, samples.measured)
         return [
             np.ascontiguousarray(samples.segments, np.int64),
             *(np.ascontiguousarray(signal, float) for signal in signals),

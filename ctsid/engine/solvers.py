@@ -7,6 +7,7 @@ import numpy as np
 
 from ctsid.engine.formulas import Scope
 from ctsid.engine.program import Program, Real, Value
+from ctsid.engine.sticking import Sticking
 from ctsid.expr.expressions import Expr, Role, Variable
 from ctsid.model.state_space import is_switch
 
@@ -24,9 +25,10 @@ class Field(NamedTuple):
     """The parameters and inputs, by the fraction of the step that has passed."""
     inputs: Sequence[Variable]
     limited: Callable[[Vector], Vector]
+    sticking: Sticking
 
     def at(self, fraction: float, x: Vector) -> Scope:
-        return self.stages[fraction].at(self.limited(x))
+        return self.sticking.scope(self.stages[fraction], self.limited(x))
 
     @property
     def states(self) -> list[Variable]:
@@ -42,9 +44,10 @@ class Step(NamedTuple):
     """For some of the states, A = hJ and Ψ ≈ (e^A − I)/A: the transition matrix is I + AΨ."""
 
 
-def _with_switches(scope: Scope, earlier: Scope) -> Scope:
+def _with_switches(field: Field, scope: Scope, earlier: Scope) -> Scope:
     """No step is short enough for a chattering switch, so an error estimate keeps each as it was."""
-    scope.known |= {node: value for node, value in earlier.known.items() if is_switch(node)}
+    switches = {node for node in earlier.known if is_switch(node)} - field.sticking.signs
+    scope.known |= {node: earlier.known[node] for node in switches}
     return scope
 
 
@@ -61,7 +64,7 @@ def runge_kutta(field: Field, x: Vector, h: Real, k1: Vector | None) -> Step:
     guess = field.at(1, x + k3 * h)
     k4 = guess.vector(field.drift)
     state = field.limited(x + (k1 + (k2 + k3) * 2.0 + k4) * (h / 6))
-    k5 = _with_switches(field.stages[1].at(state), guess).vector(field.drift)
+    k5 = _with_switches(field, field.sticking.scope(field.stages[1], state), guess).vector(field.drift)
 
     def averaged(block: Sequence[int]) -> tuple[Matrix, Matrix]:
         jacobian = middle.jacobian([field.drift[i] for i in block], [field.states[i] for i in block])
@@ -100,16 +103,19 @@ RODAS = (
 
 def rosenbrock(field: Field, x: Vector, h: Real, _: Vector | None) -> Step:
     """Linearly implicit, so every lane does the same work whatever its stiffness."""
-    start = field.stages[0].at(x)
+    start, moving = field.sticking.scope(field.stages[0], x), field.sticking.moving(field.stages[0], x)
     slope, per_time = start.vector(field.drift), 1.0 / h
     jacobian = start.jacobian(field.drift, field.states) * _free(start.program, field, x, x + slope * h)
+    jacobian *= moving[:, None]
     solved = _solver(identity(len(x)) * (per_time / GAMMA) - jacobian)
     speeds = start.vector([Variable(Role.INPUT, v.index, v.shift + 1) for v in field.inputs])
-    rate_of_change = start.jacobian(field.drift, field.inputs) @ speeds if field.inputs else x * 0.0
+    rate_of_change = start.jacobian(field.drift, field.inputs) @ speeds * moving if field.inputs else x * 0.0
     stages: list[Vector] = []
     for fraction, forcing, moves, couplings in RODAS:
         state = sum((k * weight for k, weight in zip(stages, moves, strict=True)), x)
-        right = _with_switches(field.at(fraction, state), start).vector(field.drift) if stages else slope
+        right = (
+            _with_switches(field, field.at(fraction, state), start).vector(field.drift) if stages else slope
+        )
         right = sum((k * (per_time * weight) for k, weight in zip(stages, couplings, strict=True)), right)
         stages.append(solved(right + rate_of_change * (h * forcing)))
 

@@ -7,8 +7,8 @@ Backticks quote a name that would otherwise read as arithmetic.
 import math
 import re
 import unicodedata
-from collections.abc import Sequence
-from typing import NoReturn
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple, NoReturn
 
 from ctsid.errors import InputError, unknown_name
 from ctsid.expr.expressions import (
@@ -20,6 +20,7 @@ from ctsid.expr.expressions import (
     Role,
     Variable,
     add,
+    children,
     multiply,
     negate,
     power,
@@ -37,18 +38,32 @@ _NUMBER = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
 _TYPOGRAPHY = str.maketrans("’′−–·×", "''--**")
 
 
-def parse(text: str, vocabulary: Vocabulary) -> Expr:
+class Extensions(NamedTuple):
+    """What a model file may write beyond its variables."""
+
+    names: Mapping[str, Callable[[], Expr]] = {}
+    delay: Callable[[Expr, Expr], Expr] | None = None
+
+
+_PLAIN = Extensions()
+
+
+def parse(text: str, vocabulary: Vocabulary, extensions: Extensions = _PLAIN) -> Expr:
     """One expression, such as `y'^2`, `y[k-1]*u[k]` or `k*sqrt(level)`."""
-    expressions = _Parser(text, vocabulary).terms(bare_sums=True)
+    expressions = _Parser(text, vocabulary, extensions).terms(bare_sums=True)
     if len(expressions) != 1:
         raise InputError(f"Expected one expression in {text[:80]!r}, found {len(expressions)}.")
     return expressions[0]
 
 
-def parse_terms(text: str | Sequence[str], vocabulary: Vocabulary) -> tuple[Expr, ...]:
+def parse_terms(
+    text: str | Sequence[str], vocabulary: Vocabulary, extensions: Extensions = _PLAIN
+) -> tuple[Expr, ...]:
     """Comma-separated terms, or a list of such texts, in the order given and without repeats."""
     texts = [text] if isinstance(text, str) else text
-    return tuple(dict.fromkeys(term for part in texts for term in _Parser(part, vocabulary).terms()))
+    return tuple(
+        dict.fromkeys(term for part in texts for term in _Parser(part, vocabulary, extensions).terms())
+    )
 
 
 def split_list(text: str) -> list[str]:
@@ -66,14 +81,20 @@ def _normalised(text: str) -> str:
     return unicodedata.normalize("NFC", text).translate(_TYPOGRAPHY)
 
 
+def _depth(expr: Expr) -> int:
+    return 1 + max(map(_depth, children(expr)), default=0)
+
+
 class _Parser:
-    def __init__(self, text: str, vocabulary: Vocabulary) -> None:
+    def __init__(self, text: str, vocabulary: Vocabulary, extensions: Extensions) -> None:
         if len(text) > MAX_CHARACTERS:
             raise InputError(f"The terms take {len(text):,} characters; the limit is {MAX_CHARACTERS:,}.")
         self.text = _normalised(text)
         self.position = 0
         self.discrete = vocabulary.discrete
-        self.known = {_normalised(name): variable for name, variable in vocabulary.by_name().items()}
+        self.delay = extensions.delay
+        meanings: dict[str, Variable | Callable[[], Expr]] = {**extensions.names, **vocabulary.by_name()}
+        self.known = {_normalised(name): meaning for name, meaning in meanings.items()}
         unquoted = [name for name in self.known if not re.fullmatch(_NUMBER, name)]
         alternatives = [re.escape(name) for name in sorted(unquoted, key=len, reverse=True)]
         self.name_pattern = rf"(?:{'|'.join(alternatives) or '(?!)'})(?!\w)"
@@ -100,6 +121,9 @@ class _Parser:
                     raise InputError(f"A number in {self.text[:80]!r} is too large.")
                 case Power(_, Number(value)) if abs(value) > MAX_EXPONENT:
                     raise InputError(f"The exponent {value:g} is past the limit of {MAX_EXPONENT}.")
+        # Definitions nest without brackets. One pair of those can add four levels.
+        if _depth(expr) > 4 * MAX_DEPTH:
+            raise InputError(f"The expression is nested more than {MAX_DEPTH} deep.")
         return expr
 
     def take(self, pattern: str) -> re.Match[str] | None:
@@ -157,25 +181,28 @@ class _Parser:
         return inner if self.take(r"\)") else self.fail("')'")
 
     def call(self, function: str, depth: int) -> Expr:
-        if function in self.known and function not in FUNCTIONS:
+        delay = self.delay if function == "delay" else None
+        if function in self.known and function not in FUNCTIONS and not delay:
             spelling = f"{function}[k-1]" if self.discrete else f"{function} or {function}'"
             raise InputError(f"{function} is not a function: write it as {spelling}, and products with *.")
-        if function not in FUNCTIONS:
+        if function not in FUNCTIONS and not delay:
             raise unknown_name("function", function, FUNCTIONS)
         arguments = [self.sum(depth + 1)]
         while self.take(","):
             arguments.append(self.sum(depth + 1))
         if not self.take(r"\)"):
             self.fail("')'")
-        wanted = 2 if function in ("min", "max") else 1
+        wanted = 2 if function in ("min", "max", "delay") else 1
         if len(arguments) != wanted:
             raise InputError(f"{function} takes {wanted} argument(s), not {len(arguments)}.")
-        return Call(function, tuple(arguments))
+        return delay(*arguments) if delay else Call(function, tuple(arguments))
 
-    def variable(self, name: str) -> Variable:
+    def variable(self, name: str) -> Expr:
         if name not in self.known:
             raise unknown_name("name", name, self.known)
         variable = self.known[name]
+        if not isinstance(variable, Variable):
+            return variable()
         if variable.role is Role.PARAMETER:
             return variable
         if not self.discrete:

@@ -12,13 +12,15 @@ class Vocabulary(Struct, frozen=True):
     parameters: tuple[str, ...] = ()
     discrete: bool = False
     """Signals take lags, `y[k-1]`, instead of primes, `y'`, and each output has a noise signal."""
+    derived: tuple[str, ...] = ()
+    """The inputs that follow the channels: the time, and delayed paths."""
 
     def names(self, role: Role) -> tuple[str, ...]:
         if role is Role.NOISE:
             return self._noise_names() if self.discrete else ()
         return {
             Role.OUTPUT: self.outputs,
-            Role.INPUT: self.inputs,
+            Role.INPUT: self.inputs + self.derived,
             Role.STATE: self.states,
             Role.PARAMETER: self.parameters,
         }[role]
@@ -32,6 +34,7 @@ class Vocabulary(Struct, frozen=True):
             name: Variable(role, index)
             for role in reversed(Role)
             for index, name in enumerate(self.names(role))
+            if name
         }
 
     def _noise_names(self) -> tuple[str, ...]:

@@ -28,7 +28,8 @@ def residual_tests(objective: Objective, fit: Fit) -> Correlations:
         sizes = np.sqrt(np.nansum(errors**2, axis=0) / samples.counts)
         # Residuals under the noise floor are rounding and integration error: the tests skip them as zeros.
         residuals = errors * np.sqrt(weights) * sizes * (sizes > NOISE_FLOOR * np.array(family.spreads))
-        signals = map(samples.by_record, (residuals, samples.polynomials[:, :, 0], measured))
+        inputs = samples.polynomials[:, : len(family.holds), 0]
+        signals = map(samples.by_record, (residuals, inputs, measured))
         return correlation_tests(
             *signals, family.vocabulary.inputs, family.vocabulary.outputs, feedthrough=False
         )  # type: ignore[call-arg]

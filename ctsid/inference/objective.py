@@ -129,7 +129,11 @@ class Objective:
         """Stretches of rows, each with its (rows, outputs, particles). NaN from where a run diverges."""
         undisturbed = fit.free & ~self.family.of_kind(*_NOISE_GROUPS)
         space = self.simulator(undisturbed, fit.solver).space
-        space = space.noise_free if space.disturbed or space.logarithmic else space
+        space = (
+            space.noise_free
+            if space.disturbed or space.logarithmic or any(self.family.stated_noises)
+            else space
+        )
         return self.simulator_of(space, fit.solver).windows(thetas, Keep.OUTPUTS)
 
     def free_run(self, fit: Fit) -> np.ndarray:

@@ -65,7 +65,9 @@ class Form(NamedTuple):
             Role.INPUT: [HOLD_DEGREE[h] for h in self.holds],
         }
         within = (v.role is Role.PARAMETER or v.shift <= highest[v.role][v.index] for v in variables(term))
-        return self.is_impulse(term, output) or all(within)
+        # An impulse has an area, but no square.
+        blows = any(v.role is Role.INPUT and self.holds[v.index] == "impulse" for v in variables(term))
+        return self.is_impulse(term, output) or (all(within) and (isinstance(term, Variable) or not blows))
 
     def is_impulse(self, term: Expr, output: int) -> bool:
         """A held input's derivative. It makes sense as a linear term only, which gives the plant a zero."""

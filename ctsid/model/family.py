@@ -4,17 +4,19 @@ A model of the family is a parameter vector θ with a mask of the entries that a
 at their `value`, which is zero for a term that is left out. So a whole search runs on few kernels.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cached_property, lru_cache
+from itertools import takewhile
 from typing import Any, Literal
 
 import numpy as np
 from msgspec import Struct, structs
 
 from ctsid.data.holds import Hold
-from ctsid.expr.expressions import Expr, Role
+from ctsid.expr.expressions import Expr, Role, Variable
 from ctsid.expr.vocabulary import Vocabulary
 from ctsid.model.state_space import StateSpace
+from ctsid.model.wiring import Wiring
 from ctsid.numerics.priors import Prior, PriorVector
 
 Kind = Literal[
@@ -69,6 +71,7 @@ class Family(Struct, frozen=True, kw_only=True, eq=False, dict=True):
     """In the equations, an input stands for its deviation from this."""
     orders: tuple[int, ...] = ()
     """Each output's. Empty for a model given by its state equations."""
+    wiring: Wiring = Wiring()
 
     @property
     def label(self) -> str:
@@ -79,6 +82,15 @@ class Family(Struct, frozen=True, kw_only=True, eq=False, dict=True):
     @property
     def selects_terms(self) -> bool:
         return bool(np.any(self.having("optional") & self.of_kind("term")))
+
+    @property
+    def stated_noises(self) -> tuple[bool, ...]:
+        """Whether each sensor's noise is an expression of the user's. Its own parameter is then a factor of 1."""
+        return tuple(not isinstance(sensor.noise, Variable) for sensor in self.space.sensors)
+
+    @property
+    def states_process_noise(self) -> bool:
+        return self.space_without(self.of_kind("disturbance", "load")).disturbed
 
     @cached_property
     def priors(self) -> PriorVector:
@@ -134,7 +146,8 @@ class Family(Struct, frozen=True, kw_only=True, eq=False, dict=True):
     def idle(self, free: np.ndarray) -> np.ndarray:
         """The parameters that occur only inside parts which this structure leaves out."""
         used = [v.index for v in self.space_without(self.absent(free)).used(Role.PARAMETER)]
-        return self.of_kind("named", "memory", "constant") & ~np.isin(np.arange(len(free)), used)
+        unused = np.setdiff1d(np.arange(self.space.shared), used)
+        return self.of_kind("named", "memory", "constant") & np.isin(np.arange(len(free)), unused)
 
 
 @lru_cache(maxsize=512)
@@ -145,6 +158,16 @@ def _without(space: StateSpace, absent: tuple[int, ...]) -> StateSpace:
 def order_label(orders: tuple[int, ...]) -> str:
     """Such as 2, or 1,2 where the outputs differ."""
     return ",".join(map(str, orders if len(set(orders)) > 1 else orders[:1]))
+
+
+def parameter_names(parameters: Sequence[Parameter], shared: int) -> tuple[str, ...]:
+    """By index, as expressions spell them: V for the first experiment's V(1), and "" for one that they cannot."""
+    own = takewhile(lambda parameter: parameter.kind == "named", parameters[shared:])
+    names = [parameter.name * (parameter.kind == "named") for parameter in parameters[:shared]]
+    names += [parameter.name.removesuffix("(1)") for parameter in own]
+    while names and not names[-1]:
+        names.pop()
+    return tuple(names)
 
 
 def initial_name(state: str, record: int, records: int) -> str:

@@ -8,9 +8,9 @@ import numpy as np
 
 from ctsid.data.records import Dataset
 from ctsid.data.survey import sample_interval
-from ctsid.expr.expressions import ZERO, Expr
+from ctsid.expr.expressions import ZERO, Call, Expr, multiply
 from ctsid.model.assembly import Assembly
-from ctsid.model.family import Parameter
+from ctsid.model.family import Parameter, Status
 from ctsid.model.state_space import Load, Sensor
 from ctsid.numerics.priors import Prior
 
@@ -46,16 +46,27 @@ def noise_fields(
     outputs: Sequence[Expr],
     disturbed: Mapping[int, tuple[str, float]],
     states: int,
+    stated: Mapping[str, Expr] | None = None,
 ) -> dict[str, Any]:
-    """A `StateSpace`'s noise, with its parameters added. `disturbed` gives states' labels and typical sizes."""
+    """A `StateSpace`'s noise, with its parameters added. `disturbed` gives states' labels and typical sizes.
+
+    `stated` has the deviations that the user gave, by output. Those noises are white.
+    """
     data, time_scale = observation.data, observation.time_scale
     sensors = []
     for name, value, spread in zip(data.output_names, outputs, observation.spreads, strict=True):
         prior = _size_prior(spread)
-        noise = assembly.add(Parameter(f"noise({name})", "noise", prior, value=3 * prior.centre))
+        size, own = (
+            Parameter(f"noise({name})", "noise", prior, value=3 * prior.centre),
+            (stated or {}).get(name),
+        )
+        if own is not None:
+            size = Parameter(size.name, "noise", _size_prior(1 / (3 * _TYPICAL)), "fixed", 1.0)
+        noise = assembly.add(size) if own is None else multiply(assembly.add(size), Call("abs", (own,)))
+        status: Status = "optional" if own is None else "fixed"
         prior = Prior(0.0, 0.5, low=-_LARGEST_CORRELATION, high=_LARGEST_CORRELATION)
         colour = (
-            Parameter(f"colour({name}, {lag})", "colour", prior, "optional", cost=_COST * (lag - 1))
+            Parameter(f"colour({name}, {lag})", "colour", prior, status, cost=_COST * (lag - 1))
             for lag in range(1, _LAGS + 1)
         )
         sensors.append(Sensor(value, noise, tuple(map(assembly.add, colour))))

@@ -10,9 +10,9 @@ from msgspec import structs
 from ctsid.data.holds import HOLD_DEGREE, Hold
 from ctsid.data.records import Dataset
 from ctsid.errors import InputError, unknown_name
-from ctsid.expr.expressions import Expr, Number, Role, Variable, add, summands, variables
+from ctsid.expr.derivatives import derivative
+from ctsid.expr.expressions import ZERO, Call, Expr, Number, Role, Variable, add, summands, variables, walk
 from ctsid.expr.library import polynomial_terms
-from ctsid.expr.parsing import parse, parse_terms
 from ctsid.expr.printing import to_text
 from ctsid.expr.vocabulary import Vocabulary
 from ctsid.model.assembly import (
@@ -23,11 +23,15 @@ from ctsid.model.assembly import (
     named_parameter,
     right_hand_side,
 )
+from ctsid.model.experiments import per_experiment
 from ctsid.model.family import Family, Parameter, Side, initial_name
+from ctsid.model.file_expressions import FileExpressions, at_key
 from ctsid.model.knowledge import Knowledge, KnownTerms, bounded
-from ctsid.model.model_file import ModelFile, State, Unknown
+from ctsid.model.model_file import ModelFile, Output, State, Unknown
 from ctsid.model.noise import FULL_COVARIANCE_STATES, Observation, noise_fields
 from ctsid.model.state_space import Limit, StateSpace
+from ctsid.model.stated_noises import StatedNoises
+from ctsid.model.wiring import Wiring
 from ctsid.numerics.priors import Prior
 
 MAX_STATES = 40
@@ -49,43 +53,75 @@ def physical_family(
 
     Candidates get a unit prior scale, which the search replaces once the physics is fitted.
     """
-    data = observation.data
-    states = {name: State(state) if isinstance(state, str) else state for name, state in model.states.items()}
+    data, states = observation.data, model.full_states
     unknowns = {**model.parameters, **knowledge.parameters}
-    vocabulary = _vocabulary(data, tuple(states), tuple(unknowns))
+    texts = FileExpressions(_vocabulary(data, model, tuple(unknowns)), model.define)
+    for table, names, channels in (
+        ("inputs", model.inputs, data.input_names),
+        ("outputs", model.outputs, data.output_names),
+    ):
+        for name in set(names) - set(channels):
+            raise unknown_name(f"{table[:-1]} channel in the model", name, channels)
+    equations = [_equation(name, state, texts) for name, state in states.items()]
+    measurements = [_measurement(name, model, texts) for name in data.output_names]
+    stated = StatedNoises(model, data, texts)
+    vocabulary = texts.vocabulary
+
     known = KnownTerms(knowledge, vocabulary, vocabulary.states)
-    assembly = Assembly(
-        vocabulary, [_parameter(name, own, None) for name, own in unknowns.items()], len(states)
-    )
-    sides = [_side(index, state, assembly, known) for index, state in enumerate(states.values())]
+    named = [
+        _parameters(f"parameters.{name}", name, own, len(data.records)) for name, own in unknowns.items()
+    ]
+    assembly = Assembly(vocabulary, [each[0] for each in named], len(states))
+    sides = [
+        _side(index, state.degree, *equation, assembly, known, holds)
+        for index, (state, equation) in enumerate(zip(states.values(), equations, strict=True))
+    ]
+    sides = [
+        structs.replace(
+            s, known=stated.unbiased(s.known), terms=tuple((i, stated.unbiased(t)) for i, t in s.terms)
+        )
+        for s in sides
+    ]
     drift = tuple(map(right_hand_side, sides))
 
-    measurements = _measurements(model, data, vocabulary)
     spreads = np.nanstd(np.concatenate([record.outputs for record in data.records]), axis=0).tolist()
     outputs = []
     for name, measurement, spread in zip(data.output_names, measurements, spreads, strict=True):
         offset = Parameter(f"offset({name})", "offset", Prior(0.0, spread), "optional", cost=_AMENDMENT_COST)
-        outputs.append(add(measurement, assembly.add(offset)))
+        outputs.append(add(stated.unbiased(measurement), assembly.add(offset)))
 
     chains = tuple(_chain(measurement, drift) for measurement in measurements)
-    sizes, blocks = sizes or [max(spreads)] * len(states), _blocks(chains, len(states))
+    # A noise that the user states may reach any sensor, so the filter then tracks every covariance.
+    blocks = () if model.states_process_noise else _blocks(chains, len(states))
+    sizes = sizes or [max(spreads)] * len(states)
     # A state whose rate is just another state is a definition, which no disturbance can enter.
     disturbed = {
         index: (name, sizes[index])
         for index, name in enumerate(states)
         if not (isinstance(rate := drift[index], Variable) and rate.role is Role.STATE)
         and (len(states) <= FULL_COVARIANCE_STATES or any(index in block for block in blocks))
+        and index not in stated.diffusion
     }
+    delays = assembly.add_delays(data, observation.time_scale, _AMENDMENT_COST)
+    noises = noise_fields(assembly, observation, outputs, disturbed, len(states), stated.sensors)
+    shared, starts = len(assembly.parameters), assembly.add_own(_initial_states(data, states, chains, sizes))
     space = StateSpace(
         drift=drift,
-        delays=assembly.add_delays(data, observation.time_scale, _AMENDMENT_COST),
-        limits=_limits(states, vocabulary),
-        **noise_fields(assembly, observation, outputs, disturbed, len(states)),
+        delays=(
+            *delays,
+            *(lag if isinstance(lag, Number) else Call("max", (lag, ZERO)) for _, lag in texts.derived),
+        ),
+        limits=_limits(states, texts),
+        **noises | stated.process_fields(noises["diffusion"], holds),
         blocks=blocks,
-        shared=len(assembly.parameters),
-        initial=assembly.add_own(_initial_states(data, states, chains, sizes)),
+        shared=shared,
+        initial=tuple(
+            _initial(name, state, own, texts)
+            for (name, state), own in zip(states.items(), starts, strict=True)
+        ),
     ).transformed(guarded)
-    _require_simulable(space, vocabulary, holds)
+    wiring = _wiring(model, data, texts, stated.typical_error_bars)
+    _require_simulable(space, vocabulary, wiring.holds(holds))
     assembly.require_used(space)
     family = Family(
         space=space,
@@ -99,30 +135,108 @@ def physical_family(
         time_scale=observation.time_scale,
         holds=holds,
         input_centres=(0.0,) * len(holds),
+        wiring=wiring,
     )
-    return known.applied(family)
+    family = _with_knowledge(family, known)
+    own = {
+        index: each if each[0].status == "fixed" else [family.parameters[index]] * len(each)
+        for index, (each, given) in enumerate(zip(named, unknowns.values(), strict=True))
+        if isinstance(given, Unknown) and given.per_experiment
+    }
+    return per_experiment(family, own)
 
 
-def _side(index: int, state: State, assembly: Assembly, known: KnownTerms) -> Side:
-    vocabulary = assembly.vocabulary
-    name, listed = vocabulary.states[index], parse_terms(state.candidates, vocabulary)
+def require_clear_start(family: Family, model: ModelFile, data: Dataset) -> None:
+    """A known initial state is often that at time zero, and applying it at a later first row would go unnoticed."""
+    known = family.names(family.of_kind("initial") & family.having("fixed"))
+    late = [float(record.time[0]) for record in data.records if record.time[0] != 0]
+    if known and late and model.start is None:
+        raise InputError(
+            f"The model states {known[0]}, and a record's time begins at {late[0]:g}, not 0. Say at the top of "
+            'the model when its initial states apply: start = 0 for the time 0, or start = "first" for each '
+            "record's first row."
+        )
+
+
+def _wiring(model: ModelFile, data: Dataset, texts: FileExpressions, error_bars: tuple[float, ...]) -> Wiring:
+    start = None if isinstance(model.start, str) else model.start
+    wiring = Wiring(
+        tuple(source for source, _ in texts.derived), error_bars, start, whole=model.needs_whole_records
+    )
+    leads = (float(record.time[0]) - wiring.origin(record) for record in data.records)
+    return structs.replace(wiring, longest_lead=max(leads))
+
+
+def _with_knowledge(family: Family, known: KnownTerms) -> Family:
+    space, channels = family.space, len(family.holds)
+    read = {variable.index for variable in space.used(Role.INPUT)}
+    # A channel that acts only through paths with their own dead times needs no other.
+    spare = np.zeros(len(family.parameters), dtype=bool)
+    spare[family.of_kind("delay")] = [i not in read and i in family.wiring.derived for i in range(channels)]
+    before = family.where(spare, lambda _: {"status": "fixed"})
+    after = known.applied(before)
+    # These parameters only stand in for what the file states as an expression.
+    standing = np.zeros_like(spare)
+    standing[family.of_kind("noise")] = family.stated_noises
+    stated = [not isinstance(expr, Variable) for expr in space.initial]
+    standing[space.shared :] = np.resize(stated, len(spare) - space.shared)
+    for index in np.flatnonzero(standing | spare):
+        if after.parameters[index] != before.parameters[index]:
+            raise InputError(
+                f"The model states {before.parameters[index].name} itself, so no option can set it."
+            )
+    return after
+
+
+def _equation(name: str, state: State, texts: FileExpressions) -> tuple[Expr, tuple[Expr, ...]]:
+    """The known part of its rate, and the listed candidates."""
+    listed = texts.terms(f"states.{name}.candidates", state.candidates)
     if state.rate is None and not (listed or state.degree):
         raise InputError(f'The state {name} has no rate. Give it one; a constant has the rate "0".')
-    signals = [Variable(r, i) for r in (Role.STATE, Role.INPUT) for i in range(len(vocabulary.names(r)))]
-    library = polynomial_terms(signals, state.degree, MAX_CANDIDATES) if state.degree else ()
+    return texts.expression(f"states.{name}.rate", state.rate or "0"), listed
+
+
+def _side(
+    index: int,
+    degree: int | None,
+    rate: Expr,
+    listed: Sequence[Expr],
+    assembly: Assembly,
+    known: KnownTerms,
+    holds: Sequence[Hold],
+) -> Side:
+    vocabulary = assembly.vocabulary
+    name, signals = vocabulary.states[index], [Variable(Role.STATE, i) for i in range(len(vocabulary.states))]
+    signals += [Variable(Role.INPUT, i) for i, hold in enumerate(holds) if hold != "impulse"]
+    library = polynomial_terms(signals, degree, MAX_CANDIDATES) if degree else ()
     offered = {*listed, *(term for _, term in known.offered)}
-    lhs, rate = to_text(Variable(Role.STATE, index, 1), vocabulary), parse(state.rate or "0", vocabulary)
+    lhs = to_text(Variable(Role.STATE, index, 1), vocabulary)
     return assembly.side(name, lhs, rate, known.candidates(name, [*listed, *library]), offered, lambda _: 1.0)
 
 
-def _limits(states: Mapping[str, State], vocabulary: Vocabulary) -> tuple[Limit, ...]:
+def _limits(states: Mapping[str, State], texts: FileExpressions) -> tuple[Limit, ...]:
     limits = []
     for index, (name, state) in enumerate(states.items()):
         if isinstance(state.min, float) and isinstance(state.max, float) and state.min >= state.max:
             raise InputError(f"The state {name} has a min of {state.min:g}, which is not below its max.")
+        ends = [
+            texts.constant(f"states.{name}.{key}", end)
+            if isinstance(end, str) or (end is not None and math.isfinite(end))
+            else None
+            for key, end in (("min", state.min), ("max", state.max))
+        ]
         if state.min is not None or state.max is not None:
-            limits.append(Limit(index, *(_limit(name, end, vocabulary) for end in (state.min, state.max))))
+            limits.append(Limit(index, *ends))
     return tuple(limits)
+
+
+def _initial(name: str, state: State, own: Expr, texts: FileExpressions) -> Expr:
+    """An expression has the state's own parameter added, at zero, so that a warm-up can move it as any other."""
+    return (
+        add(texts.constant(f"states.{name}.initial", state.initial), own)
+        if isinstance(state.initial, str)
+        else own
+    )
 
 
 def _initial_states(
@@ -134,11 +248,13 @@ def _initial_states(
         for index, (name, state) in enumerate(states.items()):
             seen = record.outputs[:, measured_by[index]] if index in measured_by else np.empty(0)
             first = next((float(value) for value in seen if not math.isnan(value)), None)
-            own = _parameter(
-                initial_name(name, number, len(data.records)), state.initial, first, sizes[index]
-            )
+            given = Unknown(fixed=0.0) if isinstance(state.initial, str) else state.initial
+            with at_key(f"states.{name}.initial"):
+                given = _of_record(given, number, len(data.records))
+                own = _parameter(initial_name(name, number, len(data.records)), given, first, sizes[index])
             low, high = (bound if isinstance(bound, float) else None for bound in (state.min, state.max))
-            by_record[number].append(own if own.status == "fixed" else bounded(own, low, high))
+            own = own if own.status == "fixed" else bounded(own, low, high)
+            by_record[number].append(structs.replace(own, kind="initial"))
     return by_record
 
 
@@ -150,24 +266,41 @@ def _blocks(chains: Sequence[tuple[int, ...]], states: int) -> tuple[tuple[int, 
     return tuple(filter(None, blocks))
 
 
-def _vocabulary(data: Dataset, states: tuple[str, ...], parameters: tuple[str, ...]) -> Vocabulary:
+def _vocabulary(data: Dataset, model: ModelFile, parameters: tuple[str, ...]) -> Vocabulary:
+    states = tuple(model.states)
     if not 0 < len(states) <= MAX_STATES:
         raise InputError(f"A model needs 1 to {MAX_STATES} states, not {len(states)}.")
-    if len(parameters) > MAX_CANDIDATES:
-        raise InputError(f"A model may have {MAX_CANDIDATES} parameters, not {len(parameters)}.")
-    names = [*states, *parameters, *data.input_names]
+    for kind, count in (("parameters", len(parameters)), ("definitions", len(model.define))):
+        if count > MAX_CANDIDATES:
+            raise InputError(f"A model may have {MAX_CANDIDATES} {kind}, not {count}.")
+    names = [*states, *parameters, *model.define, *data.input_names]
     for name in names:
         if not re.search(r"\S", name) or names.count(name) > 1:
             raise InputError(
-                f"The name {name!r} is empty, or is shared by two of the states, parameters and inputs."
+                f"The name {name!r} is empty, or is shared by two of the states, parameters, definitions and inputs."
             )
     return Vocabulary(inputs=data.input_names, states=states, parameters=parameters)
 
 
-def _parameter(name: str, given: float | Unknown, measured: float | None, size: float = 0.0) -> Parameter:
-    """`measured` is the first guess where the user has none, and `size` the least prior scale."""
+def _of_record(given: float | Unknown, record: int, records: int) -> Unknown:
     unknown = given if isinstance(given, Unknown) else Unknown(given)
-    if unknown.fixed is not None:
+    if not isinstance(unknown.fixed, tuple):
+        return unknown
+    if len(unknown.fixed) != records:
+        raise InputError(f"fixed lists {len(unknown.fixed)} value(s), but there are {records} experiment(s).")
+    return Unknown(fixed=unknown.fixed[record])
+
+
+def _parameters(key: str, name: str, given: float | Unknown, records: int) -> list[Parameter]:
+    """One, or one for each experiment."""
+    count = records if isinstance(given, Unknown) and given.per_experiment else 1
+    with at_key(key):
+        return [_parameter(name, _of_record(given, record, records), None) for record in range(count)]
+
+
+def _parameter(name: str, unknown: Unknown, measured: float | None, size: float = 0.0) -> Parameter:
+    """`measured` is the first guess where the user has none, and `size` the least prior scale."""
+    if isinstance(unknown.fixed, int | float):
         return structs.replace(
             named_parameter(name, unknown.fixed), status="fixed", kind="initial" if size else "named"
         )
@@ -183,35 +316,29 @@ def _parameter(name: str, given: float | Unknown, measured: float | None, size: 
     return bounded(parameter, unknown.min, unknown.max)
 
 
-def _limit(state: str, bound: float | str | None, vocabulary: Vocabulary) -> Expr | None:
-    if not isinstance(bound, str):
-        return None if bound is None or not math.isfinite(bound) else Number(bound)
-    limit = parse(bound, vocabulary)
-    if any(variable.role is not Role.PARAMETER for variable in variables(limit)):
-        raise InputError(f"The limit {bound!r} of {state} may use parameters and numbers only.")
-    return limit
-
-
-def _measurements(model: ModelFile, data: Dataset, vocabulary: Vocabulary) -> list[Expr]:
-    for name in set(model.outputs) - set(data.output_names):
-        raise unknown_name("output channel in the model", name, data.output_names)
-    measurements: list[Expr] = []
-    for name in data.output_names:
-        if name in model.outputs:
-            measurements.append(parse(model.outputs[name], vocabulary))
-        elif name in model.states:
-            measurements.append(Variable(Role.STATE, vocabulary.states.index(name)))
-        else:
-            raise InputError(f"The model has no equation for the channel {name!r}: add one under [outputs].")
-    return measurements
+def _measurement(name: str, model: ModelFile, texts: FileExpressions) -> Expr:
+    if (value := model.sensors.get(name, Output()).value) is not None:
+        return texts.expression(f"outputs.{name}", value)
+    if name not in model.states:
+        raise InputError(f"The model has no equation for the channel {name!r}: add one under [outputs].")
+    return Variable(Role.STATE, list(model.states).index(name))
 
 
 def _require_simulable(space: StateSpace, vocabulary: Vocabulary, holds: Sequence[Hold]) -> None:
-    for variable in (*space.used(Role.STATE), *space.used(Role.INPUT)):
+    for variable in (v for v in (*space.used(Role.STATE), *space.used(Role.INPUT)) if v.shift):
         hold = holds[variable.index] if variable.role is Role.INPUT else None
         if variable.shift > (HOLD_DEGREE[hold] if hold else 0):
             remedy = f"a {hold} hold has no such derivative" if hold else "make it a state"
             raise InputError(f"The model cannot use {to_text(variable, vocabulary)}: {remedy}.")
+    impulses = {Variable(Role.INPUT, index) for index, hold in enumerate(holds) if hold == "impulse"}
+    for name, rate in zip(vocabulary.states, space.drift, strict=True):
+        for impulse in impulses & variables(rate):
+            calls = (node for node in walk(rate) if isinstance(node, Call))
+            if impulses & variables(derivative(rate, impulse)) or any(impulse in variables(c) for c in calls):
+                with at_key(f"states.{name}.rate"):
+                    raise InputError(
+                        f"{to_text(impulse, vocabulary)} is an impulse, so the rate must be linear in it."
+                    )
 
 
 def _chain(measurement: Expr, drift: Sequence[Expr]) -> tuple[int, ...]:

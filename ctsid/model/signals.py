@@ -95,6 +95,10 @@ class Signals:
     def _input(self, index: int, order: int) -> np.ndarray:
         if order and self.holds[index] == "zero":  # Impulses, spread over the neighbouring samples.
             return self._by_record(self._input(index, order - 1), _spread_slope)
+        if self.holds[index] == "impulse":
+            return self._by_record(
+                self.polynomials[:, index, 0], lambda areas, t: _spread_slope(areas.cumsum(), t)
+            )
         return sampled_derivative(self.polynomials, index, order)
 
     def _by_record(self, values: np.ndarray, change: Callable[[np.ndarray, np.ndarray], Any]) -> np.ndarray:

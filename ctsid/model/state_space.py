@@ -27,6 +27,13 @@ class Load(Struct, frozen=True):
     memory: Expr
 
 
+class InputNoise(Struct, frozen=True):
+    """Each sample of an input is wrong by an independent error of this deviation."""
+
+    input: int
+    size: Expr
+
+
 class Sensor(Struct, frozen=True):
     """One output's g and v."""
 
@@ -49,6 +56,7 @@ class StateSpace(Struct, frozen=True, kw_only=True, cache_hash=True, dict=True):
     diffusion: tuple[Expr, ...] = ()
     """The diagonal of G. Empty for none."""
     loads: tuple[Load, ...] = ()
+    input_noises: tuple[InputNoise, ...] = ()
     blocks: tuple[tuple[int, ...], ...] = ()
     """The groups of states within which the filter tracks covariances. Empty for one group of all."""
     shape: NoiseShape = "gaussian"
@@ -66,7 +74,7 @@ class StateSpace(Struct, frozen=True, kw_only=True, cache_hash=True, dict=True):
     @property
     def disturbed(self) -> bool:
         """Whether there is process noise, so that the likelihood needs the filter."""
-        return bool(self.diffusion or self.loads)
+        return bool(self.diffusion or self.loads or self.input_noises)
 
     @cached_property
     def expressions(self) -> tuple[Expr, ...]:
@@ -81,6 +89,11 @@ class StateSpace(Struct, frozen=True, kw_only=True, cache_hash=True, dict=True):
     def switches(self) -> bool:
         """Whether a rate jumps as the state moves."""
         return any(is_switch(node) for rate in self.drift for node in walk(rate))
+
+    @cached_property
+    def sticking(self) -> tuple[int, ...]:
+        """The states whose rates switch with their own signs, as under dry friction."""
+        return tuple(state for state, rate in enumerate(self.drift) if own_sign(state) in walk(rate))
 
     @cached_property
     def _variables(self) -> list[Variable]:
@@ -114,7 +127,15 @@ class StateSpace(Struct, frozen=True, kw_only=True, cache_hash=True, dict=True):
         """What a free run needs: no disturbance, and sensors whose errors count as they are."""
         sensors = tuple(Sensor(sensor.value, Number(1.0)) for sensor in self.sensors)
         plain: dict[str, Any] = {"shape": "gaussian", "freedom": ZERO, "logarithmic": False}
-        return structs.replace(self, sensors=sensors, diffusion=(), loads=(), blocks=(), **plain)
+        return structs.replace(self.undisturbed, sensors=sensors, **plain)
+
+    @property
+    def undisturbed(self) -> "StateSpace":
+        return structs.replace(self, diffusion=(), loads=(), input_noises=(), blocks=())
+
+
+def own_sign(state: int) -> Expr:
+    return Call("sign", (Variable(Role.STATE, state),))
 
 
 def is_switch(node: Expr) -> bool:

@@ -1,6 +1,7 @@
 """The ABC paper's example: z'' = -2 z - 3 z' + u + 4 z'^2 + 10 z u + 2.5 u^3, measured with noise."""
 
 import math
+from typing import Any
 
 import numpy as np
 from scipy.integrate import odeint
@@ -9,6 +10,8 @@ from scipy.interpolate import CubicSpline
 from ctsid.data.records import Dataset, Record
 from ctsid.errors import CtsidError
 from ctsid.expr.equations import Equation, Estimate
+from ctsid.pipelines.gallery import Example
+from ctsid.pipelines.jobs import settings_for
 from ctsid.work import keyed_rng
 
 PAPER_TERMS = {"y": -2.0, "y'": -3.0, "u": 1.0, "y'^2": 4.0, "y*u": 10.0, "u^3": 2.5}
@@ -23,6 +26,14 @@ _KNOT_SPACING = 0.025
 _ESCAPE_SPEED = 10.0
 _STRETCH = 1000
 _MOST_REDRAWS = 10_000
+
+
+def job(name: str | None, seed: int) -> tuple[Dataset, Any]:
+    """The data and settings of the paper's example, or of the gallery's by that name."""
+    if name is None:
+        return paper_record(seed), settings_for("ode", SETTINGS | {"seed": seed})
+    example = Example(name)
+    return example.data(seed), settings_for("ode", {"model": example.model, "seed": seed})
 
 
 def paper_record(seed: int = 0, snr_db: float = 20.0, samples: int = 1000) -> Dataset:

@@ -3,11 +3,13 @@
 from collections.abc import Mapping
 from typing import Any
 
-from ctsid.data.checks import require_fit_for_identification
+from ctsid.data.checks import require_fit_for_identification, require_fit_for_stated_model
 from ctsid.data.records import Dataset
 from ctsid.data.survey import MIN_ROWS_PER_RECORD
 from ctsid.errors import InputError
+from ctsid.model.file_expressions import error_bar_names
 from ctsid.model.model_file import read_model
+from ctsid.model.physics import require_clear_start
 from ctsid.papers import stages as paper
 from ctsid.papers.options import check_options
 from ctsid.pipelines.presenting import PresentedModel
@@ -23,7 +25,7 @@ from ctsid.search.study import Study
 from ctsid.search.superset import Pools, Superset, pool, sample_superset
 from ctsid.work import Stages, Work
 
-__all__ = ["Outcome", "Settings", "check", "resolve", "run"]
+__all__ = ["Outcome", "Settings", "check", "reading", "resolve", "run"]
 
 MIN_ROWS = 10
 
@@ -47,20 +49,32 @@ def resolve(values: Mapping[str, Any]) -> Mapping[str, Any]:
     return values if values.get("model") is None else {**values, "model": read_model(values["model"])}
 
 
+def reading(settings: Settings, inputs: tuple[str, ...]) -> dict[str, Any]:
+    if settings.model is None:
+        return {}
+    return {
+        "error_bars": error_bar_names(settings.model, (*inputs, *settings.parameters)),
+        "partly_measured": True,
+    }
+
+
 def check(data: Dataset, settings: Settings) -> None:
     check_options(settings)
     if not data.timed:
         raise InputError(
             "A differential equation needs time: give a time channel (--time) or a sample time (--dt)."
         )
-    require_fit_for_identification(data, MIN_ROWS)
+    study = Study(data, settings)
+    if settings.model:
+        require_fit_for_stated_model(study.completed)
+    else:
+        require_fit_for_identification(study.completed, MIN_ROWS)
     if (shortest := min(map(len, data.records))) < MIN_ROWS_PER_RECORD:
         raise InputError(f"An experiment has {shortest} row(s); each needs at least {MIN_ROWS_PER_RECORD}.")
-    study = Study(data, settings)
     if study.logarithmic:
         study.require_positive_outputs()
     if settings.model:
-        study.physics(study.holds[0])
+        require_clear_start(study.physics(study.holds[0]), settings.model, data)
     else:
         study.require_few_candidates()
 

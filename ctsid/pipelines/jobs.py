@@ -10,6 +10,7 @@ import msgspec
 import numpy as np
 
 from ctsid.data.records import Dataset
+from ctsid.data.request import Names, name_tuple
 from ctsid.errors import InputError, unknown_name
 from ctsid.pipelines.presenting import Presented
 from ctsid.results.base import Result
@@ -48,6 +49,12 @@ def resolved(kind: str, values: Mapping[str, Any]) -> Mapping[str, Any]:
     """The values with each file that they name replaced by its content, by the job's own `resolve`."""
     resolve = getattr(job_for(kind), "resolve", None)
     return resolve(values) if resolve else values
+
+
+def reading_for(kind: str, settings: Any, inputs: Names | None) -> dict[str, Any]:
+    """The options of `read` that the settings imply, by the job's own `reading`."""
+    reading = getattr(job_for(kind), "reading", None)
+    return reading(settings, name_tuple(inputs)) if reading else {}
 
 
 def settings_for(kind: str, values: Mapping[str, Any]) -> Any:

@@ -13,7 +13,7 @@ from ctsid.data.records import Dataset
 from ctsid.errors import InputError
 from ctsid.pipelines import runner
 from ctsid.pipelines.identity import recorded
-from ctsid.pipelines.jobs import job_for
+from ctsid.pipelines.jobs import job_for, reading_for
 from ctsid.pipelines.presenting import Presented
 from ctsid.pipelines.store_kinds import FITS, REFIT
 from ctsid.results.base import ModelResult, Result
@@ -159,7 +159,8 @@ def _look(watch: Watch, folder: Files, last: _State) -> tuple[_State, tuple[str,
     """The folder's state now, and the files that are due, with their data if there are any."""
 
     def experiments(names: list[str]) -> Dataset:
-        return read([join(watch.folder, name) for name in names], **watch.reading)
+        implied = reading_for(watch.kind, watch.settings, watch.reading.get("input"))
+        return read([join(watch.folder, name) for name in names], **watch.reading, **implied)
 
     versions = folder.versions(watch.pattern)
     known = {name for name, version in versions.items() if last.versions.get(name) == version}

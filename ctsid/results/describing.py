@@ -1,16 +1,17 @@
 """From a fitted parameter vector to the result that users read. Every ODE method ends here."""
 
 from collections.abc import Sequence
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
 from msgspec import structs
 
 from ctsid.expr.equations import Equation, Estimate
-from ctsid.expr.expressions import ZERO
+from ctsid.expr.expressions import ZERO, Variable, evaluate
 from ctsid.expr.printing import to_text
 from ctsid.inference.fitting import descended
-from ctsid.inference.objective import Fit, Objective
+from ctsid.inference.objective import Fit, Objective, filled
 from ctsid.model.family import PROCESS_NOISE, Family, Kind
 from ctsid.numerics.correlation import Correlations
 from ctsid.numerics.population import Population
@@ -83,11 +84,16 @@ def described(conclusion: Conclusion, method: str, seed: int, **findings: Any) -
     )
     centres = zip(family.vocabulary.inputs, family.input_centres, strict=True)
     noise, disturbances = (
-        _noise(family, fit, population, conclusion.shape),
+        _noise(objective, fit, population, conclusion.shape),
         of_kind(*PROCESS_NOISE, bare=False),
     )
     coloured = any(each.autoregression for each in noise)
-    verdict = summed_up, what_is_left(tests, conclusion.approximate, coloured, bool(disturbances))
+    verdict = (
+        summed_up,
+        what_is_left(
+            tests, conclusion.approximate, coloured, bool(disturbances) or family.states_process_noise
+        ),
+    )
     rivals = tuple(
         (rival.probability, document_of(rival.objective.family, rival.fit, rival.draws, quantiles))
         for rival in conclusion.rivals
@@ -129,14 +135,24 @@ def _quantiles(objective: Objective, fit: Fit, errors: np.ndarray) -> np.ndarray
     return np.nanquantile(errors, levels, axis=0) * np.sqrt(rows / max(rows - fit.free.sum(), 1))
 
 
-def _noise(family: Family, fit: Fit, population: Population | None, shape: str) -> tuple[NoiseSummary, ...]:
+def _noise(
+    objective: Objective, fit: Fit, population: Population | None, shape: str
+) -> tuple[NoiseSummary, ...]:
     """From the posterior's mean, since the mode understates the noise by what the other parameters absorb."""
-    theta = fit.theta.copy()
+    family, theta = objective.family, fit.theta.copy()
     theta[fit.free] = theta[fit.free] if population is None else population.mean
     sizes = theta[family.of_kind("noise")]
+    if any(family.stated_noises):
+        sizes = np.where(
+            family.stated_noises, np.sqrt(np.nanmean(objective.innovations(fit)[0] ** 2, axis=0)), sizes
+        )
     summaries = []
-    for name, size, lags in zip(
-        family.vocabulary.outputs, sizes, theta[family.of_kind("colour")].reshape(len(sizes), -1), strict=True
+    for name, size, stated, lags in zip(
+        family.vocabulary.outputs,
+        sizes,
+        family.stated_noises,
+        theta[family.of_kind("colour")].reshape(len(sizes), -1),
+        strict=True,
     ):
         # Levinson's recursion turns partial autocorrelations into the autoregression's coefficients.
         coefficients = np.zeros(0)
@@ -144,7 +160,7 @@ def _noise(family: Family, fit: Fit, population: Population | None, shape: str) 
             coefficients = np.append(coefficients - reflection * coefficients[::-1], reflection)
         summaries.append(
             NoiseSummary(
-                name, shape, float(size / np.sqrt(np.prod(1 - lags**2))), tuple(coefficients.tolist())
+                name, shape, float(size / np.sqrt(np.prod(1 - lags**2))), tuple(coefficients.tolist()), stated
             )
         )
     return tuple(summaries)
@@ -166,7 +182,31 @@ def _estimates(family: Family, fit: Fit, population: Population | None) -> dict[
             column.tolist() for column in (np.minimum(low, own), np.maximum(high, own), population.mean)
         ]
     rows = zip(np.flatnonzero(fit.free).tolist(), family.names(fit.free), *figures, strict=True)
-    return estimates | {index: Estimate(*fields) for index, *fields in rows}
+    return (
+        estimates
+        | {index: Estimate(*fields) for index, *fields in rows}
+        | _stated_starts(family, fit, population)
+    )
+
+
+def _stated_starts(family: Family, fit: Fit, population: Population | None) -> dict[int, Estimate]:
+    """The initial states that are expressions, each at the index of the parameter that is added to it."""
+    stated = {
+        state: expr for state, expr in enumerate(family.space.initial) if not isinstance(expr, Variable)
+    }
+    if family.orders or not stated:
+        return {}
+    draws = fit.theta[None] if population is None else filled(fit.theta, fit.free, population.particles)
+    thetas, estimates = np.vstack([fit.theta, draws]), {}
+    by_record = np.flatnonzero(family.of_kind("initial")).reshape(-1, len(family.state_names))
+    for indices, (state, expr) in product(by_record, stated.items()):
+        shift = indices[0] - by_record[0, 0]
+        values = evaluate(expr, lambda v: thetas[:, v.index + shift * (v.index >= family.space.shared)])  # noqa: B023
+        weighted = Population(values[1:, None], np.zeros(1) if population is None else population.log_weights)
+        low, high = (float(end[0]) for end in weighted.quantiles(0.05, 0.95))
+        own, index = float(values[0]), int(indices[state])
+        estimates[index] = Estimate(family.parameters[index].name, own, min(low, own), max(high, own))
+    return estimates
 
 
 def _free_run(objective: Objective, fit: Fit, may_refit: bool) -> FreeRun:

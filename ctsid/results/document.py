@@ -16,8 +16,9 @@ from ctsid.engine.simulator import Solver
 from ctsid.expr.expressions import ZERO, Call, Expr, Number, Power, Product, Role, Sum, Variable, children
 from ctsid.expr.vocabulary import Vocabulary
 from ctsid.inference.objective import Fit
-from ctsid.model.family import Family, Kind, Parameter, Side
-from ctsid.model.state_space import Limit, Load, NoiseShape, Sensor, StateSpace
+from ctsid.model.family import Family, Kind, Parameter, Side, parameter_names
+from ctsid.model.state_space import InputNoise, Limit, Load, NoiseShape, Sensor, StateSpace
+from ctsid.model.wiring import Wiring
 from ctsid.numerics.priors import Prior
 
 Formula = Any
@@ -53,6 +54,15 @@ class StoredInput(Struct, frozen=True):
     hold: Hold
     delay: Formula
     centre: float
+
+
+class StoredSignal(Struct, frozen=True):
+    """An input that is derived from the data."""
+
+    name: str
+    channel: int | None
+    """The one that it delays. None is the time."""
+    delay: Formula
 
 
 class StoredOutput(Struct, frozen=True):
@@ -94,6 +104,13 @@ class ModelDocument(Struct, frozen=True, kw_only=True, eq=False):
     residual_quantiles: np.ndarray
     rivals: "tuple[tuple[float, ModelDocument], ...]" = ()
     """Other structures that the bands allow for, each with its probability."""
+    signals: tuple[StoredSignal, ...] = ()
+    error_bars: tuple[float, ...] = ()
+    """Each column's median. In formulas, the signals follow the inputs, and these follow the signals."""
+    input_noises: tuple[tuple[int, Formula], ...] = ()
+    start: float | None = None
+    longest_lead: float = 0.0
+    whole_records: bool = False
 
 
 def document_of(family: Family, fit: Fit, draws: np.ndarray, residual_quantiles: np.ndarray) -> ModelDocument:
@@ -123,7 +140,8 @@ def document_of(family: Family, fit: Fit, draws: np.ndarray, residual_quantiles:
         )
         for i, name in enumerate(family.state_names)
     )
-    inputs = zip(names.inputs, family.holds, map(stored, space.delays), family.input_centres, strict=True)
+    wiring, channels, delays = family.wiring, len(names.inputs), list(map(stored, space.delays))
+    inputs = zip(names.inputs, family.holds, delays[:channels], family.input_centres, strict=True)
     outputs = zip(names.outputs, space.sensors, family.spreads, family.chains, strict=True)
     return ModelDocument(
         version=2,
@@ -157,6 +175,12 @@ def document_of(family: Family, fit: Fit, draws: np.ndarray, residual_quantiles:
         stiff=fit.solver.methods == ("stiff",),
         draws=draws,
         residual_quantiles=residual_quantiles,
+        signals=tuple(map(StoredSignal, names.derived, wiring.derived, delays[channels:])),
+        error_bars=wiring.error_bars,
+        input_noises=tuple((noise.input, stored(noise.size)) for noise in space.input_noises),
+        start=wiring.start,
+        longest_lead=wiring.longest_lead,
+        whole_records=wiring.whole,
     )
 
 
@@ -183,7 +207,8 @@ def model_of(document: ModelDocument) -> OdeModel:
             tuple(output.name for output in document.outputs),
             tuple(each.name for each in document.inputs),
             () if document.orders else state_names,
-            tuple(parameter.name for parameter in parameters if parameter.kind == "named"),
+            parameter_names(parameters, document.shared),
+            derived=tuple(signal.name for signal in document.signals),
         ),
         state_names=state_names,
         state_scales=tuple(state.scale for state in document.states),
@@ -193,6 +218,13 @@ def model_of(document: ModelDocument) -> OdeModel:
         holds=tuple(each.hold for each in document.inputs),
         input_centres=tuple(each.centre for each in document.inputs),
         orders=document.orders,
+        wiring=Wiring(
+            tuple(signal.channel for signal in document.signals),
+            document.error_bars,
+            document.start,
+            document.longest_lead,
+            document.whole_records,
+        ),
     )
     solver = Solver(
         document.tolerance, document.least_steps, ("stiff",) if document.stiff else Solver().methods
@@ -219,7 +251,10 @@ def _state_space(document: ModelDocument) -> StateSpace:
             for o in document.outputs
         ),
         initial=expressions(state.initial for _, state in states),
-        delays=expressions(each.delay for each in document.inputs),
+        delays=expressions(
+            [*(each.delay for each in document.inputs), *(each.delay for each in document.signals)]
+        ),
+        input_noises=tuple(InputNoise(index, from_formula(size)) for index, size in document.input_noises),
         limits=tuple(
             Limit(index, *(None if end is None else from_formula(end) for end in (state.low, state.high)))
             for index, state in states

@@ -16,16 +16,19 @@ from ctsid.results.document import ModelDocument, model_of
 from ctsid.search.findings import Selection, Structure
 
 
-class NoiseSummary(Struct, frozen=True):
+class NoiseSummary(Struct, frozen=True, omit_defaults=True):
     output: str
     shape: str
     deviation: float
     """Of the residuals; under log-normal noise, of their logarithms."""
     autoregression: tuple[float, ...]
+    stated: bool = False
+    """The model file gave the noise's size, and `deviation` is only what the residuals came to."""
 
     def __str__(self) -> str:
         colour = f"coloured, AR({len(self.autoregression)})" if self.autoregression else "white"
-        return f"{self.output}: {self.shape}, {colour}, deviation {self.deviation:.4g}"
+        size = "of the stated size; the residuals' deviation is" if self.stated else "deviation"
+        return f"{self.output}: {self.shape}, {colour}, {size} {self.deviation:.4g}"
 
 
 class PosteriorMode(Struct, frozen=True):
@@ -154,6 +157,9 @@ class OdeResult(ModelResult, frozen=True, kw_only=True, eq=False, dict=True):
             f"  where {row.name} stands for the measured {text}"
             for row, text in zip(self.offsets, shifted, strict=True)
         ]
+        start, inputs = self.document.start, self.document.inputs
+        lines += [f"  where the initial states apply at the time {start:g}"] if start is not None else []
+        lines += [f"  where {each.name} is a train of impulses" for each in inputs if each.hold == "impulse"]
         return lines + [
             f"  where {row.name} acts after a dead time of {row.estimate:.5g}" for row in self.delays
         ]

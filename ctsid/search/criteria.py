@@ -37,7 +37,8 @@ class Evidence:
 
     def score(self, objective: Objective, fit: Fit) -> float:
         family = objective.family
-        if self.needs_process_noise and not fit.theta[family.of_kind("disturbance", "load")].any():
+        chosen = fit.theta[family.of_kind("disturbance", "load")].any()
+        if self.needs_process_noise and not (chosen or family.states_process_noise):
             return math.inf
         # The default priors only steady a fit, but one that the user gave is part of the evidence.
         stated = fit.free & ~family.priors.broad & ~family.of_kind(*NOISE_MODEL)

@@ -52,3 +52,15 @@ class Settings(Knowledge, frozen=True, kw_only=True, forbid_unknown_fields=True)
                 "A model file states its own equations and candidates, so it takes no order, degree, "
                 "basis or method."
             )
+        if self.model is not None and self.process_noise is False and self.model.states_process_noise:
+            raise InputError(
+                "The model gives a state or an input a noise, so process noise cannot be ruled out."
+            )
+        if (
+            self.model
+            and self.noise == "uniform"
+            and any(s.noise is not None for s in self.model.sensors.values())
+        ):
+            raise InputError(
+                "The size of uniform noise follows from the errors, so the model cannot state it."
+            )

@@ -185,7 +185,10 @@ def _with_scaled_candidates(objective: Objective, fit: Fit) -> Family:
         return family
     energies = np.zeros(len(candidates))
     energies[candidates] = quadratic.parts[0].diagonal()[1:]
-    energies *= np.mean(held.theta[family.of_kind("noise")] / family.spreads) ** 2 / objective.rows
+    noises = np.where(
+        family.stated_noises, quadratic.errors, held.theta[family.of_kind("noise")] / family.spreads
+    )
+    energies *= np.mean(noises) ** 2 / objective.rows
 
     def rescaled(index: int) -> dict[str, Prior]:
         prior = family.parameters[index].prior

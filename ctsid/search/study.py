@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from ctsid.data import survey
+from ctsid.data.experiments import completed
 from ctsid.data.holds import Hold, likely_holds
 from ctsid.data.records import Dataset
 from ctsid.engine.samples import Samples
@@ -29,11 +30,23 @@ class Study:
     """Everything here is cheap and deterministic, so a resumed run works it out again."""
 
     def __init__(self, data: Dataset, settings: Settings) -> None:
-        self.settings, self.data = settings, survey.split_at_gaps(data)
-        self.gaps = self.data is not data
-        self.logarithmic = settings.noise == "lognormal"
-        self._samples: dict[tuple[int, tuple[Hold, ...]], Samples] = {}
+        self.settings, self.logarithmic = settings, settings.noise == "lognormal"
+        given = settings.hold or {}
+        self._stated_holds = settings.model.holds if settings.model else {}
+        self._stated_holds |= given if isinstance(given, dict) else dict.fromkeys(data.input_names, given)
+        impulses = [self._stated_holds.get(name) == "impulse" for name in data.input_names]
+        self.completed = completed(data, impulses, self.logarithmic)
+        self._samples: dict[tuple[object, ...], Samples] = {}
         self._objectives: dict[tuple[Family, Samples], Objective] = {}
+
+    @cached_property
+    def data(self) -> Dataset:
+        model = self.settings.model
+        return self.completed if model and model.needs_whole_records else survey.split_at_gaps(self.completed)
+
+    @property
+    def gaps(self) -> bool:
+        return self.data is not self.completed
 
     @cached_property
     def _despiked(self) -> tuple[Dataset, int]:
@@ -68,8 +81,7 @@ class Study:
     @cached_property
     def holds(self) -> list[tuple[Hold, ...]]:
         """The choices to compare, the likelier first."""
-        names, given = self.data.input_names, self.settings.hold or {}
-        stated = given if isinstance(given, dict) else dict.fromkeys(names, given)
+        names, stated = self.data.input_names, self._stated_holds
         for name in set(stated) - set(names):
             raise unknown_name("input", name, names)
         choices = (tuple(map(stated.get, names, holds)) for holds in likely_holds(self.data.records))
@@ -124,8 +136,8 @@ class Study:
 
     def objective(self, family: Family, data: Dataset) -> Objective:
         """`data` is the study's own, whole or an excerpt."""
-        if (key := (id(data), family.holds)) not in self._samples:
-            self._samples[key] = Samples.of(data.records, family.holds)
+        if (key := (id(data), family.holds, family.wiring)) not in self._samples:
+            self._samples[key] = Samples.of(data.records, family.holds, family.wiring)
         return self._objectives.setdefault(
             (family, self._samples[key]), Objective(family, self._samples[key])
         )

@@ -46,6 +46,8 @@ class _Source(_Table, frozen=True, kw_only=True):
 class _Data(_Source, frozen=True, kw_only=True):
     each: str | None = None
     validation: _Source | None = None
+    error_bars: Texts = ()
+    partly_measured: bool = False
     warmup: Annotated[int, Meta(ge=0)] | None = None
 
 
@@ -146,13 +148,14 @@ def _read(table: _Data, folder: Location) -> tuple[Dataset, Dataset]:
         return [_resolve(path, folder) for path in _listed(source.path or table.path or ())]
 
     validation, shared = table.validation, []
+    fitting = table.options() | {"error_bars": table.error_bars, "partly_measured": table.partly_measured}
     # Other channels of the same rows are another experiment.
     if validation and _listed(validation.output) in ([], _listed(table.output)):
         shared = [path for path in paths(table) if among(path, paths(validation))]
     if validation and shared and validation.rows and not table.rows:
-        fitted = scored = read_around(paths(table), shared, validation.rows, table.options())
+        fitted = scored = read_around(paths(table), shared, validation.rows, fitting)
     else:
-        fitted = scored = read(paths(table), **table.options())
+        fitted = scored = read(paths(table), **fitting)
     if validation:
         options = replace(validation, names=validation.names or table.names).options()
         scored = read_like(paths(validation), fitted, **options)

@@ -96,7 +96,8 @@ def source(result: ModelResult, to: str, name: str | None) -> str:
             name=name,
             model=result.model,
             header=_header(result),
-            inputs=len(data.input_names),
+            inputs=_signals(result),
+            channels=len(data.input_names),
             outputs=len(data.output_names),
             sides=sides,
             switches=switches(sides),
@@ -122,10 +123,15 @@ def is_identifier(name: str) -> bool:
     return bool(re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,62}", name))
 
 
+def _signals(result: ModelResult) -> int:
+    """The channels, and the inputs that a model file derives from them."""
+    return len(result.model.vocabulary.names(Role.INPUT))
+
+
 def _variable_text(variable: Variable, result: ModelResult, language: _Language) -> str:
-    data, letter, index = data_of(result), _LETTERS[variable.role], variable.index + language.first_index
+    letter, index = _LETTERS[variable.role], variable.index + language.first_index
     if isinstance(result, OdeResult):
-        return language.element.format(letter=letter, index=index + variable.shift * len(data.input_names))
+        return language.element.format(letter=letter, index=index + variable.shift * _signals(result))
     row = f"k - {variable.shift}" if variable.shift else "k"
     width = "INPUTS" if variable.role is Role.INPUT else "OUTPUTS"
     return language.lagged.format(letter=letter, row=row, index=index, width=width)
@@ -138,6 +144,8 @@ def _header(result: ModelResult) -> list[str]:
     groups = {"Inputs u": data.input_names, "Outputs y": data.output_names}
     if isinstance(result, OdeResult):
         lines += [f"{line};" for line in result.conventions()]
+        if derived := result.model.vocabulary.derived:
+            groups["After those, the rates and outputs find in u"] = derived
         groups["States x"] = result.model.family.state_names
     lines += ["", *(f"{title}: {', '.join(map(repr, names)) or 'none'}." for title, names in groups.items())]
     return lines + [f"Sample time in training: {data.dt!r}."] * bool(data.dt)
@@ -151,13 +159,19 @@ def _ode_parts(result: OdeResult) -> dict[str, Any]:
         for ends, end in ((low, limit.low), (high, limit.high)):
             if end is not None:
                 ends[limit.state] = evaluate(end, lambda _: np.nan)
-    step = _explicit_step(result)
+    step, wiring, channels = _explicit_step(result), model.family.wiring, len(model.family.holds)
+    holds, sources = wiring.holds(model.family.holds), wiring.sources(channels)
     shortest = 1 / _MOST_STEPS if space.switches else SHORTEST_STEP
     rosenbrock = {"stages": RODAS, "gamma": GAMMA, "tolerance": _STIFF_TOLERANCE, "shortest": shortest}
     return {
         "space": space,
         "start": model.initial_state,
-        "holds": list(model.family.holds),
+        "holds": list(holds),
+        "channel_holds": model.family.holds,
+        # The time is the column after the channels.
+        "sources": [channels if each is None else each for each in sources] if wiring.derived else None,
+        "clock": sources.index(None) if None in sources else None,
+        "origin": wiring.start,
         "scales": [float(f"{scale:.2g}") for scale in model.family.state_scales],
         "limits": (low, high) if space.limits else None,
         "derivatives": max((variable.shift for variable in space.used(Role.INPUT)), default=0),
@@ -171,7 +185,8 @@ def _explicit_step(result: OdeResult) -> float | None:
     model = result.model
     if "explicit" not in model.fit.solver.methods:
         return None
-    samples = Samples.of([data_of(result).records[0].rows(0, _ROWS_TO_CHOOSE_STEP)], model.family.holds)
+    head = data_of(result).records[0].rows(0, _ROWS_TO_CHOOSE_STEP)
+    samples = Samples.of([head], model.family.holds, model.family.wiring)
     # The exported code steps onto each delayed sample, so a dead time adds no error to it.
     space, spreads = structs.replace(model.state_space, delays=()), np.array(model.family.spreads)
 
@@ -181,7 +196,9 @@ def _explicit_step(result: OdeResult) -> float | None:
         return (np.log(values) if model.family.space.logarithmic else values) / spreads
 
     with np.errstate(all="ignore"):
-        steps, coarse = 1, outputs(1)
+        # The kernel finds where a state sticks. The exported code chatters there instead.
+        steps = _MOST_STEPS if space.sticking else 1
+        coarse = outputs(steps)
         while steps < _MOST_STEPS and not np.abs((fine := outputs(2 * steps)) - coarse).max() < _TOLERANCE:
             steps, coarse = 2 * steps, fine
     if not np.isfinite(coarse).all():

@@ -44,7 +44,9 @@ def _ode_quantities(result: OdeResult, notation: Notation) -> list[str]:
 
     def line(row: Estimate, among: Vocabulary) -> str:
         value = Number(rounded(row, row.estimate))
-        return f"{notation.text(among.by_name()[row.name])} &= {notation.text(value)}"
+        # Each experiment's own value, such as V(2), is in no equation.
+        own = among if row.name in among.by_name() else Vocabulary(parameters=(row.name,))
+        return f"{latex(own).text(own.by_name()[row.name])} &= {notation.text(value)}"
 
     return [
         label + line(row, among)
@@ -92,7 +94,11 @@ def _ode(model: OdeModel) -> dict[str, Any]:
     def text(expr: Expr | None) -> str | None:
         return None if expr is None else to_text(expr, Vocabulary(inputs=inputs, states=states))
 
+    wiring = model.family.wiring
+    derived = ["t" if source is None else inputs[source] for source in wiring.derived]
     return {
+        **({"derived_inputs": derived} if derived else {}),
+        **({} if wiring.start is None else {"start": wiring.start}),
         "states": model.family.state_names,
         "rates": list(map(text, system.drift)),
         "measurements": list(map(text, system.outputs)),

@@ -95,8 +95,14 @@ def _signals_in_time(result: OdeResult) -> Callable[[Variable], Any]:
         name = vocabulary.name(variable)
         if variable.role is Role.PARAMETER:
             return sympy.Float(result.model.fit.theta[variable.index])
+        moment = t - delays.get(name, 0)
+        if variable.role is Role.INPUT and name in vocabulary.derived:
+            source = result.model.family.wiring.derived[vocabulary.derived.index(name)]
+            if source is None:
+                return t
+            name, moment = vocabulary.inputs[source], t - float(result.model.delays[variable.index])
         hidden = variable.role is Role.STATE and name in modelled
-        value = sympy.Function(f"{name} (state)" if hidden else name)(t - delays.get(name, 0))
+        value = sympy.Function(f"{name} (state)" if hidden else name)(moment)
         if variable.shift:
             return sympy.Derivative(value, t, variable.shift)
         return value - (0 if hidden else offsets.get(name, 0))

@@ -1,0 +1,57 @@
+"""How records feed a state space: the signals that it reads beside the inputs, and when it starts."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from msgspec import UNSET, Struct
+
+from ctsid.data.holds import Hold, input_polynomials
+from ctsid.data.records import Record
+from ctsid.errors import InputError
+
+
+class Wiring(Struct, frozen=True, omit_defaults=True):
+    """A state space's inputs are the channels, then the `derived` signals, then the error bars."""
+
+    derived: tuple[int | None, ...] = ()
+    """For a path with its own dead time, the channel that it carries. None is the time."""
+    error_bars: tuple[float, ...] = ()
+    """Each column's median in training, which stands in where data has none."""
+    start: float | None = None
+    """When the initial states apply, if not at each record's first row."""
+    longest_lead: float = 0.0
+    """From `start` to the first row of a training record."""
+    whole: bool = False
+    """Records are not cut at gaps, since what the model states of an experiment would not hold for a piece."""
+
+    def sources(self, channels: int) -> tuple[int | None, ...]:
+        """Of all that the plant reads."""
+        return *range(channels), *self.derived
+
+    def holds(self, of_channels: Sequence[Hold]) -> tuple[Hold, ...]:
+        """Of all that the plant reads."""
+        return *of_channels, *("linear" if each is None else of_channels[each] for each in self.derived)
+
+    def origin(self, record: Record) -> float:
+        first = float(record.time[0])
+        if self.start is not None and first < self.start:
+            raise InputError(
+                f"The model has start = {self.start:g}, but a record begins earlier, at {first:g}. "
+                "Leave out those rows, or start earlier."
+            )
+        return first if self.start is None else self.start
+
+    def polynomials(self, record: Record, holds: Sequence[Hold]) -> np.ndarray:
+        """(rows, signals, 4), as `input_polynomials`."""
+        channels = input_polynomials(record, holds)
+        if not (self.derived or self.error_bars):
+            return channels
+        others = np.zeros((len(record), len(self.derived) + len(self.error_bars), 4))
+        for place, source in enumerate(self.derived):
+            if source is None:
+                others[:, place, 0], others[:, place, 1] = record.time, 1.0
+            else:
+                others[:, place] = channels[:, source]
+        bars = np.nan if record.error_bars is UNSET else record.error_bars
+        others[:, len(self.derived) :, 0] = np.where(np.isnan(bars), self.error_bars, bars)
+        return np.concatenate([channels, others], axis=1)
