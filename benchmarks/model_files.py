@@ -134,7 +134,7 @@ def boehm(options: Any) -> Rows:
     problem = "Boehm_JProteomeRes2014"
     parameters = {
         row["parameterId"]: {
-            "prior": "lognormal(1, 8)",
+            "prior": "lognormal(1, 15)",
             "min": float(row["lowerBound"]),
             "max": float(row["upperBound"]),
         }

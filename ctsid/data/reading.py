@@ -82,9 +82,15 @@ def read(
     bars = name_tuple(error_bars) if name_tuple(output) else ()
     request = parse_request((*name_tuple(output), *bars), input, time, dt, names, rows, codes)
     partly = partly_measured and len(sources) > 1
-    found = _read(sources, replace(request, optional=request.outputs) if partly else request, {})
-    if partly and any(map(all, zip(*map(_unmeasured, found.records), strict=True))):
-        found = _read(sources, request, {})  # For its refusal of a name that no experiment has.
+    try:
+        found = _read(sources, replace(request, optional=request.outputs) if partly else request, {})
+        if partly and np.all([_unmeasured(record) for record in found.records], axis=0).any():
+            found = _read(sources, request, {})  # For its refusal of a name that no experiment has.
+    except InputError as error:
+        for name in (name for name in bars if f"channel {name!r}" in str(error)):
+            reason = f"A noise under [outputs] names {name!r}, which can only be a column of error bars."
+            raise InputError(f"{reason} {error}") from None
+        raise
     return _with_error_bars(found, bars) if bars else found
 
 

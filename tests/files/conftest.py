@@ -1,0 +1,3 @@
+from tests.report.conftest import program
+
+__all__ = ["program"]
