@@ -223,19 +223,12 @@ class OdeModel:
 
     def _for_one_record(self, outputs: np.ndarray, begins: float) -> tuple[Family, Fit]:
         """The family's free own parameters are those that the warm-up is to determine."""
-        family, wiring = self.family, self.family.wiring
+        family, wiring, shared = self.family, self.family.wiring, self.family.space.shared
         first = np.flatnonzero(family.of_kind("initial"))[: len(family.state_names)]
-        theta = self.fit.theta[: first[-1] + 1].copy()
+        theta, free = self.fit.theta[: first[-1] + 1].copy(), self.fit.free[: first[-1] + 1]
         # What the file states for its `start` holds, unless inputs that nobody saw may have acted since.
-        stands = wiring.start is not None and (
-            begins - wiring.start <= wiring.longest_lead or not family.holds
-        )
-        unsure = np.isin(np.arange(len(theta)), first) & (self.fit.free[: len(theta)] | (not stands))
-        # What the file fixes at another value for each experiment is unknown for a new one.
-        shared, known = family.space.shared, ~self.fit.free[: len(theta)]
-        unsure[shared:] |= known[shared:] & (
-            np.ptp(self.fit.theta[shared:].reshape(-1, len(theta) - shared), axis=0) > 0
-        )
+        lead = np.inf if wiring.start is None else (begins - wiring.start) * bool(family.holds)
+        stands = lead <= wiring.longest_lead
         if not (stands or np.isnan(outputs).all()):
             wiring = structs.replace(wiring, start=None)
         stated = self.initial_state - theta[first]
@@ -243,22 +236,26 @@ class OdeModel:
             seen, own = column[~np.isnan(column)], list(chain)
             if chain and len(seen) and not stands:
                 theta[first[own]] = [seen[0] - offset, *[0.0] * (len(chain) - 1)] - stated[own]
+        by_record = self.fit.theta[shared:].reshape(-1, len(theta) - shared)
+        unsure = np.isin(np.arange(len(theta)), first) & (free | (not stands))
+        # What the file fixes at another value for each experiment is unknown for a new one.
+        unsure[shared:] |= ~free[shared:] & (np.ptp(by_record, axis=0) > 0)
 
         def unknown(index: int) -> dict[str, object]:
             """What was known of the training record's start says nothing about this one's."""
             old, value = family.parameters[index].prior, float(theta[index])
-            size = max(
-                old.unit,
-                abs(value) * (old.family != "broad"),
-                abs(stated[index - first[0]]) if index in first else 0,
-            )
-            return {"prior": Prior(value, size), "status": "free"}
+            if index in first:
+                size = max(old.unit, abs(value) * (old.family != "broad"), abs(stated[index - first[0]]))
+                old = Prior(value, size)
+            elif by_record[:, index - shared].min() > 0:
+                old = Prior.parse(f"lognormal({value}, 1)")
+            return {"prior": old, "status": "free"}
 
         space = structs.replace(family.space, shape="gaussian")
         single = structs.replace(
             family, space=space, parameters=family.parameters[: len(theta)], wiring=wiring
         )
-        return single.where(unsure, unknown), Fit(theta, self.fit.free[: len(theta)], self.fit.solver)
+        return single.where(unsure, unknown), Fit(theta, free, self.fit.solver)
 
     def _band_edges(self, record: Record, warmup: int, level: float) -> list[np.ndarray]:
         rng, counts = keyed_rng("bands"), [round(probability * _BAND_DRAWS) for probability, _ in self.rivals]
@@ -330,5 +327,5 @@ def _state_draws(head: Objective, fit: Fit, thetas: np.ndarray, rng: np.random.G
     curvature, coupling = quadratic.curvature[own][:, own], quadratic.curvature[~own][:, own]
     shifts = (thetas - fit.theta)[:, varied & ~states] / units[varied & ~states]
     scatter = rng.standard_normal((len(thetas), len(curvature))) @ covariance_root(curvature).T
-    draws = fit.theta[states] + (scatter - shifts @ coupling @ covariance(curvature)) * units[states]
-    return np.clip(draws, head.family.priors.low[states], head.family.priors.high[states])
+    steps = scatter - shifts @ coupling @ covariance(curvature)
+    return head.coordinates.moved(fit.theta, steps, states)[:, states]

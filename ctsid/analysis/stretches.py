@@ -39,14 +39,22 @@ class Stretches:
         self._legs: list[_Leg] = []
         self.notes: list[str] = []
         for number, record in enumerate(data.records):
-            label = f"Experiment {number + 1}: " * (len(data.records) > 1)
-            self.notes += [label + note for note in self._lay_out(number, record)]
+            self.notes += [self._label(number) + note for note in self._lay_out(number, record)]
         if not self._legs:
             raise InputError(" ".join(["No measured output is left to predict.", *self.notes[:3]]))
 
     def simulate(self) -> list[np.ndarray]:
         """Each record's free run, (rows, outputs)."""
         return self._joined(lambda data, warmup: [self._model.simulate(data, warmup)])[0]
+
+    def divergences(self, outputs: Sequence[np.ndarray]) -> Iterator[str]:
+        """Why `simulate` has no values in rows that it covers."""
+        for number, (covered, values) in enumerate(zip(self.covered(warmups=True), outputs, strict=True)):
+            for row in np.flatnonzero(covered & ~np.isfinite(values).all(axis=1))[:1]:
+                yield (
+                    f"{self._label(number)}The simulation diverged at row {row:,} of {len(values):,}. The model "
+                    "is unstable for these inputs or this start, or a term has left its domain."
+                )
 
     def bands(self, level: float) -> Bands:
         def edges(data: Dataset, warmup: int) -> list[Sequence[np.ndarray]]:
@@ -61,6 +69,9 @@ class Stretches:
         for leg in self._legs:
             masks[leg.record][leg.rows][0 if warmups else leg.warmup :] = True
         return masks
+
+    def _label(self, number: int) -> str:
+        return f"Experiment {number + 1}: " * (len(self._data.records) > 1)
 
     def _joined(
         self, respond: Callable[[Dataset, int], Sequence[Sequence[np.ndarray]]]
