@@ -43,22 +43,30 @@ class Sticking:
         for state in self.states:
             cells, passed = [program.cell(value) for value in x], x[state] * self._start[state] < 0.0
             with program.when(program.any(passed), False):
-                since = h * x[state] / (x[state] - self._start[state])
-                stopped, restart = x.copy(), self._start.copy()
-                stopped[state] = restart[state] = program.cell(0.0).value
-                after = self.scope(end, stopped, restart).vector(self._drift)
-                # The rates' error jumped at the crossing, and has changed evenly since.
-                error = after - self.scope(end, stopped).vector(self._drift)
-                stopped[state] = after[state] * since
-                error += self.scope(end, stopped, restart).vector(self._drift) - self.scope(end, x).vector(
-                    self._drift
-                )
-                right = x + error * (since * 0.5)
-                right[state] = stopped[state]
+                right = self._restarted(state, end, x, h)
                 for cell, value in zip(cells, limited(right), strict=True):
                     cell.value = program.where(passed, value, cell.value)
             x = np.array([cell.value for cell in cells], dtype=object)
         return x
+
+    def _restarted(self, state: int, end: Scope, x: np.ndarray, h: Real) -> np.ndarray:
+        """By the trapezoid rule, back along the overshoot to the stop, and on from there."""
+        program, stopped, restart = self._program, x.copy(), self._start.copy()
+        stopped[state] = restart[state] = program.cell(0.0).value
+
+        def rates(at: np.ndarray, start: np.ndarray) -> np.ndarray:
+            return self.scope(end, at, start).vector(self._drift)
+
+        overshooting = (rates(stopped, self._start) + rates(x, self._start)) * 0.5
+        since = x[state] / overshooting[state]
+        # Where the state only grazes zero, its rate tells little, and the chord is safer.
+        since = program.where((since > 0.0) & (since < h), since, h * x[state] / (x[state] - self._start[state]))
+        leaving, guess = rates(stopped, restart), stopped.copy()
+        guess[state] = leaving[state] * since
+        onward = (leaving + rates(guess, restart)) * 0.5
+        right = x + (onward - overshooting) * since
+        right[state] = onward[state] * since
+        return right
 
     def _resolved(self, outer: Scope, x: np.ndarray, start: np.ndarray) -> tuple[Scope, dict[int, Value]]:
         program, stuck = self._program, dict[int, Value]()
