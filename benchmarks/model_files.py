@@ -1,4 +1,4 @@
-"""Model files: the gallery's coverage, two PEtab problems, Bouc-Wen's equation, and the cost of sticking friction.
+"""Model files: the gallery's coverage, two PEtab problems, Bouc-Wen's equation, and sticking friction.
 
 python benchmarks/model_files.py [coverage] [petab] [boehm] [bouc_wen] [friction]
 """
@@ -32,11 +32,13 @@ BOEHM: dict[str, Any] = {
     },
     "states": {
         "STAT5A": {
-            "rate": "-2*phos*STAT5A^2 - phos*STAT5A*STAT5B + volumes*(2*k_exp_homo*nucpApA + k_exp_hetero*nucpApB)",
+            "rate": "-2*phos*STAT5A^2 - phos*STAT5A*STAT5B"
+            " + volumes*(2*k_exp_homo*nucpApA + k_exp_hetero*nucpApB)",
             "initial": "207.6*ratio",
         },
         "STAT5B": {
-            "rate": "-2*phos*STAT5B^2 - phos*STAT5A*STAT5B + volumes*(2*k_exp_homo*nucpBpB + k_exp_hetero*nucpApB)",
+            "rate": "-2*phos*STAT5B^2 - phos*STAT5A*STAT5B"
+            " + volumes*(2*k_exp_homo*nucpBpB + k_exp_hetero*nucpApB)",
             "initial": "207.6*(1 - ratio)",
         },
         "pApA": {"rate": "phos*STAT5A^2 - k_imp_homo*pApA", "initial": "0"},
@@ -51,7 +53,8 @@ BOEHM: dict[str, Any] = {
         for name, value in {
             "pSTAT5A_rel": "100*(pApB + 2*a*pApA)/(pApB + a*STAT5A + 2*a*pApA)",
             "pSTAT5B_rel": "100*(pApB + 2*b*pBpB)/(pApB + b*STAT5B + 2*b*pBpB)",
-            "rSTAT5A_rel": "100*(pApB + a*STAT5A + 2*a*pApA)/(2*pApB + a*STAT5A + 2*a*pApA + b*STAT5B + 2*b*pBpB)",
+            "rSTAT5A_rel": "100*(pApB + a*STAT5A + 2*a*pApA)"
+            "/(2*pApB + a*STAT5A + 2*a*pApA + b*STAT5B + 2*b*pBpB)",
         }.items()
     },
 }

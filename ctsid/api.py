@@ -138,7 +138,8 @@ def demo(
 ) -> "OdeResult":
     """Identify the ABC paper's example system from a simulated record. Arguments are as in `identify`.
 
-    With a `name`, fit that model file of the gallery instead. A stored run ends with its report.html, with or without Prefect.
+    With a `name`, fit that model file of the gallery instead.
+    A stored run ends with its report.html, with or without Prefect.
     """
     from ctsid.pipelines.demo import job
 

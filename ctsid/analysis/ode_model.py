@@ -136,7 +136,7 @@ class OdeModel:
 
     def experiments(self, data: Dataset) -> Dataset:
         data = self.completed(data)
-        return data if self.family.wiring.whole else split_at_gaps(data)
+        return data if self.family.wiring.whole else split_at_gaps(data, self.impulses)
 
     @property
     def impulses(self) -> list[bool]:

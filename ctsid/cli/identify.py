@@ -79,7 +79,7 @@ def _holds(context: click.Context, parameter: click.Parameter, texts: tuple[str,
     multiple=True,
     metavar="[NAME=]HOLD",
     callback=_holds,
-    help="An input between samples: cubic, linear, zero or impulse.  [default: cubic; zero if it moves in steps]",
+    help="Between samples: cubic, linear, zero or impulse.  [default: cubic; zero if it moves in steps]",
 )
 @click.option(
     "--noise",

@@ -9,7 +9,7 @@ from ctsid.data.records import Dataset, Record
 
 
 def completed(data: Dataset, impulses: Sequence[bool], logarithmic: bool) -> Dataset:
-    """An empty cell of an impulse is no impulse. Under log-normal noise, the zeros before a dose are left out."""
+    """An empty cell of an impulse is no impulse. Under log-normal noise, leading zeros are left out."""
     if not (any(impulses) or logarithmic):
         return data
 

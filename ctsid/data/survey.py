@@ -1,6 +1,7 @@
 """A first look at the records: how fast they move, which samples are spikes, what to search on."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 from msgspec import UNSET, structs
@@ -95,8 +96,11 @@ def _follows(peaks: np.ndarray, jumps: np.ndarray) -> bool:
     return bool(max(overlaps) > 0.4 * np.linalg.norm(peaks) * np.linalg.norm(jumps))
 
 
-def split_at_gaps(data: Dataset) -> Dataset:
-    """Records cut where the inputs are unknown for too long to bridge; the data itself if nowhere."""
+def split_at_gaps(data: Dataset, impulses: Sequence[bool] = ()) -> Dataset:
+    """Records cut where the inputs are unknown for too long to bridge; the data itself if nowhere.
+
+    The inputs that are `impulses` are known to be zero between their samples.
+    """
     records = []
     for record in data.records:
         known = np.flatnonzero(~np.isnan(record.inputs).any(axis=1))
@@ -104,7 +108,7 @@ def split_at_gaps(data: Dataset) -> Dataset:
         if len(known) < MIN_ROWS_PER_RECORD or gaps.max() <= _LONG_GAP * gaps.min():
             records.append(record)
             continue
-        typical, inputs = np.median(gaps), record.inputs[known]
+        typical, inputs = np.median(gaps), np.delete(record.inputs[known], np.flatnonzero(impulses), axis=1)
         # How far the inputs usually travel in such a time, against how far they spread.
         speeds = np.abs(np.diff(inputs, axis=0))[gaps <= 2 * typical].mean(axis=0) / typical
         unknowable = np.any(gaps[:, None] * speeds > 0.5 * inputs.std(axis=0), axis=1)

@@ -1,7 +1,7 @@
 """Dry friction: a rate that switches with the sign of its own state, solved in Filippov's sense.
 
-A step keeps each sign as it was at its start, so that the solver sees a smooth field. A state that passed zero is
-then put right: it stays there for as long as the rates on both sides push it back.
+A step keeps each sign as it was at its start, so that the solver sees a smooth field. A state that passed
+zero is then put right: it stays there for as long as the rates on both sides push it back.
 """
 
 from collections.abc import Callable, Sequence
@@ -25,7 +25,7 @@ class Sticking:
         self.signs = {own_sign(state) for state in states}
 
     def scope(self, outer: Scope, x: np.ndarray, start: np.ndarray | None = None) -> Scope:
-        """At `x`, with each sign that of `start`. At rest, it is the share of the friction that holds the state."""
+        """At `x`, with the signs of `start`. At rest, a sign is the share of the friction that is needed."""
         return self._resolved(outer, x, self._start if start is None else start)[0]
 
     def moving(self, outer: Scope, x: np.ndarray) -> np.ndarray:
@@ -38,7 +38,7 @@ class Sticking:
     def landed(
         self, end: Scope, x: np.ndarray, h: Real, limited: Callable[[np.ndarray], np.ndarray]
     ) -> np.ndarray:
-        """The step's end, with the time since each state passed zero spent at the rates that hold from there."""
+        """The step's end, with the time since a state passed zero spent at the rates that hold from there."""
         program = self._program
         for state in self.states:
             cells, passed = [program.cell(value) for value in x], x[state] * self._start[state] < 0.0
@@ -60,7 +60,9 @@ class Sticking:
         overshooting = (rates(stopped, self._start) + rates(x, self._start)) * 0.5
         since = x[state] / overshooting[state]
         # Where the state only grazes zero, its rate tells little, and the chord is safer.
-        since = program.where((since > 0.0) & (since < h), since, h * x[state] / (x[state] - self._start[state]))
+        since = program.where(
+            (since > 0.0) & (since < h), since, h * x[state] / (x[state] - self._start[state])
+        )
         leaving, guess = rates(stopped, restart), stopped.copy()
         guess[state] = leaving[state] * since
         onward = (leaving + rates(guess, restart)) * 0.5

@@ -107,7 +107,7 @@ def _from_modes(modes: Sequence[Mode], budget: Budget, key: Key, work: Work) -> 
             return sample_tempered(scheme, (*key[:-1], f"{key[-1]}{f'-mode-{own}' * bool(own)}{name}"), work)
 
         sample = _in_quickest_precision(sampled, mode, budget, key)
-        # Only the named parameters count: an initial state may be far from Gaussian, and hides no other mode.
+        # Only named parameters count: an initial state may be far from Gaussian, and hides no other mode.
         named = mode.posterior.objective.family.of_kind("named")[mode.posterior.fit.free]
         root = np.linalg.qr(mode.shape.root[named].T, mode="r").T
         stretch = np.linalg.solve(root, sample.population.particles[:, named].T).T

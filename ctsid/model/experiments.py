@@ -9,7 +9,7 @@ from ctsid.model.family import Family, Parameter, Side, parameter_names
 
 
 def per_experiment(family: Family, own: Mapping[int, Sequence[Parameter]]) -> Family:
-    """The shared parameters at these indices give way to one for each experiment, before its initial states."""
+    """The shared parameters at these indices give way to one for each experiment, before its states."""
     if not own:
         return family
     shared, states, old = family.space.shared, len(family.state_names), family.parameters

@@ -85,7 +85,7 @@ class Family(Struct, frozen=True, kw_only=True, eq=False, dict=True):
 
     @property
     def stated_noises(self) -> tuple[bool, ...]:
-        """Whether each sensor's noise is an expression of the user's. Its own parameter is then a factor of 1."""
+        """Whether each sensor's noise is the user's expression. Its own parameter is then a factor of 1."""
         return tuple(not isinstance(sensor.noise, Variable) for sensor in self.space.sensors)
 
     @property
@@ -161,7 +161,7 @@ def order_label(orders: tuple[int, ...]) -> str:
 
 
 def parameter_names(parameters: Sequence[Parameter], shared: int) -> tuple[str, ...]:
-    """By index, as expressions spell them: V for the first experiment's V(1), and "" for one that they cannot."""
+    """By index, as expressions spell them: V for V(1), and "" for one that they cannot name."""
     own = takewhile(lambda parameter: parameter.kind == "named", parameters[shared:])
     names = [parameter.name * (parameter.kind == "named") for parameter in parameters[:shared]]
     names += [parameter.name.removesuffix("(1)") for parameter in own]

@@ -20,17 +20,17 @@ from ctsid.model.assembly import (
     MAX_CANDIDATES,
     Assembly,
     guarded,
-    named_parameter,
     right_hand_side,
 )
 from ctsid.model.experiments import per_experiment
-from ctsid.model.family import Family, Parameter, Side, initial_name
+from ctsid.model.family import Family, Parameter, Side
 from ctsid.model.file_expressions import FileExpressions, at_key
-from ctsid.model.knowledge import Knowledge, KnownTerms, bounded
+from ctsid.model.knowledge import Knowledge, KnownTerms
 from ctsid.model.model_file import ModelFile, Output, State, Unknown
 from ctsid.model.noise import FULL_COVARIANCE_STATES, Observation, noise_fields
 from ctsid.model.state_space import Limit, StateSpace
 from ctsid.model.stated_noises import StatedNoises
+from ctsid.model.unknowns import initial_expression, initial_parameters, named_parameters
 from ctsid.model.wiring import Wiring
 from ctsid.numerics.priors import Prior
 
@@ -69,7 +69,7 @@ def physical_family(
 
     known = KnownTerms(knowledge, vocabulary, vocabulary.states)
     named = [
-        _parameters(f"parameters.{name}", name, own, len(data.records)) for name, own in unknowns.items()
+        named_parameters(f"parameters.{name}", name, own, len(data.records)) for name, own in unknowns.items()
     ]
     assembly = Assembly(vocabulary, [each[0] for each in named], len(states))
     sides = [
@@ -104,7 +104,10 @@ def physical_family(
     }
     delays = assembly.add_delays(data, observation.time_scale, _AMENDMENT_COST)
     noises = noise_fields(assembly, observation, outputs, disturbed, len(states), stated.sensors)
-    shared, starts = len(assembly.parameters), assembly.add_own(_initial_states(data, states, chains, sizes))
+    shared, starts = (
+        len(assembly.parameters),
+        assembly.add_own(initial_parameters(data, states, chains, sizes)),
+    )
     space = StateSpace(
         drift=drift,
         delays=(
@@ -116,7 +119,7 @@ def physical_family(
         blocks=blocks,
         shared=shared,
         initial=tuple(
-            _initial(name, state, own, texts)
+            initial_expression(name, state, own, texts)
             for (name, state), own in zip(states.items(), starts, strict=True)
         ),
     ).transformed(guarded)
@@ -139,23 +142,11 @@ def physical_family(
     )
     family = _with_knowledge(family, known)
     own = {
-        index: each if each[0].status == "fixed" else [family.parameters[index]] * len(each)
+        index: each if each[0] == family.parameters[index] else [family.parameters[index]] * len(each)
         for index, (each, given) in enumerate(zip(named, unknowns.values(), strict=True))
         if isinstance(given, Unknown) and given.per_experiment
     }
     return per_experiment(family, own)
-
-
-def require_clear_start(family: Family, model: ModelFile, data: Dataset) -> None:
-    """A known initial state is often that at time zero, and applying it at a later first row would go unnoticed."""
-    known = family.names(family.of_kind("initial") & family.having("fixed"))
-    late = [float(record.time[0]) for record in data.records if record.time[0] != 0]
-    if known and late and model.start is None:
-        raise InputError(
-            f"The model states {known[0]}, and a record's time begins at {late[0]:g}, not 0. Say at the top of "
-            'the model when its initial states apply: start = 0 for the time 0, or start = "first" for each '
-            "record's first row."
-        )
 
 
 def _wiring(model: ModelFile, data: Dataset, texts: FileExpressions, error_bars: tuple[float, ...]) -> Wiring:
@@ -230,34 +221,6 @@ def _limits(states: Mapping[str, State], texts: FileExpressions) -> tuple[Limit,
     return tuple(limits)
 
 
-def _initial(name: str, state: State, own: Expr, texts: FileExpressions) -> Expr:
-    """An expression has the state's own parameter added, at zero, so that a warm-up can move it as any other."""
-    return (
-        add(texts.constant(f"states.{name}.initial", state.initial), own)
-        if isinstance(state.initial, str)
-        else own
-    )
-
-
-def _initial_states(
-    data: Dataset, states: Mapping[str, State], chains: Sequence[tuple[int, ...]], sizes: Sequence[float]
-) -> list[list[Parameter]]:
-    measured_by = {chain[0]: output for output, chain in enumerate(chains) if chain}
-    by_record: list[list[Parameter]] = [[] for _ in data.records]
-    for number, record in enumerate(data.records):
-        for index, (name, state) in enumerate(states.items()):
-            seen = record.outputs[:, measured_by[index]] if index in measured_by else np.empty(0)
-            first = next((float(value) for value in seen if not math.isnan(value)), None)
-            given = Unknown(fixed=0.0) if isinstance(state.initial, str) else state.initial
-            with at_key(f"states.{name}.initial"):
-                given = _of_record(given, number, len(data.records))
-                own = _parameter(initial_name(name, number, len(data.records)), given, first, sizes[index])
-            low, high = (bound if isinstance(bound, float) else None for bound in (state.min, state.max))
-            own = own if own.status == "fixed" else bounded(own, low, high)
-            by_record[number].append(structs.replace(own, kind="initial"))
-    return by_record
-
-
 def _blocks(chains: Sequence[tuple[int, ...]], states: int) -> tuple[tuple[int, ...], ...]:
     """In a large model, the chains of measured states, with each state in one at most."""
     blocks: list[tuple[int, ...]] = []
@@ -277,43 +240,9 @@ def _vocabulary(data: Dataset, model: ModelFile, parameters: tuple[str, ...]) ->
     for name in names:
         if not re.search(r"\S", name) or names.count(name) > 1:
             raise InputError(
-                f"The name {name!r} is empty, or is shared by two of the states, parameters, definitions and inputs."
+                f"The name {name!r} is empty, or is shared by two states, parameters, definitions or inputs."
             )
     return Vocabulary(inputs=data.input_names, states=states, parameters=parameters)
-
-
-def _of_record(given: float | Unknown, record: int, records: int) -> Unknown:
-    unknown = given if isinstance(given, Unknown) else Unknown(given)
-    if not isinstance(unknown.fixed, tuple):
-        return unknown
-    if len(unknown.fixed) != records:
-        raise InputError(f"fixed lists {len(unknown.fixed)} value(s), but there are {records} experiment(s).")
-    return Unknown(fixed=unknown.fixed[record])
-
-
-def _parameters(key: str, name: str, given: float | Unknown, records: int) -> list[Parameter]:
-    """One, or one for each experiment."""
-    count = records if isinstance(given, Unknown) and given.per_experiment else 1
-    with at_key(key):
-        return [_parameter(name, _of_record(given, record, records), None) for record in range(count)]
-
-
-def _parameter(name: str, unknown: Unknown, measured: float | None, size: float = 0.0) -> Parameter:
-    """`measured` is the first guess where the user has none, and `size` the least prior scale."""
-    if isinstance(unknown.fixed, int | float):
-        return structs.replace(
-            named_parameter(name, unknown.fixed), status="fixed", kind="initial" if size else "named"
-        )
-    prior = None if unknown.prior is None else Prior.parse(unknown.prior)
-    middle = None if unknown.min is None or unknown.max is None else (unknown.min + unknown.max) / 2
-    guesses = (unknown.guess, measured, prior.centre if prior else None, middle, 0.0 if size else 1.0)
-    parameter = named_parameter(name, next(guess for guess in guesses if guess is not None))
-    if prior is None and size:
-        prior = Prior(parameter.value, 2 * max(abs(parameter.value), size))
-    parameter = structs.replace(
-        parameter, kind="initial" if size else "named", prior=prior or parameter.prior
-    )
-    return bounded(parameter, unknown.min, unknown.max)
 
 
 def _measurement(name: str, model: ModelFile, texts: FileExpressions) -> Expr:

@@ -90,7 +90,8 @@ class StatedNoises:
                 bars = self._bars()[~np.isnan(outputs), column.index]
                 if not np.all(bars > 0 if noise == column else bars >= 0):
                     raise InputError(
-                        f"The column {self._bar_names[column.index]!r} must be positive wherever {name} is measured."
+                        f"The column {self._bar_names[column.index]!r} must be positive wherever "
+                        f"{name} is measured."
                     )
         return noise
 

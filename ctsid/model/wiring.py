@@ -22,7 +22,7 @@ class Wiring(Struct, frozen=True, omit_defaults=True):
     longest_lead: float = 0.0
     """From `start` to the first row of a training record."""
     whole: bool = False
-    """Records are not cut at gaps, since what the model states of an experiment would not hold for a piece."""
+    """Records are not cut at gaps, since what the model says of an experiment is untrue of a piece."""
 
     def sources(self, channels: int) -> tuple[int | None, ...]:
         """Of all that the plant reads."""

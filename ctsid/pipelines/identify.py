@@ -9,7 +9,7 @@ from ctsid.data.survey import MIN_ROWS_PER_RECORD
 from ctsid.errors import InputError
 from ctsid.model.file_expressions import error_bar_names
 from ctsid.model.model_file import read_model
-from ctsid.model.physics import require_clear_start
+from ctsid.model.unknowns import require_clear_start
 from ctsid.papers import stages as paper
 from ctsid.papers.options import check_options
 from ctsid.pipelines.presenting import PresentedModel

@@ -45,7 +45,9 @@ class Linearisation:
     def about(cls, objective: Objective, criterion: Criterion, fit: Fit) -> "Linearisation | None":
         # The likelihood has no slope in a process noise of size zero, so no move can add one. Colour is
         # for models without any: the two together can mimic nearly any misfit.
-        barred: tuple[Kind, ...] = (*PROCESS_NOISE, "colour") if objective.is_disturbed(fit) else PROCESS_NOISE
+        barred: tuple[Kind, ...] = (
+            (*PROCESS_NOISE, "colour") if objective.is_disturbed(fit) else PROCESS_NOISE
+        )
         varied = fit.free | (criterion.chosen(objective.family) & ~objective.family.of_kind(*barred))
         quadratic = objective.quadratic(fit, varied)
         return None if quadratic is None else cls(objective, criterion, fit, varied, quadratic)

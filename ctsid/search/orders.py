@@ -74,7 +74,9 @@ class Contender:
 
     @cached_property
     def alternatives(self) -> Alternatives:
-        return Alternatives.around(self.study.objective(self.ranking.family, self.study.excerpts[-1]), self.criterion, self.ranking)
+        return Alternatives.around(
+            self.study.objective(self.ranking.family, self.study.excerpts[-1]), self.criterion, self.ranking
+        )
 
     @property
     def log_weight(self) -> float:

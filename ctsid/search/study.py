@@ -36,15 +36,19 @@ class Study:
         given = settings.hold or {}
         self._stated_holds = settings.model.holds if settings.model else {}
         self._stated_holds |= given if isinstance(given, dict) else dict.fromkeys(data.input_names, given)
-        impulses = [self._stated_holds.get(name) == "impulse" for name in data.input_names]
-        self.completed = completed(data, impulses, self.logarithmic)
+        self._impulses = [self._stated_holds.get(name) == "impulse" for name in data.input_names]
+        self.completed = completed(data, self._impulses, self.logarithmic)
         self._samples: dict[tuple[object, ...], Samples] = {}
         self._objectives: dict[tuple[Family, Samples], Objective] = {}
 
     @cached_property
     def data(self) -> Dataset:
         model = self.settings.model
-        return self.completed if model and model.needs_whole_records else survey.split_at_gaps(self.completed)
+        return (
+            self.completed
+            if model and model.needs_whole_records
+            else survey.split_at_gaps(self.completed, self._impulses)
+        )
 
     @property
     def gaps(self) -> bool:

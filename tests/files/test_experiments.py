@@ -132,13 +132,13 @@ def test_experiments_have_their_own_doses_volumes_and_outputs(tmp_path):
 
 
 def test_log_normal_noise_accepts_zeros_before_the_dose():
-    t = np.arange(30.0)
+    t = np.r_[np.arange(0, 5, 0.25), 12:22]  # No dose can hide in the pause, so the record stays whole.
     y = (t >= 3) * 5 * np.exp(-0.2 * (t - 3) + 0.05 * np.random.default_rng(0).normal(size=30))
     data = {"t": t, "dose": np.where(t == 3, 100, np.nan), "y": y}
     model = {"parameters": positive(ke=0.1, V=10), "states": {"y": {"rate": "dose/V - ke*y", "initial": "0"}}}
     result = fit(data, model, input="dose", hold={"dose": "impulse"}, noise="lognormal")
-    assert estimates(result) == pytest.approx({"ke": 0.2, "V": 20}, rel=0.05)
-    np.testing.assert_allclose(result.simulate(data, 8)[3:, 0], y[3:], rtol=0.2)
+    assert estimates(result) == pytest.approx({"ke": 0.2, "V": 20}, rel=0.05) and "gaps" not in result.codes
+    np.testing.assert_allclose(result.simulate(data, 16)[12:, 0], y[12:], rtol=0.2)
 
 
 def test_a_black_box_takes_impulses():

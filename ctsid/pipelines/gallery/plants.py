@@ -1,4 +1,4 @@
-"""The plants behind the gallery's records. SciPy simulates them, so they are a check on ctsid's own solvers."""
+"""The plants behind the gallery's records. SciPy simulates them, as a check on ctsid's own solvers."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
