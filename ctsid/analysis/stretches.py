@@ -52,8 +52,8 @@ class Stretches:
         for number, (covered, values) in enumerate(zip(self.covered(warmups=True), outputs, strict=True)):
             for row in np.flatnonzero(covered & ~np.isfinite(values).all(axis=1))[:1]:
                 yield (
-                    f"{self._label(number)}The simulation diverged at row {row:,} of {len(values):,}. The model "
-                    "is unstable for these inputs or this start, or a term has left its domain."
+                    f"{self._label(number)}The simulation diverged at row {row:,} of {len(values):,}. "
+                    "The model is unstable for these inputs or this start, or a term has left its domain."
                 )
 
     def bands(self, level: float) -> Bands:

@@ -50,7 +50,7 @@ def noise_fields(
     states: int,
     stated: Mapping[str, Expr] | None = None,
 ) -> dict[str, Any]:
-    """A `StateSpace`'s noise, with its parameters added. `disturbed` gives states' labels and typical sizes.
+    """A `StateSpace`'s noise, with its parameters added. `disturbed` gives states' labels and sizes.
 
     `stated` has the deviations that the user gave, by output. Those noises are white.
     """
@@ -58,10 +58,8 @@ def noise_fields(
     sensors = []
     for name, value, spread in zip(data.output_names, outputs, observation.spreads, strict=True):
         prior = _size_prior(spread)
-        size, own = (
-            Parameter(f"noise({name})", "noise", prior, value=3 * prior.centre),
-            (stated or {}).get(name),
-        )
+        size = Parameter(f"noise({name})", "noise", prior, value=3 * prior.centre)
+        own = (stated or {}).get(name)
         if own is not None:
             size = Parameter(size.name, "noise", _size_prior(1 / (3 * _TYPICAL)), "fixed", 1.0)
         noise = assembly.add(size) if own is None else multiply(assembly.add(size), Call("abs", (own,)))
@@ -73,15 +71,16 @@ def noise_fields(
         )
         sensors.append(Sensor(value, noise, tuple(map(assembly.add, colour))))
 
-    diffusion, loads, interval = [ZERO] * states, [], sample_interval(data)
+    diffusion: list[Expr] = [ZERO] * states
+    loads, interval = [], sample_interval(data)
     longest = max(interval * data.rows / _FEWEST_MEMORIES, 4 * interval)
     lasting = Prior(min(max(3 * time_scale, 3 * interval), longest / 2), 1.5, "lognormal", interval, longest)
     for state, (label, size) in disturbed.items():
-        # At its prior's median, either kind would move the state by the same share of its size in one time scale.
+        # At its prior's median, either kind moves the state equally far in one time scale.
         white, slow = (_size_prior(size / lapse) for lapse in (math.sqrt(time_scale), time_scale))
         diffusion[state] = assembly.add(
             Parameter(f"disturbance({label})", "disturbance", white, "optional", cost=_COST)
-        )  # type: ignore[call-overload]
+        )
         load = assembly.add(Parameter(f"load({label})", "load", slow, "optional", cost=_COST))
         memory = assembly.add(Parameter(f"memory({label})", "memory", lasting, "optional", lasting.centre))
         loads.append(Load(state, load, memory))

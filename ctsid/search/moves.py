@@ -35,7 +35,11 @@ class Linearisation:
     ) -> None:
         self.objective, self.fit, self.varied = objective, fit, varied
         family, coordinates = objective.family, objective.coordinates
-        self.optional, self.prices = criterion.chosen(family)[varied], criterion.prices(objective)[varied]
+        self.optional, self.prices = (
+            criterion.chosen(family)[varied],
+            criterion.prices(objective, fit)[varied],
+        )
+        self.optional &= ~_indispensable(objective, fit, quadratic.value)[varied]
         self.inflation = criterion.inflation(objective)
         self.to_absent = coordinates.steps_to(fit.theta, np.zeros(len(varied)))[varied]
         self.lowest, self.highest = coordinates.limits(fit.theta, varied)
@@ -55,7 +59,7 @@ class Linearisation:
         return None if quadratic is None else cls(objective, criterion, fit, varied, quadratic)
 
     def guess(self, key: bytes) -> Fit:
-        """The structure with the parameters that the linear model gives it, or short of those if it overshoots."""
+        """The structure at the linear model's parameters, or short of those if they overshoot."""
         free, objective = np.frombuffer(key, dtype=bool), self.objective
         steps = np.outer(_STRIDES, self._solved(free[self.varied])[0])
         thetas = objective.coordinates.moved(self.fit.theta, steps, self.varied)
@@ -147,8 +151,20 @@ class Linearisation:
         return step, inverse
 
 
+def _indispensable(objective: Objective, fit: Fit, value: float) -> np.ndarray:
+    """The process noises without which the filter loses the record, as it does an unstable plant's.
+
+    However small such a one is, the linear model is wrong to think it idle.
+    """
+    sizes = fit.free & objective.family.of_kind("disturbance", "load")
+    if sizes.any():
+        thetas = np.where(np.eye(len(sizes), dtype=bool)[sizes], 0.0, fit.theta)
+        sizes[sizes] = objective.values(thetas, fit) > value + objective.rows
+    return sizes
+
+
 def restricted(family: Family, fit: Fit, free: np.ndarray) -> Fit:
-    """A guess with these parameters free, and the fit's others at zero. A load's memory goes with the load."""
+    """A guess with these parameters free, and the fit's others at zero. A memory goes with its load."""
     free, memory = free.copy(), family.of_kind("memory")
     theta = np.where(fit.free & ~free & ~memory, 0.0, fit.theta)
     loaded = (free | (theta != 0))[family.of_kind("load")]

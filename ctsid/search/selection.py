@@ -101,14 +101,15 @@ class _Searcher:
         explained = (
             not leader.overgrown and patternless(tests) and not (disturbed and lacks_a_term(objective, fit))
         )
-        # No free run can follow an unstable plant. A wrong model may be unstable too, but hardly the first one.
+        # No free run can follow an unstable plant. A wrong model may be unstable, but hardly a linear one.
         suspects = [fit] if explained else [fit, *simplest.get(leader.family.label, ())]
         if self.study.settings.process_noise or (
             disturbed and all(is_unstable(objective, f) for f in suspects)
         ):
             return []
         # Under feedback, a fit without a noise model learns the controller's inverse.
-        feedback = tests.feedback_p_value < FEEDBACK_P_VALUE
+        coarse = (residual_tests(objective, each) for each in (() if explained else suspects[1:]))
+        feedback = any(each.feedback_p_value < FEEDBACK_P_VALUE for each in (tests, *coarse))
         if explained and (feedback or not self._may_hide_misfit(leader)):
             return []
         entrants = [Start(r.family, (*simplest.get(r.family.label, ()), r.best.fit)) for r in rankings]
@@ -167,7 +168,7 @@ class _Searcher:
         return bool(np.any(TUNING.clearly_better * errors < cross_validated(self.objective(family), fit)))
 
     def mixed_orders(self, rankings: list[Ranking]) -> list[Start]:
-        """The family in which each output has the order at which its own equation did best, if that is new."""
+        """The family in which each output has the order at which its equation did best, if new."""
         if len(rankings[0].family.orders) < 2:
             return []
         best = np.argmin([self._by_output(ranking) for ranking in rankings], axis=0)
@@ -182,7 +183,7 @@ class _Searcher:
     def _by_output(self, ranking: Ranking) -> np.ndarray:
         objective, fit = self.objective(ranking.family), ranking.best.fit
         [likelihoods] = objective.log_likelihoods(fit.theta[None], objective.simulator(fit.free, fit.solver))
-        prices = self.criterion.prices(objective) * fit.free
+        prices = self.criterion.prices(objective, fit) * fit.free
         terms = [sum(prices[index] for index, _ in side.terms) for side in ranking.family.sides]
         return -2 * likelihoods + terms + np.log(objective.rows) * np.array(ranking.family.orders)
 
