@@ -149,7 +149,7 @@ class _Segment:
         ]
         with program.when(self.start <= first):
             fresh = Scope(program, self._values)
-            scales = [given.scales[index] for index in range(len(space.drift))]
+            scales: list[Real] = [given.scales[index] for index in range(len(space.drift))]
             scales += [fresh(load.size) * _LOAD_SCALE for load in space.loads]
             scales += [np.inf] * len(model.errors)
             impulses.deliver(dict.fromkeys(impulses.used, 0.0))

@@ -13,6 +13,7 @@ from ctsid.model.wiring import Wiring
 SEGMENT_ROWS = 64
 """A kernel can stop and go on between segments. Within one, its state stays in registers."""
 _DIRECT = Wiring()
+_ERROR_BARS: Hold = "zero"
 
 
 class Samples(Struct, frozen=True, eq=False, dict=True):
@@ -33,7 +34,7 @@ class Samples(Struct, frozen=True, eq=False, dict=True):
         return cls(
             np.concatenate([record.time - wiring.origin(record) for record in records]),
             np.concatenate([wiring.polynomials(record, holds) for record in records]),
-            (*wiring.holds(holds), *("zero" for _ in wiring.error_bars)),
+            (*wiring.holds(holds), *[_ERROR_BARS] * len(wiring.error_bars)),
             np.concatenate([record.outputs for record in records]),
             np.cumsum([0, *map(len, records)]),
             wiring.sources(len(holds)).index(None) if None in wiring.derived else None,

@@ -109,7 +109,7 @@ def _from_modes(modes: Sequence[Mode], budget: Budget, key: Key, work: Work) -> 
         sample = _in_quickest_precision(sampled, mode, budget, key)
         # Only named parameters count: an initial state may be far from Gaussian, and hides no other mode.
         named = mode.posterior.objective.family.of_kind("named")[mode.posterior.fit.free]
-        root = np.linalg.qr(mode.shape.root[named].T, mode="r").T
+        root = np.linalg.qr(mode.shape.root[named].T).R.T
         stretch = np.linalg.solve(root, sample.population.particles[:, named].T).T
         spreads = (
             np.sqrt(np.abs(np.linalg.eigvalsh(np.atleast_2d(np.cov(stretch.T))))) if stretch.size else 1.0

@@ -8,7 +8,7 @@ import numpy as np
 
 from ctsid.data.records import Dataset
 from ctsid.data.survey import sample_interval
-from ctsid.expr.expressions import ZERO, Call, Expr, multiply
+from ctsid.expr.expressions import ONE, ZERO, Call, Expr, multiply
 from ctsid.model.assembly import Assembly
 from ctsid.model.family import Parameter, Status
 from ctsid.model.state_space import Load, Sensor
@@ -58,11 +58,11 @@ def noise_fields(
     sensors = []
     for name, value, spread in zip(data.output_names, outputs, observation.spreads, strict=True):
         prior = _size_prior(spread)
-        size = Parameter(f"noise({name})", "noise", prior, value=3 * prior.centre)
+        unknown = Parameter(f"noise({name})", "noise", prior, value=3 * prior.centre)
         own = (stated or {}).get(name)
         if own is not None:
-            size = Parameter(size.name, "noise", _size_prior(1 / (3 * _TYPICAL)), "fixed", 1.0)
-        noise = assembly.add(size) if own is None else multiply(assembly.add(size), Call("abs", (own,)))
+            unknown = Parameter(unknown.name, "noise", _size_prior(1 / (3 * _TYPICAL)), "fixed", 1.0)
+        noise = multiply(assembly.add(unknown), ONE if own is None else Call("abs", (own,)))
         status: Status = "optional" if own is None else "fixed"
         prior = Prior(0.0, 0.5, low=-_LARGEST_CORRELATION, high=_LARGEST_CORRELATION)
         colour = (

@@ -78,9 +78,8 @@ def _of_record(given: float | Unknown, record: int, records: int) -> Unknown:
 def _parameter(name: str, unknown: Unknown, measured: float | None, size: float = 0.0) -> Parameter:
     """`measured` is the first guess where the user has none, and `size` the least prior scale."""
     if isinstance(unknown.fixed, int | float):
-        return structs.replace(
-            named_parameter(name, unknown.fixed), status="fixed", kind="initial" if size else "named"
-        )
+        # A warm-up frees a known initial state, and then needs the state's scale.
+        return structs.replace(_parameter(name, Unknown(unknown.fixed), None, size), status="fixed")
     prior = None if unknown.prior is None else Prior.parse(unknown.prior)
     middle = None if unknown.min is None or unknown.max is None else (unknown.min + unknown.max) / 2
     guesses = (unknown.guess, measured, prior.centre if prior else None, middle, 0.0 if size else 1.0)
