@@ -148,7 +148,10 @@ def _read(table: _Data, folder: Location) -> tuple[Dataset, Dataset]:
         return [_resolve(path, folder) for path in _listed(source.path or table.path or ())]
 
     validation, shared = table.validation, []
-    fitting: dict[str, Any] = table.options() | {"error_bars": table.error_bars, "partly_measured": table.partly_measured}
+    fitting: dict[str, Any] = table.options() | {
+        "error_bars": table.error_bars,
+        "partly_measured": table.partly_measured,
+    }
     # Other channels of the same rows are another experiment.
     if validation and _listed(validation.output) in ([], _listed(table.output)):
         shared = [path for path in paths(table) if among(path, paths(validation))]
