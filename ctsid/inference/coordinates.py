@@ -48,7 +48,9 @@ class Coordinates:
     def by_ratios(self, theta: np.ndarray, trials: np.ndarray) -> np.ndarray:
         """The trials again, with named parameters of either sign moving as positive ones do. Perhaps none."""
         signed = self._signed & (theta != 0)
-        ratios = np.clip(trials[:, signed] / theta[signed] - 1, np.log(_MOST_SHRINKING), np.log(_MOST_GROWTH))
+        with np.errstate(over="ignore"):
+            ratios = trials[:, signed] / theta[signed] - 1
+        ratios = np.clip(ratios, np.log(_MOST_SHRINKING), np.log(_MOST_GROWTH))
         others = trials.copy()
         others[:, signed] = np.clip(theta[signed] * np.exp(ratios), self._low[signed], self._high[signed])
         return others if ratios.any() else others[:0]
