@@ -1,0 +1,1 @@
+"""Models with hidden states, linear or in blocks, and their contest with the equation."""

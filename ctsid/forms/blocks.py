@@ -1,0 +1,152 @@
+"""The search for the blocks form: where static functions go, the filter that suits them, and their shapes."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+from msgspec import structs
+
+from ctsid.forms import cascade, placing
+from ctsid.forms.grid import Grid
+from ctsid.forms.growing import best, first_fits, grown, pruned
+from ctsid.forms.judging import Bench, Trial
+from ctsid.forms.linear import Orders
+from ctsid.forms.plant import Plant, filter_of
+from ctsid.forms.shapes import FORMULAS, Shape, likeness, values_of
+from ctsid.work import Work
+
+_ROUNDS = 3
+_FIRST_ITERATIONS = 15
+_STARTS_POLISHED = 3
+_CORNERS = (2, 4, 7)
+_LIKE = 0.3
+"""A formula that misses more of a curve's bend is not worth a fit."""
+_FORMULAS_FITTED = 2
+_SMALL_ENOUGH = 1.35
+"""A lower order whose error is within this factor is a start too: extra modes may only mimic a function."""
+
+
+class Search:
+    def __init__(self, bench: Bench, work: Work) -> None:
+        self.bench, self.work = bench, work
+
+    def tried(self, plants: Iterable[Plant], iterations: int = 40, settling: bool = True) -> list[Trial]:
+        return self.work.map(_tried, self.bench, [(plant, iterations, settling) for plant in plants])
+
+    def best(self, leader: Trial, trials: Iterable[Trial]) -> Trial:
+        for trial in sorted(trials, key=lambda each: each.merit.parameters):
+            if trial.merit.lead_over(leader.merit) > 0 and self.bench.is_safe(trial):
+                leader = trial
+        return leader
+
+    def improved(self, leader: Trial, plants: Iterable[Plant]) -> Trial:
+        return self.best(leader, self.tried(plants))
+
+    def simplified(self, trial: Trial) -> Trial:
+        """Without the functions, and then the coefficients, that are not worth their price."""
+        for number in reversed(range(len(trial.plant.functions))):
+            functions = list(trial.plant.functions)
+            if functions.pop(number).place != "between" and functions:
+                trial = self.improved(trial, [structs.replace(trial.plant, functions=tuple(functions))])
+        plant = self.bench.simplified(trial)
+        count = [sum(len(part) for _, part in each.parts()) for each in (plant, trial.plant)]
+        return self.best(trial, self.tried([plant] * (count[0] < count[1]), settling=False))
+
+    def additions(self, bases: Sequence[Trial], thorough: bool) -> list[Trial]:
+        """With one more function, roughly fitted, the likeliest first."""
+        straight, bent = [], []
+        for base in bases:
+            plant, signals = base.plant, self.bench.signals(base)
+            straight += placing.in_series(plant, signals)
+            if thorough and len(self.bench.data.input_names) == len(self.bench.data.output_names) == 1:
+                straight += placing.opposing_the_input(plant, signals)
+                bent += placing.with_hysteresis(plant, signals)
+                if base is bases[0] and not plant.functions:
+                    straight += cascade.cascades(self.bench, plant, signals)
+            if thorough and len(plant.main.states) > 1:
+                straight += placing.among_the_states(plant, signals)
+        trials = self.tried(straight, _FIRST_ITERATIONS, False) + self.tried(bent, _FIRST_ITERATIONS)
+        return sorted(trials, key=lambda trial: -trial.merit.lead_over(bases[0].merit))
+
+    def polished(self, trial: Trial, known: int) -> Trial:
+        """The first `known` functions keep their shapes."""
+        [trial] = self.tried([trial.plant], settling=False)
+        for _ in range(_ROUNDS):
+            before = trial
+            trial = self.improved(trial, cascade.with_longer_front(self.bench, trial.plant))
+            trial = self.improved(trial, _with_new_filter(self.bench, trial))
+            if trial is before:
+                break
+        for number, function in list(enumerate(trial.plant.functions))[known:]:
+            if function.shape == "curve" and function.source != "states":
+                trial = self._reshaped(trial, number)
+        return trial
+
+    def _reshaped(self, trial: Trial, number: int) -> Trial:
+        """As a curve with movable corners, for as long as more of those help; or as a formula."""
+        for corners in _CORNERS:
+            before, trial = trial, self.improved(trial, _shapes(self.bench, trial, number, ["curve"], corners))
+            if trial is before and corners > _CORNERS[0]:
+                break
+        return self.improved(trial, _shapes(self.bench, trial, number, FORMULAS))
+
+
+def best_blocks(bench: Bench, orders: Orders, linear: Trial, thorough: bool, work: Work) -> Trial | None:
+    """The best safe plant with a function, whether or not it beats the linear one.
+
+    Unless it is `thorough`, it looks beyond the inputs and the outputs only once those have helped.
+    """
+    search, bases, leader = Search(bench, work), [linear], linear
+    rungs = (*orders.tried, orders.chosen)
+    small = next(r.plant for r in rungs if r.merit.error < _SMALL_ENOUGH * orders.chosen.merit.error)
+    if thorough and len(small.main.states) < len(linear.plant.main.states):
+        bases.append(bench.tried(small))
+    for round_ in range(_ROUNDS):
+        trials, before = search.additions(bases, thorough or round_ > 0), leader
+        # A rough fit says little of where a start will end, so the best few of different kinds go on.
+        hopeful = {_kind(t): t for t in reversed(trials) if t.merit.lead_over(before.merit) > 0}
+        for trial in [t for t in trials if t in hopeful.values()][: 1 if round_ else _STARTS_POLISHED]:
+            leader = search.best(leader, [search.polished(trial, len(before.plant.functions))])
+        if leader is linear:
+            return next(filter(bench.is_safe, trials), None)
+        if leader is before:
+            break
+        if bench.fits(leader := search.simplified(leader)):
+            break
+        bases = [leader]
+    return leader
+
+
+def _tried(bench: Bench, item: tuple[Plant, int, bool]) -> Trial:
+    return bench.tried(*item)
+
+
+def _kind(trial: Trial) -> tuple[object, ...]:
+    function = trial.plant.functions[-1]
+    return function.place, function.shape, function.source, len(trial.plant.front.states)
+
+
+def _with_new_filter(bench: Bench, trial: Trial) -> Iterator[Plant]:
+    """The main filter's order chosen afresh, now that the functions no longer blur it."""
+    plant, signals = trial.plant, bench.signals(trial)
+    if any(function.source == "states" for function in plant.functions):
+        return
+    drives, linear = (np.column_stack(list(map(signals.of, e))) for e in (signals.wiring.drives, signals.wiring.linear))
+    grid = Grid.of(signals.records(drives, linear + signals.errors), ("cubic",) if plant.front.modes else plant.holds)
+    main = filter_of(pruned(best(grown(first_fits(grid, False)))), bench.data)
+    if [mode.kind for mode in main.modes] != [mode.kind for mode in plant.main.modes]:
+        yield structs.replace(plant, main=main)
+
+
+def _shapes(bench: Bench, trial: Trial, number: int, shapes: Sequence[Shape], corners: int = 0) -> Iterator[Plant]:
+    """With one function replaced by those of other shapes that are most like it."""
+    function, signals = trial.plant.functions[number], bench.signals(trial)
+    z = signals.of(signals.wiring.arguments[number])
+    target = values_of(function.shape, z, {name: each.value for name, each in function.parameters.items()})
+    if not z.std() * target.std() > 0:
+        return
+    found = [likeness(shape, corners, z, target, function.place != "feedback") for shape in shapes]
+    for like in sorted(found, key=lambda like: like.misfit)[:_FORMULAS_FITTED]:
+        if like.misfit < _LIKE:
+            functions = list(trial.plant.functions)
+            functions[number] = structs.replace(function, shape=like.shape, parameters=like.parameters)
+            yield structs.replace(trial.plant, functions=tuple(functions))

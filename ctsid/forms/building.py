@@ -1,0 +1,208 @@
+"""A plant's equations, and the family that the likelihood, the sampler and the exports work on."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from msgspec import structs
+
+from ctsid.data.records import Dataset
+from ctsid.expr.expressions import ONE, ZERO, Expr, Number, Role, Variable, add, multiply, negate, power
+from ctsid.expr.printing import to_text
+from ctsid.expr.vocabulary import Vocabulary
+from ctsid.forms.plant import Filter, Function, Mode, Plant, function_name, tag
+from ctsid.forms.shapes import formula, hysteresis_rate
+from ctsid.model.assembly import Assembly
+from ctsid.model.family import Family, Parameter, Side, initial_name
+from ctsid.model.noise import Observation, noise_fields
+from ctsid.model.state_space import StateSpace
+
+Naming = Callable[[str, Expr], Expr]
+"""Is shown each signal between the blocks, and returns what stands for it from there on."""
+
+
+class Wiring:
+    """The expressions of a plant, block by block."""
+
+    def __init__(self, plant: Plant, data: Dataset, naming: Naming = lambda _, signal: signal) -> None:
+        self.plant, self.data, self._naming = plant, data, naming
+        self.parameters = {prefix + name: p for prefix, part in plant.parts() for name, p in part.items()}
+        self.named = [name for name, parameter in self.parameters.items() if parameter.kind == "named"]
+        self._symbols = {name: Variable(Role.PARAMETER, index) for index, name in enumerate(self.named)}
+        memories = [f"{function_name(n)}_h" for n, f in enumerate(plant.functions) if f.shape == "hysteresis"]
+        names = [*plant.front.states, *plant.main.states, *memories]
+        self.states = {name: Variable(Role.STATE, index) for index, name in enumerate(names)}
+        self.rates: dict[str, Expr] = {}
+        self.arguments: dict[int, Expr] = {}
+        """What each function reads."""
+
+        self.drives = [self._drive(index) for index in range(len(data.input_names))]
+        """The main filter's inputs."""
+        feeds = {}
+        for number, function in enumerate(plant.functions):
+            if function.place == "feedback":
+                force = self._applied(number, self._sensed(number, function))
+                if function.source == "states":
+                    feeds[function_name(number)] = force
+                else:
+                    self.drives[0] = add(self.drives[0], negate(force))
+        self._drive_filter(plant.main, self.drives, feeds)
+        self.linear = [self._response(output, feeds) for output in range(len(data.output_names))]
+        """The main filter's outputs."""
+        self.outputs = [self._through("output", output, signal) for output, signal in enumerate(self.linear)]
+
+    def _p(self, name: str) -> Expr:
+        return self._symbols.get(name, ZERO)
+
+    def _drive(self, index: int) -> Expr:
+        signal = self._through("input", index, Variable(Role.INPUT, index))
+        signal = add(signal, negate(self._p("level" + tag((self.data.input_names, index)))))
+        if not self.plant.front.modes:
+            return signal
+        self._drive_filter(self.plant.front, [signal], {})
+        inner = add(self._read(self.plant.front, 0, self.states.__getitem__), multiply(self._p("direct_front"), signal))
+        return self._through("between", 0, inner)
+
+    def _through(self, place: str, channel: int, signal: Expr) -> Expr:
+        for number, function in enumerate(self.plant.functions):
+            if (function.place, function.channel) == (place, channel):
+                signal = self._applied(number, signal)
+        return signal
+
+    def _applied(self, number: int, signal: Expr) -> Expr:
+        function, name = self.plant.functions[number], function_name(number)
+        own = {key: self._symbols[full] for key in function.parameters if (full := f"{name}_{key}") in self._symbols}
+        if not isinstance(signal, Variable):
+            signal = self._naming(f"z{number + 1}", signal)
+        self.arguments[number] = signal
+        if function.shape != "hysteresis":
+            return self._naming(name, formula(function.shape, signal, own))
+        memory = self.states[f"{name}_h"]
+        self.rates[f"{name}_h"] = hysteresis_rate(signal, memory, own)
+        return multiply(own.get("strength", ZERO), memory)
+
+    def _sensed(self, number: int, function: Function) -> Expr:
+        main = self.plant.main
+        if function.source == "states":
+            weights = (self._p(f"{function_name(number)}_from_{state}") for state in main.states)
+            return add(*map(multiply, weights, (self.states[state] for state in main.states)))
+        if function.source == "output":
+            return self._read(main, function.channel, self.states.__getitem__)
+        # The rate without the input's own share, which would close an algebraic loop.
+        unforced = {s: rate for mode in main.modes for s, rate in self._mode_rates(mode, ZERO, ZERO).items()}
+        return self._read(main, function.channel, unforced.__getitem__)
+
+    def _read(self, part: Filter, output: int, value: Callable[[str], Expr]) -> Expr:
+        own = tag((self.data.output_names, output))
+        return add(
+            *(
+                multiply(self._p(kind + mode.label + own), value(state))
+                for mode in part.modes
+                for kind, state in zip(("gain", "lead"), mode.states, strict=False)
+            )
+        )
+
+    def _response(self, output: int, feeds: dict[str, Expr]) -> Expr:
+        inputs, own = self.data.input_names, (self.data.output_names, output)
+        direct = [multiply(self._p("direct" + tag(own, (inputs, n))), drive) for n, drive in enumerate(self.drives)]
+        direct += [multiply(self._p(f"{name}_direct{tag(own)}"), force) for name, force in feeds.items()]
+        return add(self._read(self.plant.main, output, self.states.__getitem__), *direct)
+
+    def _drive_filter(self, part: Filter, drives: Sequence[Expr], feeds: dict[str, Expr]) -> None:
+        for mode in part.modes:
+            pushes = [ZERO, ZERO]
+            for row, state in enumerate(mode.states):
+                weights = [self._p("bc"[row] + mode.label + tag((self.data.input_names, n))) for n in range(len(drives))]
+                weights[mode.lead] = ZERO if row else ONE
+                fed = (multiply(self._p(f"{name}_into_{state}"), force) for name, force in feeds.items())
+                pushes[row] = add(*map(multiply, weights, drives), *fed)  # type: ignore[call-overload]
+            self.rates |= self._mode_rates(mode, *pushes)
+
+    def _mode_rates(self, mode: Mode, push: Expr, kick: Expr) -> dict[str, Expr]:
+        x, v = self.states[mode.states[0]], self.states[mode.states[-1]]
+        if mode.kind == "integrator":
+            rates = [add(push, self._p(f"bias{mode.label}"))]
+        elif mode.kind == "lag":
+            rates = [multiply(add(push, negate(x)), power(self._p(f"tau{mode.label}"), -1))]
+        else:
+            omega, friction = self._p(f"omega{mode.label}"), multiply(Number(-2.0), self._p(f"zeta{mode.label}"), v)
+            rates = [multiply(omega, add(v, kick)), multiply(omega, add(push, negate(x), friction))]
+        return dict(zip(mode.states, rates, strict=True))
+
+    def vocabulary(self, *signals: str) -> Vocabulary:
+        """The names that users see. None repeats a channel's."""
+        channels = {*self.data.input_names, *self.data.output_names}
+
+        def distinct(name: str) -> str:
+            return distinct(f"{name}_") if name in channels else name
+
+        states, named = (tuple(map(distinct, names)) for names in ((*self.states, *signals), self.named))
+        return Vocabulary(self.data.output_names, self.data.input_names, states, named)
+
+
+class Built(NamedTuple):
+    family: Family
+    keys: list[str]
+    """The plant's name for each of the family's parameters."""
+
+
+def built(plant: Plant, observation: Observation) -> Built:
+    data, wiring = observation.data, Wiring(plant, observation.data)
+    vocabulary, known, records = wiring.vocabulary(), wiring.parameters, range(len(data.records))
+    named = [structs.replace(known[k], name=n) for k, n in zip(wiring.named, vocabulary.parameters, strict=True)]
+    assembly = Assembly(vocabulary, named, len(wiring.states))
+
+    def optional(name: str) -> Expr:
+        return assembly.add(structs.replace(known[name], name=name)) if name in known else ZERO
+
+    def initial(record: int) -> list[Parameter]:
+        return [
+            structs.replace(known[f"{state}@{record}"], name=initial_name(name, record, len(records)))
+            for state, name in zip(wiring.states, vocabulary.states, strict=True)
+        ]
+
+    outputs = [add(y, optional(f"offset({name})")) for y, name in zip(wiring.outputs, data.output_names, strict=True)]
+    space = StateSpace(
+        drift=tuple(wiring.rates[state] for state in wiring.states),
+        delays=tuple(optional(f"delay({name})") for name in data.input_names),
+        **noise_fields(assembly, observation, outputs, {}, len(wiring.states)),
+        shared=len(assembly.parameters),
+        initial=assembly.add_own(list(map(initial, records))),
+    )
+    others = [parameter.name for parameter in assembly.parameters[len(named) : space.shared]]
+    family = Family(
+        space=space,
+        parameters=tuple(assembly.parameters),
+        sides=tuple(
+            Side(name, to_text(Variable(Role.STATE, index, 1), vocabulary), space.drift[index], ())
+            for index, name in enumerate(vocabulary.states)
+        ),
+        vocabulary=vocabulary,
+        state_names=vocabulary.states,
+        state_scales=tuple(known[f"{state}@0"].prior.unit for state in wiring.states),
+        chains=((),) * len(outputs),
+        spreads=observation.spreads,
+        time_scale=observation.time_scale,
+        holds=plant.holds,
+        input_centres=(0.0,) * len(plant.holds),
+    )
+    keys = [*wiring.named, *others, *(f"{state}@{record}" for record in records for state in wiring.states)]
+    return Built(family.without("colour"), keys)
+
+
+def printed(plant: Plant, data: Dataset) -> tuple[list[str], list[str]]:
+    """The states' rates; then the equations of the outputs and of the signals between the blocks."""
+    signals: dict[str, Expr] = {}
+    states = len(Wiring(plant, data).states)
+
+    def naming(name: str, signal: Expr) -> Expr:
+        signals[name] = signal
+        return Variable(Role.STATE, states + len(signals) - 1)
+
+    wiring = Wiring(plant, data, naming)
+    vocabulary = wiring.vocabulary(*signals)
+    defined = [(Variable(Role.STATE, states + n), signal) for n, signal in enumerate(signals.values())]
+    defined += [(Variable(Role.OUTPUT, n), signal) for n, signal in enumerate(wiring.outputs)]
+    return (
+        [to_text(wiring.rates[state], vocabulary) for state in wiring.states],
+        [f"{to_text(name, vocabulary)} = {to_text(signal, vocabulary)}" for name, signal in defined],
+    )
