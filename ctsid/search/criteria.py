@@ -41,21 +41,43 @@ class Evidence:
             return math.inf
         # The default priors only steady a fit, but one that the user gave is part of the evidence.
         stated = fit.free & ~family.priors.broad & ~family.of_kind(*NOISE_MODEL)
-        penalty = family.priors.penalties(fit.theta)[stated].sum() + self.prices(objective)[fit.free].sum()
-        return float(fit.deviance + penalty + family_cost(family))
+        penalty = family.priors.penalties(fit.theta)[stated].sum() + family_cost(family)
+        own = fit.free & (np.arange(len(fit.free)) >= family.space.shared)
+        if len(objective.samples.edges) == 2 or not own.any() or not math.isfinite(fit.deviance):
+            return float(fit.deviance + penalty + self.prices(objective)[fit.free].sum())
+        # Each experiment's own parameters see few rows, and absorb more under one noise model than another.
+        quadratic = objective.quadratic(fit, own)
+        volume = math.inf if quadratic is None else np.linalg.slogdet(quadratic.curvature)[1]
+        return float(fit.deviance + penalty + volume + self.prices(objective)[fit.free & ~own].sum())
 
 
 @dataclass(frozen=True)
 class FreeRun:
     """For data that no candidate fits: the same rule on the cross-validated error, as if of few rows."""
 
+    rows: float
+    """How many independent ones each output counts as."""
     name = "free-run"
+
+    @classmethod
+    def suiting(cls, objective: Objective, fit: Fit) -> "FreeRun":
+        """Cross-validation cannot see the luck in choosing terms, and slow residuals bring much of it."""
+        errors, (fewest, most) = (
+            np.nan_to_num(objective.errors_of(objective.free_run(fit))),
+            TUNING.independent_rows,
+        )
+        means = np.array(
+            [block.mean(axis=0) for block in np.array_split(errors, min(int(fewest) // 2, len(errors)))]
+        )
+        with np.errstate(all="ignore"):
+            rows = len(means) * np.mean(errors.var(axis=0) / means.var(axis=0))
+        return cls(float(np.clip(np.nan_to_num(rows), fewest, most)))
 
     def chosen(self, family: Family) -> np.ndarray:
         return family.having("optional") & family.of_kind(*STRUCTURE)
 
     def inflation(self, objective: Objective) -> float:
-        return max(objective.rows / (TUNING.independent_rows * len(objective.family.spreads)), 1.0)
+        return max(objective.rows / (self.rows * len(objective.family.spreads)), 1.0)
 
     def prices(self, objective: Objective) -> np.ndarray:
         family, rows = objective.family, objective.rows / self.inflation(objective)
