@@ -35,6 +35,11 @@ def _holds(context: click.Context, parameter: click.Parameter, texts: tuple[str,
 )
 @options.job_options
 @click.option(
+    "--form",
+    type=click.Choice(["auto", "equation", "linear", "blocks"]),
+    help="An equation, or hidden states without or with static functions.  [default: auto compares them]",
+)
+@click.option(
     "--order",
     metavar="N[,N...]",
     callback=_orders,

@@ -17,6 +17,8 @@ from ctsid.work import Work
 _ROUNDS = 3
 _FIRST_ITERATIONS = 15
 _STARTS_POLISHED = 3
+_HOPELESS = 10
+"""Polishing does not make up such a ratio of errors."""
 _CORNERS = (2, 4, 7)
 _LIKE = 0.3
 """A formula that misses more of a curve's bend is not worth a fit."""
@@ -64,7 +66,8 @@ class Search:
                     straight += cascade.cascades(self.bench, plant, signals)
             if thorough and len(plant.main.states) > 1:
                 straight += placing.among_the_states(plant, signals)
-        trials = self.tried(straight, _FIRST_ITERATIONS, False) + self.tried(bent, _FIRST_ITERATIONS)
+        iterations = _FIRST_ITERATIONS // (1 + len(bases[0].plant.functions))
+        trials = self.tried(straight, iterations, False) + self.tried(bent, iterations)
         return sorted(trials, key=lambda trial: -trial.merit.lead_over(bases[0].merit))
 
     def polished(self, trial: Trial, known: int) -> Trial:
@@ -105,7 +108,8 @@ def best_blocks(bench: Bench, orders: Orders, linear: Trial, thorough: bool, wor
         # A rough fit says little of where a start will end, so the best few of different kinds go on.
         hopeful = {_kind(t): t for t in reversed(trials) if t.merit.lead_over(before.merit) > 0}
         for trial in [t for t in trials if t in hopeful.values()][: 1 if round_ else _STARTS_POLISHED]:
-            leader = search.best(leader, [search.polished(trial, len(before.plant.functions))])
+            if trial.merit.error < _HOPELESS * leader.merit.error:
+                leader = search.best(leader, [search.polished(trial, len(before.plant.functions))])
         if leader is linear:
             return next(filter(bench.is_safe, trials), None)
         if leader is before:

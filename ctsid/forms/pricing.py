@@ -14,7 +14,7 @@ from ctsid.model.noise import NOISE_FLOOR
 _MOST_ROWS = 600
 """Misfit repeats itself however long the record, so none counts as more independent rows than this."""
 PARAMETER_PRICE = 2.0
-_HELD_OUT_SHARE = 0.2
+HELD_OUT_SHARE = 0.2
 _FAR = 1e6
 _FOLDS, _LEFT_OUT = 4, 0.9
 
@@ -55,14 +55,14 @@ class Merit(Struct, frozen=True, eq=False):
 
 def hidden_rows(samples: Samples) -> np.ndarray:
     """Those that no contender is fitted to: each record's last fifth, unless an input moves there alone."""
-    last, inputs = samples.progress >= 1 - _HELD_OUT_SHARE, samples.polynomials[:, :, 0]
+    last, inputs = samples.progress >= 1 - HELD_OUT_SHARE, samples.polynomials[:, :, 0]
     known = np.all(inputs[~last].var(axis=0) >= 0.1 * inputs.var(axis=0))
     return last & known & np.all(samples.without(last).counts > samples.counts / 2)
 
 
 def folds(samples: Samples) -> np.ndarray:
     """Each row's quarter of the rows that are fitted. The first rows always stay, for the initial state's sake."""
-    quarters = np.minimum(samples.progress / (1 - _HELD_OUT_SHARE) * _FOLDS, _FOLDS - 1)
+    quarters = np.minimum(samples.progress / (1 - HELD_OUT_SHARE) * _FOLDS, _FOLDS - 1)
     return np.where(samples.progress < 0.05, _FOLDS, quarters).astype(int)
 
 

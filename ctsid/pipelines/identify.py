@@ -1,12 +1,15 @@
 """The job that identifies a differential equation: its checks and its sequence of stages."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 from ctsid.data.checks import require_fit_for_identification
 from ctsid.data.records import Dataset
 from ctsid.data.survey import MIN_ROWS_PER_RECORD
 from ctsid.errors import InputError
+from ctsid.forms.contest import is_beyond_equations, orders_of
+from ctsid.forms.linear import Orders
 from ctsid.model.model_file import read_model
 from ctsid.papers import stages as paper
 from ctsid.papers.options import check_options
@@ -14,6 +17,7 @@ from ctsid.pipelines.presenting import PresentedModel
 from ctsid.report import posterior
 from ctsid.results import migration
 from ctsid.results.concluding import conclude
+from ctsid.results.contesting import against_other_forms, without_equation
 from ctsid.results.ode import OdeResult
 from ctsid.search.orders import select_order
 from ctsid.search.selection import Selected, select_structures
@@ -59,7 +63,11 @@ def check(data: Dataset, settings: Settings) -> None:
     study = Study(data, settings)
     if study.logarithmic:
         study.require_positive_outputs()
-    if settings.model:
+    if settings.form in ("linear", "blocks"):
+        if not data.input_names:
+            raise InputError(f"The {settings.form} form needs an input. Name one, or use the equation form.")
+        study.holds  # noqa: B018  # It refuses a hold for an unknown input.
+    elif settings.model:
         study.physics(study.holds[0])
     else:
         study.require_few_candidates()
@@ -69,6 +77,12 @@ def run(stages: Stages, data: Dataset, settings: Settings) -> OdeResult:
     study = Study(data, settings)
     if settings.method != "auto":
         return paper.run(stages, study)
+    contested, orders = settings.compares_forms and bool(data.input_names), None
+    # With several outputs the equations' search is slow, and the linear model may show that it is futile.
+    if settings.form in ("linear", "blocks") or (contested and len(data.output_names) > 1):
+        orders = stages.run("linear model", Orders, partial(orders_of, study))
+        if not contested or is_beyond_equations(study, orders):
+            return stages.step("order selection", partial(without_equation, study, orders))
     starts = stages.run("prior estimation", tuple[Start, ...], lambda work: estimate_priors(study, work))
     supersets = stages.run(
         "ABC-SMC on the superset",
@@ -87,6 +101,7 @@ def run(stages: Stages, data: Dataset, settings: Settings) -> OdeResult:
         by_family = {start.family.label: own for start, own in zip(starts, pools, strict=True)}
         own = by_family.get(decision.contenders[0].ranking.family.label, Pools())
         simulations = selected.simulations + sum(superset.simulations for superset in sampled)
-        return conclude(study, decision, own, simulations, sum(superset.diverged for superset in sampled))
+        result = conclude(study, decision, own, simulations, sum(superset.diverged for superset in sampled))
+        return against_other_forms(study, result, orders, work) if contested else result
 
     return stages.step("order selection", decided)

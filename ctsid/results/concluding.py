@@ -48,9 +48,7 @@ def conclude(study: Study, decision: Decision, pools: Pools, simulations: int, d
         population, factor = widened(
             winner.objective, winner.fit, fit.free, population, keyed_rng(seed, "widening")
         )
-        reason = "no candidate model fits fully" if misfit else "the noise's size varies"
-        text = f"The intervals were widened, by up to {factor:.1f} times, by the spread between parts of the record"
-        warnings.append(Finding("widened", f"{text}, because {reason}."))
+        warnings.append(widening(factor, misfit))
     marginals = (
         None
         if approximate
@@ -79,25 +77,36 @@ def conclude(study: Study, decision: Decision, pools: Pools, simulations: int, d
     )
 
 
-def _warnings(
-    study: Study, objective: Objective, fit: Fit, sample: Sample, unstable: bool
-) -> Iterator[Finding]:
+def widening(factor: float, misfit: bool) -> Finding:
+    reason = "no candidate model fits fully" if misfit else "the noise's size varies"
+    text = f"The intervals were widened, by up to {factor:.1f} times, by the spread between parts of the record"
+    return Finding("widened", f"{text}, because {reason}.")
+
+
+def record_warnings(study: Study, sample: Sample) -> Iterator[Finding]:
+    """Those that a model of any form may need."""
     if study.gaps:
         yield Finding(
             "gaps",
             f"The inputs are unknown across long gaps, so the data was cut into {len(study.data.records)} "
             "experiments, each with its own initial state.",
         )
+    if not sample.converged:
+        yield Finding(
+            "unconverged",
+            f"The sampler {sample.stop_reason}, so the intervals are rough. More particles or generations may help.",
+        )
+
+
+def _warnings(
+    study: Study, objective: Objective, fit: Fit, sample: Sample, unstable: bool
+) -> Iterator[Finding]:
+    yield from record_warnings(study, sample)
     if objective.family.orders and is_too_fast(objective, fit):
         yield Finding(
             "too_fast",
             "The model has dynamics faster than the sampling can show. Trust only the ratios of its "
             "coefficients, and not its order: the output may follow the input with no lag at all.",
-        )
-    if not sample.converged:
-        yield Finding(
-            "unconverged",
-            f"The sampler {sample.stop_reason}, so the intervals are rough. More particles or generations may help.",
         )
     if study.spikes and study.shape == "student":
         yield Finding(

@@ -9,6 +9,7 @@ from msgspec import structs
 from ctsid.expr.equations import Equation, Estimate
 from ctsid.expr.expressions import ZERO
 from ctsid.expr.printing import to_text
+from ctsid.forms.pricing import HELD_OUT_SHARE
 from ctsid.inference.fitting import descended
 from ctsid.inference.objective import Fit, Objective
 from ctsid.model.family import PROCESS_NOISE, Family, Kind
@@ -21,7 +22,6 @@ from ctsid.results.verdicts import FAILURES, Finding, accuracy, what_is_left
 from ctsid.search.rivals import Rival
 from ctsid.work import keyed_rng
 
-_HELD_OUT_SHARE = 0.2
 _ROWS_PER_PARAMETER_TO_HOLD_OUT = 15
 _NOISE_QUANTILES = 512
 
@@ -40,6 +40,8 @@ class Conclusion(NamedTuple):
     approximate: bool = False
     unstable: bool = False
     rivals: Sequence[Rival] = ()
+    shorter: Fit | None = None
+    """The fit without the held-out rows, if the method has it already."""
 
 
 def described(conclusion: Conclusion, method: str, seed: int, **findings: Any) -> OdeResult:
@@ -56,7 +58,7 @@ def described(conclusion: Conclusion, method: str, seed: int, **findings: Any) -
         share = 1 - float(np.max(np.nanmean(errors**2, axis=0) / spreads**2))
         quantiles = _quantiles(objective, fit, errors) if conclusion.unstable else quantiles
     # The paper's methods have no optimiser to refit with, so they are scored on the rows that they saw.
-    free_run = _free_run(objective, fit, may_refit=method == "auto" and share is None)
+    free_run = _free_run(objective, fit, method == "auto" and share is None, conclusion.shorter)
     summed_up = accuracy(free_run.fits, share)
     failed = method == "auto" and summed_up.code in FAILURES
     estimates = _estimates(family, fit, None if failed else conclusion.marginals or population)
@@ -165,15 +167,15 @@ def _estimates(family: Family, fit: Fit, population: Population | None) -> dict[
     return estimates | {index: Estimate(*fields) for index, *fields in rows}
 
 
-def _free_run(objective: Objective, fit: Fit, may_refit: bool) -> FreeRun:
+def _free_run(objective: Objective, fit: Fit, may_refit: bool, ready: Fit | None) -> FreeRun:
     samples = objective.samples
-    scored = samples.progress >= 1 - _HELD_OUT_SHARE
+    scored = samples.progress >= 1 - HELD_OUT_SHARE
     shorter = objective.hiding(scored)
     enough = _ROWS_PER_PARAMETER_TO_HOLD_OUT * fit.free.sum() / len(samples.counts)
     counts = shorter.samples.counts
-    held_out = bool(may_refit and counts.min() >= enough and np.all(counts < samples.counts))
+    held_out = bool(ready or may_refit and counts.min() >= enough and np.all(counts < samples.counts))
     if held_out:
-        fit = descended(shorter, fit, fit.free, 0.01)[0]
+        fit = ready or descended(shorter, fit, fit.free, 0.01)[0]
     rows = scored if held_out else slice(None)
     figures = fit_figures(
         [samples.measured[rows]], [objective.free_run(fit)[rows]], objective.family.vocabulary.outputs

@@ -39,6 +39,19 @@ class PosteriorMode(Struct, frozen=True):
         )
 
 
+class FormScore(Struct, frozen=True):
+    form: str
+    structure: str
+    error: float | None
+    """The free-run RMSE on rows left out, over the output's deviation. None if the run diverges."""
+    safe: bool
+    """Whether it stays bounded under steady inputs, and under fresh and larger ones."""
+
+    def __str__(self) -> str:
+        error = "diverges" if self.error is None else f"{self.error:.3g}"
+        return f"{self.form} {error}" + ", but can run away" * (not self.safe)
+
+
 class FreeRun(Struct, frozen=True):
     fits: tuple[FitFigures, ...]
     held_out: bool
@@ -47,6 +60,11 @@ class FreeRun(Struct, frozen=True):
 
 class OdeResult(ModelResult, frozen=True, kw_only=True, eq=False, dict=True):
     method: str
+    form: str = "equation"
+    contest: tuple[FormScore, ...] = ()
+    """The forms that were fitted, the chosen one first. Empty where the equation had no rival."""
+    definitions: tuple[str, ...] = ()
+    """With hidden states: the equations of the signals between the blocks, and of the outputs."""
     document: ModelDocument
     parameters: tuple[Estimate, ...]
     offsets: tuple[Estimate, ...]
@@ -88,6 +106,8 @@ class OdeResult(ModelResult, frozen=True, kw_only=True, eq=False, dict=True):
     def summary(self) -> dict[str, Any]:
         selection = self.selection
         present = {
+            "definitions": self.definitions,
+            "contest": self.contest,
             "parameters": self.parameters,
             "offsets": self.offsets,
             "delays": self.delays,
@@ -100,6 +120,7 @@ class OdeResult(ModelResult, frozen=True, kw_only=True, eq=False, dict=True):
             "kind": "ode",
             "run": self.run,
             "method": self.method,
+            "form": self.form,
             "order": self.order,
             "hold": self.model.hold,
             "equations": self.equations,
@@ -154,7 +175,7 @@ class OdeResult(ModelResult, frozen=True, kw_only=True, eq=False, dict=True):
             f"  where {row.name} stands for the measured {text}"
             for row, text in zip(self.offsets, shifted, strict=True)
         ]
-        return lines + [
+        return [*self.definitions, *lines] + [
             f"  where {row.name} acts after a dead time of {row.estimate:.5g}" for row in self.delays
         ]
 
@@ -167,6 +188,8 @@ class OdeResult(ModelResult, frozen=True, kw_only=True, eq=False, dict=True):
         ]
         held = [each.name for each in self.document.inputs if each.hold == "zero"]
         notes = {
+            "Form": "".join(f"{each.form}: {each.structure}" for each in self.contest[:1]),
+            "Error left out": "; ".join(map(str, self.contest)) * (len(self.contest) > 1),
             "Order": ", ".join(f"{order}: {chance:.1%}" for order, chance in self.order_probabilities.items())
             * (len(self.order_probabilities) > 1),
             "Unsure of": ", ".join(doubtful),

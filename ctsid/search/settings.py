@@ -18,6 +18,7 @@ class Settings(Knowledge, frozen=True, kw_only=True, forbid_unknown_fields=True)
     """None lets the method, or the data, decide."""
 
     method: Literal["auto", "two-stage", "one-stage", "dctm"] = "auto"
+    form: Literal["auto", "equation", "linear", "blocks"] = "auto"
     order: tuple[int, ...] | dict[str, int] = ()
     """The orders to compare, by default 1, 2 and 3; or some outputs' own."""
     degree: int | None = None
@@ -47,8 +48,21 @@ class Settings(Knowledge, frozen=True, kw_only=True, forbid_unknown_fields=True)
         for name, value, low, high in limits:
             if value is not None and not low <= value <= high:
                 raise InputError(f"The {name} must be from {low} to {high:,}, not {value:,}.")
+        if self.form in ("linear", "blocks") and (named := self._about_equations):
+            raise InputError(f"The {self.form} form chooses its own structure, so it takes no {' or '.join(named)}.")
         if self.model is not None and (self.order or self.degree or self.basis or self.method != "auto"):
             raise InputError(
                 "A model file states its own equations and candidates, so it takes no order, degree, "
                 "basis or method."
             )
+
+    @property
+    def _about_equations(self) -> list[str]:
+        """The settings that were given and that only an equation can follow."""
+        given = [name for name in (*Knowledge.__struct_fields__, "order", "degree", "basis", "model") if getattr(self, name)]
+        special = {"method": self.method != "auto", "process noise": self.process_noise, "log-normal noise": self.noise == "lognormal"}
+        return given + [name for name, holds in special.items() if holds]
+
+    @property
+    def compares_forms(self) -> bool:
+        return self.form == "auto" and not self._about_equations

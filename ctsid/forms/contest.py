@@ -1,0 +1,99 @@
+"""The best model of each form, judged on the same rows, and the rule that picks one."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from msgspec import Struct
+
+from ctsid.forms.blocks import Search, best_blocks
+from ctsid.forms.judging import Bench, Trial, is_safe, merit_of, refitted
+from ctsid.forms.linear import Orders, linear_orders, with_integrator
+from ctsid.forms.pricing import Merit, best_of, hidden_rows
+from ctsid.inference.fitting import descended
+from ctsid.inference.objective import Fit, Objective
+from ctsid.search.study import Study
+from ctsid.work import Work
+
+Form = Literal["equation", "linear", "blocks"]
+
+_WHOLE_ITERATIONS = 8
+_WORTH_READING = 1.03
+"""An equation is easier to read, which makes up for this ratio of errors."""
+_CLEAR_GAIN = 4.0
+_OVERRULING = 1.4
+"""Where an equation passes the residual tests, only this ratio of errors shows that it is wrong."""
+
+
+class Entry(Struct, frozen=True, eq=False):
+    form: Form
+    structure: str
+    merit: Merit
+    safe: bool
+    trial: Trial | None = None
+    """Of a form with hidden states."""
+
+
+def orders_of(study: Study, work: Work) -> Orders:
+    return work.checkpoint("linear-orders", Orders, lambda: linear_orders(study.excerpts[0], study.holds, work))
+
+
+def is_beyond_equations(study: Study, orders: Orders) -> bool:
+    """Whether the data show many more states than the equations could hold, so that their search is futile."""
+    most, chosen = max(sum(form.orders) for form in study.forms), orders.chosen
+    within = [rung.merit.error for rung in orders.tried if len(rung.plant.main.states) <= most + 1]
+    return len(chosen.plant.main.states) > 2 * most and min(within) > 2 * chosen.merit.error
+
+
+def hidden_state_entries(
+    study: Study, orders: Orders, work: Work, *, blocks: bool = True, thorough: bool = True
+) -> list[Entry]:
+    """The linear form's, then that of the blocks if any is safe."""
+    bench, whole = Bench(study.excerpts[0], study.time_scale), Bench(study.clean, study.time_scale)
+
+    def linear_trial() -> Trial:
+        trial = bench.tried(orders.chosen.plant)
+        if plant := with_integrator(bench, trial):
+            trial = best_of([trial, bench.tried(plant)], lambda each: each.merit)
+        return trial
+
+    def entered(trial: Trial | None) -> tuple[Entry, ...]:
+        if trial is None:
+            return ()
+        trial = whole.tried(trial.plant, _WHOLE_ITERATIONS)
+        return (Entry(trial.plant.form, trial.plant.describe(study.data), trial.merit, whole.is_safe(trial), trial),)
+
+    linear = work.checkpoint("linear-start", Trial, linear_trial)
+    entries = work.checkpoint("linear", tuple[Entry, ...], lambda: entered(Search(bench, work).simplified(linear)))
+    if blocks and not bench.fits(linear):
+        work.progress(form="blocks")
+        entries += work.checkpoint(
+            "blocks", tuple[Entry, ...], lambda: entered(best_blocks(bench, orders, linear, thorough, work))
+        )
+    return list(entries)
+
+
+def equation_entry(objective: Objective, fit: Fit, structure: str) -> Entry:
+    """Its coefficients are refitted without the hidden rows, as the other forms' are."""
+    fitting = objective.hiding(hidden_rows(objective.samples))
+    plain = not (fit.free & objective.family.of_kind("colour", "disturbance", "load")).any()
+    shorter = refitted(fitting, fit, _WHOLE_ITERATIONS) if plain else descended(fitting, fit, fit.free, 0.1)[0]
+    return Entry("equation", structure, merit_of(objective, shorter), is_safe(objective, fit))
+
+
+def winner(entries: Sequence[Entry], equation_fits: bool = False) -> Entry:
+    """The equation unless another form is clearly better, and the linear form unless blocks are worth their price.
+
+    One that is not safe gives way, unless none is. An equation that passes the residual tests, and beats every
+    safe form by far, stays too: then the data say that the plant itself has that instability.
+    """
+    equation = next((entry for entry in entries if entry.form == "equation"), None)
+    others = [entry for entry in entries if entry is not equation]
+    safe = [entry for entry in others if entry.safe]
+    best = best_of(safe or others, lambda entry: entry.merit)
+    if equation is None:
+        return best
+    ratio = equation.merit.error / best.merit.error
+    if equation.safe != best.safe:
+        return equation if equation.safe or (equation_fits and ratio < 1 / _OVERRULING) else best
+    clear = best.merit.gain_over(equation.merit) > _CLEAR_GAIN
+    return best if clear and ratio > (_OVERRULING if equation_fits else _WORTH_READING) else equation

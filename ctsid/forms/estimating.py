@@ -1,0 +1,57 @@
+"""The chosen plant on all the rows: its estimate and its posterior."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from ctsid.errors import CtsidError
+from ctsid.forms.judging import Bench, Trial, refitted, scaled_errors
+from ctsid.forms.pricing import hidden_rows, independent_rows
+from ctsid.inference.fitting import confirmed
+from ctsid.inference.objective import Fit, Objective
+from ctsid.inference.posterior import Mode, with_shape
+from ctsid.inference.sampling import sample_posterior
+from ctsid.numerics.population import Generation, Population, Sample
+from ctsid.numerics.tempering import Budget
+from ctsid.search.study import Study
+from ctsid.work import Key, Work, keyed_rng
+
+_BUDGET = Budget(generations=12, sweeps=8)
+_MOST_SAMPLED_PARAMETERS = 30
+_MOST_SAMPLED_WORK = 20
+"""In compiles. Beyond either limit, the posterior is left at Laplace's approximation."""
+
+
+class Estimated(NamedTuple):
+    objective: Objective
+    fit: Fit
+    sample: Sample
+    shorter: Fit | None
+    """The fit without each record's last fifth, if those rows were hidden."""
+
+
+def estimated(study: Study, trial: Trial, work: Work) -> Estimated:
+    objective, shorter, _ = Bench(study.clean, study.time_scale).posed(trial.plant, trial.solver)
+    inflation = objective.rows / independent_rows(np.nan_to_num(scaled_errors(objective, shorter))).sum()
+    fit, settings = confirmed(objective, refitted(objective, shorter, 1), 0.1 * inflation, inflation), study.settings
+    # Spikes stay out as missing samples, so only a shape that the user has named applies.
+    objective, fit = with_shape(objective, fit, study.shape if settings.noise else "gaussian", 0.1)
+    if not math.isfinite(fit.deviance) or (mode := Mode.at(objective, fit)) is None:
+        raise CtsidError(f"The best {trial.plant.form} model that was found diverges on the whole record.")
+    budget, key = _BUDGET._replace(particles=settings.particles or _BUDGET.particles), (settings.seed, "posterior", "form")
+    simulations = budget.particles * budget.generations * budget.sweeps
+    if fit.free.sum() > _MOST_SAMPLED_PARAMETERS or objective.compiles_repaid(simulations) > _MOST_SAMPLED_WORK:
+        sample = _laplace(mode, budget.particles, key)
+    else:
+        sample = sample_posterior([mode], budget, settings.generations, False, key, work)
+    return Estimated(objective, fit, sample, shorter if hidden_rows(objective.samples).any() else None)
+
+
+def _laplace(mode: Mode, count: int, key: Key) -> Sample:
+    posterior, shape = mode.posterior, mode.shape
+    points = shape.centre + keyed_rng(*key).standard_normal((count, len(shape.centre))) @ shape.root.T
+    priors = posterior.prior.priors
+    draws = Population.equal(np.clip(posterior.chart.values(points), priors.low, priors.high))
+    generation = Generation(draws, threshold=1.0, acceptance=1.0, effective_size=count, simulations=0, diverged=0)
+    return Sample((generation,), mode.log_evidence, True, "drew from Laplace's approximation")

@@ -1,0 +1,96 @@
+"""The result of whichever form wins, with how the others did."""
+
+from collections.abc import Sequence
+
+from msgspec import structs
+
+from ctsid.expr.equations import Equation
+from ctsid.forms.building import printed
+from ctsid.forms.contest import Entry, equation_entry, hidden_state_entries, orders_of, winner
+from ctsid.forms.estimating import estimated
+from ctsid.forms.judging import is_safe
+from ctsid.forms.linear import Orders
+from ctsid.inference.diagnosis import FEEDBACK_P_VALUE, patternless, residual_tests, size_varies
+from ctsid.inference.resampling import widened
+from ctsid.results.concluding import record_warnings, widening
+from ctsid.results.describing import Conclusion, described
+from ctsid.results.ode import FormScore, OdeResult
+from ctsid.results.verdicts import Finding
+from ctsid.search.study import Study
+from ctsid.work import Work, keyed_rng
+
+_DIVERGED = 1e3
+
+
+def against_other_forms(study: Study, equation: OdeResult, orders: Orders | None, work: Work) -> OdeResult:
+    """The others are not fitted where the equation leaves them nothing to gain, or no free run can judge."""
+    if "unstable" in equation.codes:
+        return equation
+    objective, fit = study.objective(equation.model.family, study.clean), equation.model.fit
+    fits = "approximation" not in equation.codes
+    white = not equation.disturbances and not any(noise.autoregression for noise in equation.noise)
+    # Under feedback, the model with the best free run is the controller's inverse.
+    controlled = not white and equation.residual_tests.feedback_p_value < FEEDBACK_P_VALUE
+    if fits and (white or controlled) and is_safe(objective, fit):
+        return equation
+    terms = sum(len(each.terms) for each in equation.equations)
+    entries = [
+        equation_entry(objective, fit, f"{terms} term{'s' * (terms != 1)}"),
+        *hidden_state_entries(study, orders or orders_of(study, work), work, thorough=not fits),
+    ]
+    chosen = winner(entries, fits)
+    return _with_scores(equation if chosen.trial is None else _result(study, chosen, work), chosen, entries)
+
+
+def without_equation(study: Study, orders: Orders | None, work: Work) -> OdeResult:
+    form = study.settings.form
+    entries = hidden_state_entries(study, orders or orders_of(study, work), work, blocks=form != "linear")
+    chosen = winner(entries)
+    result = _with_scores(_result(study, chosen, work), chosen, entries)
+    if form == "blocks" and chosen.form != form:
+        return _warned(result, Finding("no_function", "No static function is worth its price, so the model is linear."))
+    return result
+
+
+def _result(study: Study, entry: Entry, work: Work) -> OdeResult:
+    assert entry.trial is not None
+    objective, fit, sample, shorter = estimated(study, entry.trial, work)
+    tests, population, seed = residual_tests(objective, fit), sample.population, study.settings.seed
+    warnings, misfit = list(record_warnings(study, sample)), not patternless(tests)
+    if study.spikes:
+        warnings.append(Finding("outliers", f"Outliers were left out of the fit ({study.spikes:,} samples)."))
+    if misfit or size_varies(tests):
+        population, factor = widened(objective, fit, fit.free, population, keyed_rng(seed, "widening"))
+        warnings.append(widening(factor, misfit))
+    shape = objective.family.space.shape
+    result = described(
+        Conclusion(objective, fit, population, tests, shape, warnings, approximate=misfit, shorter=shorter),
+        study.settings.method,
+        seed,
+        posterior=sample,
+        order_probabilities={},
+        simulations=fit.simulations + sample.simulations,
+        diverged=sum(generation.diverged for generation in sample.generations),
+    )
+    rates, definitions = printed(entry.trial.plant, study.data)
+    equations = tuple(Equation(old.lhs, (), rate) for old, rate in zip(result.equations, rates, strict=True))
+    return structs.replace(result, form=entry.form, equations=equations, definitions=tuple(definitions))
+
+
+def _with_scores(result: OdeResult, chosen: Entry, entries: Sequence[Entry]) -> OdeResult:
+    scores = tuple(
+        FormScore(each.form, each.structure, each.merit.error if each.merit.error < _DIVERGED else None, each.safe)
+        for each in sorted(entries, key=lambda each: each is not chosen)
+    )
+    result = structs.replace(result, contest=scores)
+    if chosen.safe:
+        return result
+    text = (
+        "The model runs away under some steady or somewhat larger inputs, and no safe model comes near it. "
+        "The plant may do so too: keep to inputs like those of the record."
+    )
+    return _warned(result, Finding("runs_away", text))
+
+
+def _warned(result: OdeResult, finding: Finding) -> OdeResult:
+    return structs.replace(result, warnings=(*result.warnings, finding.text), codes=(*result.codes, finding.code))
