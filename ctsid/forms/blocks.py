@@ -9,7 +9,7 @@ from ctsid.forms import cascade, placing
 from ctsid.forms.grid import Grid
 from ctsid.forms.growing import best, first_fits, grown, pruned
 from ctsid.forms.judging import Bench, Trial
-from ctsid.forms.linear import Orders
+from ctsid.forms.linear import Orders, with_colour
 from ctsid.forms.plant import Plant, filter_of
 from ctsid.forms.shapes import FORMULAS, Shape, likeness, values_of
 from ctsid.work import Work
@@ -42,6 +42,11 @@ class Search:
 
     def improved(self, leader: Trial, plants: Iterable[Plant]) -> Trial:
         return self.best(leader, self.tried(plants))
+
+    def coloured(self, trial: Trial, plant: Plant) -> Trial:
+        """Or the plant, fitted with coloured noise, if that runs better. A slow disturbance then misleads it less."""
+        [other] = self.tried([with_colour(plant, self.bench.data)], settling=False)
+        return other if other.merit.gain_over(trial.merit) > 0 and self.bench.is_safe(other) else trial
 
     def simplified(self, trial: Trial) -> Trial:
         """Without the functions, and then the coefficients, that are not worth their price."""
@@ -136,7 +141,7 @@ def _with_new_filter(bench: Bench, trial: Trial) -> Iterator[Plant]:
         return
     drives, linear = (np.column_stack(list(map(signals.of, e))) for e in (signals.wiring.drives, signals.wiring.linear))
     grid = Grid.of(signals.records(drives, linear + signals.errors), ("cubic",) if plant.front.modes else plant.holds)
-    main = filter_of(pruned(best(grown(first_fits(grid, False)))), bench.data)
+    main = filter_of(pruned(best(grown(first_fits(grid, False)))).model, grid, bench.data)
     if [mode.kind for mode in main.modes] != [mode.kind for mode in plant.main.modes]:
         yield structs.replace(plant, main=main)
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+import numpy as np
 from msgspec import structs
 
 from ctsid.data.records import Dataset
@@ -186,6 +187,8 @@ def built(plant: Plant, observation: Observation) -> Built:
         input_centres=(0.0,) * len(plant.holds),
     )
     keys = [*wiring.named, *others, *(f"{state}@{record}" for record in records for state in wiring.states)]
+    coloured = family.of_kind("colour") & np.isin(keys, list(known))
+    family = family.where(coloured, lambda index: {"status": "free", "value": known[keys[index]].value})
     return Built(family.without("colour"), keys)
 
 

@@ -8,11 +8,9 @@ from string import ascii_lowercase
 import numpy as np
 from msgspec import structs
 from scipy.fft import irfft, next_fast_len, rfft, rfftfreq
-from scipy.linalg import eigvals, solve_toeplitz
-from scipy.ndimage import convolve1d
+from scipy.linalg import eigvals
 
 from ctsid.data.records import Record
-from ctsid.engine.samples import Samples
 from ctsid.forms.grid import Grid
 from ctsid.forms.growing import best, first_fits, grown
 from ctsid.forms.judging import Bench, Signals
@@ -24,7 +22,7 @@ from ctsid.forms.shapes import coefficient, curve, positive, values_of, with_fix
 MOST_STATES = 8
 _CORNERS = 6
 _DEALS_KEPT = 2
-_WHITENING_LAGS, _WHITENING_FLOOR = 12, 1e-3
+_WHITENING_LAGS = 12
 _NEARLY_REAL = 0.75
 """A pair with more damping may be two real roots, one of each filter, that the fit has merged."""
 
@@ -36,31 +34,13 @@ def cascades(bench: Bench, plant: Plant, signals: Signals) -> Iterator[Plant]:
     [drive], [linear] = signals.wiring.drives, signals.wiring.linear
     records = signals.records(signals.of(drive)[:, None], signals.of(linear)[:, None] + signals.errors)
     grid = Grid.of(records, plant.holds)
-    # The function's distortion hides weak poles from the choice of order, so every order is dealt out.
-    path = grown(first_fits(_whitened(grid), False), MOST_STATES - 1)
+    # The function's distortion lies mostly in the pass band, so whitening it brings out the roots beyond.
+    whitened = grid.whitened(best(first_fits(grid, False)).errors, _WHITENING_LAGS)
+    path = grown(first_fits(whitened, False), MOST_STATES - 1)
     dealer = _Dealer(grid)
     deals = [deal for fit in path if 1 < fit.model.order <= MOST_STATES for deal in dealer.best_deals(fit.model)]
     for _, front, back in sorted(deals, key=lambda deal: deal[0])[:_DEALS_KEPT]:
         yield _realised(bench, plant, dealer, front, back)
-
-
-def _whitened(grid: Grid) -> Grid:
-    """Both signals through the filter that whitens a linear model's error.
-
-    The distortion lies mostly in the pass band, so this brings out the poles and zeros beyond it.
-    """
-    samples, [errors] = grid.whole, best(first_fits(grid, False)).errors
-    covariances = np.array([errors[lag:] @ errors[: len(errors) - lag] for lag in range(_WHITENING_LAGS + 1)])
-    covariances[0] = covariances[0] * (1 + _WHITENING_FLOOR) + 1e-300
-    taps = np.r_[1, -solve_toeplitz(covariances[:-1], covariances[1:])]
-    signals = zip(*map(samples.by_record, (samples.time, samples.polynomials[:, :, 0], samples.measured)), strict=True)
-    records = []
-    for time, inputs, outputs in signals:
-        inputs, outputs = (convolve1d(v, taps, 0, mode="nearest", origin=-(len(taps) // 2)) for v in (inputs, outputs))
-        outputs[:_WHITENING_LAGS] = np.nan
-        records.append(Record(time, inputs, outputs))
-    whitened = Samples.of(records, samples.holds)
-    return replace(grid, whole=whitened) if 2 * whitened.counts[0] > samples.counts[0] else grid
 
 
 class _Dealer:
@@ -141,7 +121,7 @@ def _realised(
             model = model.with_mode(abs(pole), -pole.real / abs(pole) if pole.imag else None, np.array([[1.0], [0.0]]))
         fit = Regression(model, replace(own, records=grid.records), own.fitted.counts).improved(3, 1.0)
         offset = own.output_means[0] + own.output_sizes[0] * fit.model.gains[0, -1]
-        return filter_of(fit, bench.data, first), float(offset)
+        return filter_of(fit.model, fit.grid, bench.data, first), float(offset)
 
     first, _ = fitted(front[0], unit * grid.whole.polynomials[:, 0, 0], unit * z, True)
     second, offset = fitted(back[0], bent, grid.output_means[0] + grid.output_sizes[0] * grid.whole.measured[:, 0], False)

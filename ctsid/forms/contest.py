@@ -9,7 +9,6 @@ from ctsid.forms.blocks import Search, best_blocks
 from ctsid.forms.judging import Bench, Trial, is_safe, merit_of, refitted
 from ctsid.forms.linear import Orders, linear_orders, with_integrator
 from ctsid.forms.pricing import Merit, best_of, hidden_rows
-from ctsid.inference.fitting import descended
 from ctsid.inference.objective import Fit, Objective
 from ctsid.search.study import Study
 from ctsid.work import Work
@@ -62,12 +61,24 @@ def hidden_state_entries(
         trial = whole.tried(trial.plant, _WHOLE_ITERATIONS)
         return (Entry(trial.plant.form, trial.plant.describe(study.data), trial.merit, whole.is_safe(trial), trial),)
 
+    def linear_entry() -> tuple[Entry, ...]:
+        search, trial = Search(bench, work), linear
+        for plant in [linear.plant, orders.whitened] if orders.whitened and not study.settings.white else ():
+            trial = search.coloured(trial, plant)
+        return entered(search.simplified(trial))
+
+    def blocks_entry() -> tuple[Entry, ...]:
+        trial = best_blocks(bench, orders, linear, thorough, work)
+        if trial and trial.merit.rests_on_little and not study.settings.white:
+            trial = Search(bench, work).coloured(trial, trial.plant)
+        return entered(trial)
+
     linear = work.checkpoint("linear-start", Trial, linear_trial)
-    entries = work.checkpoint("linear", tuple[Entry, ...], lambda: entered(Search(bench, work).simplified(linear)))
+    entries = work.checkpoint("linear", tuple[Entry, ...], linear_entry)
     if blocks and not bench.fits(linear):
         work.progress(form="blocks")
         entries += work.checkpoint(
-            "blocks", tuple[Entry, ...], lambda: entered(best_blocks(bench, orders, linear, thorough, work))
+            "blocks", tuple[Entry, ...], blocks_entry
         )
     return list(entries)
 
@@ -75,8 +86,7 @@ def hidden_state_entries(
 def equation_entry(objective: Objective, fit: Fit, structure: str) -> Entry:
     """Its coefficients are refitted without the hidden rows, as the other forms' are."""
     fitting = objective.hiding(hidden_rows(objective.samples))
-    plain = not (fit.free & objective.family.of_kind("colour", "disturbance", "load")).any()
-    shorter = refitted(fitting, fit, _WHOLE_ITERATIONS) if plain else descended(fitting, fit, fit.free, 0.1)[0]
+    shorter = refitted(fitting, fit, _WHOLE_ITERATIONS)
     return Entry("equation", structure, merit_of(objective, shorter), is_safe(objective, fit))
 
 

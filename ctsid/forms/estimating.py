@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ctsid.errors import CtsidError
-from ctsid.forms.judging import Bench, Trial, refitted, scaled_errors
-from ctsid.forms.pricing import hidden_rows, independent_rows
+from ctsid.forms.judging import Bench, Trial, inflation_of, refitted
+from ctsid.forms.pricing import hidden_rows
 from ctsid.inference.fitting import confirmed
 from ctsid.inference.objective import Fit, Objective
 from ctsid.inference.posterior import Mode, with_shape
@@ -33,7 +33,7 @@ class Estimated(NamedTuple):
 
 def estimated(study: Study, trial: Trial, work: Work) -> Estimated:
     objective, shorter, _ = Bench(study.clean, study.time_scale).posed(trial.plant, trial.solver)
-    inflation = objective.rows / independent_rows(np.nan_to_num(scaled_errors(objective, shorter))).sum()
+    inflation = inflation_of(objective, shorter)
     fit, settings = confirmed(objective, refitted(objective, shorter, 1), 0.1 * inflation, inflation), study.settings
     # Spikes stay out as missing samples, so only a shape that the user has named applies.
     objective, fit = with_shape(objective, fit, study.shape if settings.noise else "gaussian", 0.1)

@@ -1,16 +1,19 @@
 """Records as the exact propagation needs them: evenly sampled, and in units of samples and deviations."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from scipy.linalg import solve_toeplitz
+from scipy.ndimage import convolve1d
 
 from ctsid.data.holds import Hold
 from ctsid.data.records import Record
 from ctsid.engine.samples import Samples
 from ctsid.forms.pricing import hidden_rows
 
+_WHITENING_FLOOR = 1e-3
 _MOST_RECORDS = 12
 """Each adds its initial state to every regression. The others join in once the structure is found."""
 
@@ -45,6 +48,20 @@ class Grid:
     @cached_property
     def fitted(self) -> Samples:
         return self.whole.without(self.hidden)
+
+    def whitened(self, errors: np.ndarray, lags: int) -> "Grid":
+        """Every channel through the one filter that best whitens these (outputs, rows). A linear model stays true."""
+        errors, samples = errors / deviations(errors.T)[:, None], self.whole
+        covariances = np.array([np.sum(errors[:, lag:] * errors[:, : len(samples) - lag]) for lag in range(min(lags, len(samples) // 8) + 1)])
+        covariances[0] = covariances[0] * (1 + _WHITENING_FLOOR) + 1e-300
+        taps, records = np.r_[1, -solve_toeplitz(covariances[:-1], covariances[1:]) if len(covariances) > 1 else []], []
+        for time, *signals in zip(*map(samples.by_record, (samples.time, samples.polynomials[:, :, 0], samples.measured)), strict=True):
+            inputs, outputs = (convolve1d(v, taps, 0, mode="nearest", origin=-(len(taps) // 2)) for v in signals)
+            outputs[: len(taps) - 1] = np.nan
+            records.append(Record(time, inputs, outputs))
+        whitened = Samples.of(records, samples.holds)
+        # A missing sample spoils those after it, so sparse outputs stay as they are.
+        return replace(self, whole=whitened) if np.all(2 * whitened.counts > samples.counts) else self
 
 
 def deviations(values: np.ndarray) -> np.ndarray:

@@ -57,14 +57,21 @@ def merit_of(objective: Objective, fit: Fit) -> Merit:
     return Merit.of(crossed, errors, hidden, int(parameters))
 
 
+def inflation_of(objective: Objective, fit: Fit) -> float:
+    """The rows for each independent one."""
+    errors = np.clip(np.nan_to_num(objective.innovations(fit)[0] / objective.family.spreads), -1e50, 1e50)
+    return objective.rows / float(independent_rows(errors.T).sum())
+
+
 def refitted(objective: Objective, fit: Fit, iterations: int, varied: np.ndarray | None = None) -> Fit:
     """From the noise that the start leaves. By default, all the free parameters vary."""
     family, theta = objective.family, fit.theta.copy()
-    errors = scaled_errors(objective, fit)
-    if np.isinf(errors).any() or np.nanmax(np.abs(errors)) > 1e50:
+    errors = objective.innovations(fit)[0]
+    if not np.all(np.abs(errors[objective.samples.observed]) < 1e50):
         return structs.replace(fit, deviance=math.inf)
-    theta[family.of_kind("noise")] = np.sqrt(np.nanmean(errors**2, axis=1)) * family.spreads
-    inflation = objective.rows / independent_rows(np.nan_to_num(errors)).sum()
+    if not objective.is_disturbed(fit):
+        theta[family.of_kind("noise")] = np.sqrt(np.nanmean(errors**2, axis=0))
+    inflation = inflation_of(objective, fit)
     start = structs.replace(fit, theta=theta)
     if varied is None:
         return fitted(objective, start, _GAIN * inflation, iterations)
@@ -116,7 +123,8 @@ class Bench:
         return Trial(_with_values(plant, dict(zip(keys, fit.theta, strict=True))), fit.solver, merit_of(objective, fit))
 
     def is_safe(self, trial: Trial) -> bool:
-        return is_safe(*self.posed(trial.plant, trial.solver)[:2])
+        """A linear model's modes are stable by construction."""
+        return not trial.plant.functions or is_safe(*self.posed(trial.plant, trial.solver)[:2])
 
     def fits(self, trial: Trial) -> bool:
         """Whether it leaves no pattern for another function to explain."""
@@ -137,10 +145,11 @@ class Bench:
         corners = np.array(["_bend" in key for key in keys])
         spare = (family.priors.broad & ~corners & ~family.of_kind("initial", *NOISE_MODEL))[fit.free]
         values, steps, gone = fit.theta[fit.free] / units, np.zeros(len(units)), set()
+        price = PARAMETER_PRICE * inflation_of(fitting, fit)
         while spare.any():
             losses = np.where(spare, (values + steps) ** 2 / np.maximum(spread.diagonal(), 1e-300), np.inf)
             least = int(np.argmin(losses))
-            if losses[least] * trial.merit.rows.sum() / fitting.rows > PARAMETER_PRICE:
+            if losses[least] > price:
                 break
             shares = spread[least] / spread[least, least]
             # A long step along a ridge would leave the region in which the first order holds.

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from msgspec import Struct, structs
@@ -11,6 +12,7 @@ from ctsid.data.records import Dataset, Record
 from ctsid.forms.grid import Grid, deviations
 from ctsid.forms.growing import best, first_fits, grown, pruned
 from ctsid.forms.judging import Bench, Trial
+from ctsid.forms.modal import Modal, regressors
 from ctsid.forms.plant import Filter, Plant, filter_of, initial_states, tag
 from ctsid.forms.pricing import Merit
 from ctsid.forms.regression import Regression
@@ -19,6 +21,7 @@ from ctsid.model.family import Parameter
 from ctsid.numerics.priors import Prior
 from ctsid.work import Work
 
+_COLOUR_LAGS = 4
 _SHORTEST_LAG = 0.05
 """In samples."""
 _ENDLESS = 3.0
@@ -36,20 +39,43 @@ class Orders(Struct, frozen=True, eq=False):
     chosen: Rung
     tried: tuple[Rung, ...]
     """By rising order."""
+    whitened: Plant | None
+    """The choice on whitened signals, where the errors are slow enough for that to differ."""
 
 
 def linear_orders(data: Dataset, holds: Sequence[tuple[Hold, ...]], work: Work) -> Orders:
     levels = _levels(data)
     records = [Record(record.time, record.inputs - levels, record.outputs) for record in data.records]
-    paths = work.map(_begun, records, [(hold, delayed) for delayed in (False, True) for hold in holds])
+    path = _path([Grid.of(records, hold) for hold in holds], work)
+    fit, whitened = pruned(best(path)), None
+    chosen, *tried = (Rung(_plant(each.model, fit.grid, data, levels), each.merit) for each in (fit, *path))
+    if fit.merit.rests_on_little:
+        model = pruned(best(_path([fit.grid.whitened(fit.errors, _COLOUR_LAGS)], work))).model
+        # The filter has changed the initial states and the offsets, and only those.
+        model = replace(model, starts=0 * model.starts, gains=model.gains.copy())
+        model.gains[:, -1] += np.nanmean(fit.grid.fitted.measured.T - model.gains @ regressors(model, fit.samples), axis=1)
+        whitened = _plant(model, fit.grid, data, levels)
+    return Orders(chosen, tuple(tried), whitened)
+
+
+def _path(grids: Sequence[Grid], work: Work) -> list[Regression]:
+    paths = work.map(_begun, tuple(grids), [(n, delayed) for delayed in (False, True) for n in range(len(grids))])
     leader = best([best(path) for path in paths])
-    path = grown(next(path for path in paths if leader in path))
-    chosen, *tried = (Rung(_plant(fit, data, levels), fit.merit) for fit in (pruned(best(path)), *path))
-    return Orders(chosen, tuple(tried))
+    return grown(next(path for path in paths if leader in path))
 
 
-def _begun(records: list[Record], choice: tuple[tuple[Hold, ...], bool]) -> list[Regression]:
-    return first_fits(Grid.of(records, choice[0]), choice[1])
+def _begun(grids: tuple[Grid, ...], choice: tuple[int, bool]) -> list[Regression]:
+    return first_fits(grids[choice[0]], choice[1])
+
+
+def with_colour(plant: Plant, data: Dataset) -> Plant:
+    """With autoregressive noise, which is slow as a first guess."""
+    colour = {
+        f"colour({name}, {lag})": Parameter("", "colour", Prior(0.0, 1.0), value=0.9 * (lag == 1))
+        for name in data.output_names
+        for lag in range(1, _COLOUR_LAGS + 1)
+    }
+    return structs.replace(plant, common=colour | plant.common)
 
 
 def _levels(data: Dataset) -> np.ndarray:
@@ -59,19 +85,19 @@ def _levels(data: Dataset) -> np.ndarray:
     return np.array([round(mean, -math.floor(math.log10(size))) * (abs(mean) > size / 2) for mean, size in pairs])
 
 
-def _plant(fit: Regression, data: Dataset, levels: np.ndarray) -> Plant:
-    grid, common = fit.grid, {}
+def _plant(model: Modal, grid: Grid, data: Dataset, levels: np.ndarray) -> Plant:
+    common = {}
     longest = float(np.diff(grid.whole.edges).max() * grid.interval)
-    for index, (name, lag) in enumerate(zip(data.input_names, fit.model.lags, strict=True)):
+    for index, (name, lag) in enumerate(zip(data.input_names, model.lags, strict=True)):
         if levels[index]:
             common["level" + tag((data.input_names, index))] = constant(levels[index])
         if lag > _SHORTEST_LAG:
             prior = Prior(0.0, float(max(lag, 1) * grid.interval), low=0.0, high=longest)
             common[f"delay({name})"] = Parameter("", "delay", prior, value=float(lag * grid.interval))
-    offsets = grid.output_means + grid.output_sizes * fit.model.gains[:, -1]
+    offsets = grid.output_means + grid.output_sizes * model.gains[:, -1]
     for name, offset, size in zip(data.output_names, offsets.tolist(), grid.output_sizes.tolist(), strict=True):
         common[f"offset({name})"] = Parameter("", "offset", Prior(offset, size), value=offset)
-    return Plant(grid.whole.holds, filter_of(fit, data), common)
+    return Plant(grid.whole.holds, filter_of(model, grid, data), common)
 
 
 def with_integrator(bench: Bench, trial: Trial) -> Plant | None:

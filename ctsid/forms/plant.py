@@ -9,9 +9,8 @@ from msgspec import Struct, structs
 
 from ctsid.data.holds import Hold
 from ctsid.data.records import Dataset
-from ctsid.forms.grid import deviations
-from ctsid.forms.modal import DAMPINGS, FASTEST, SLOWEST
-from ctsid.forms.regression import Regression
+from ctsid.forms.grid import Grid, deviations
+from ctsid.forms.modal import DAMPINGS, FASTEST, SLOWEST, Modal, regressors
 from ctsid.forms.shapes import Parameters, Shape, coefficient, positive
 from ctsid.model.family import Parameter
 from ctsid.numerics.priors import Prior
@@ -58,7 +57,7 @@ class Plant(Struct, frozen=True):
     holds: tuple[Hold, ...]
     main: Filter
     common: Parameters
-    """The inputs' levels and dead times, and the outputs' offsets and noises."""
+    """The inputs' levels and dead times, and the outputs' offsets and the colour of their noise."""
     front: Filter = Filter((), {})
     """Before a function that lies between two filters."""
     functions: tuple[Function, ...] = ()
@@ -110,9 +109,9 @@ def initial_states(state: str, values: Sequence[float], size: float, centre: flo
     return {f"{state}@{n}": Parameter("", "initial", prior, value=float(v)) for n, v in enumerate(values)}
 
 
-def filter_of(fit: Regression, data: Dataset, front: bool = False) -> Filter:
+def filter_of(model: Modal, grid: Grid, data: Dataset, front: bool = False) -> Filter:
     """In the data's own units. A mode's states have those of its leading input."""
-    model, grid, inputs, outputs = fit.model, fit.grid, data.input_names, data.output_names
+    signals, inputs, outputs = regressors(model, grid.whole), data.input_names, data.output_names
     slowest = SLOWEST / max(float(record.time[-1] - record.time[0]) for record in data.records)
     fastest, modes, parameters = 1.5 * FASTEST / grid.interval, [], {}
     labels = (f"_{letter}" for letter in ascii_lowercase) if front else map(str, range(1, 1000))
@@ -132,7 +131,7 @@ def filter_of(fit: Regression, data: Dataset, front: bool = False) -> Filter:
             for other in np.flatnonzero(model.free_entries[index, row]):
                 size = unit / grid.input_sizes[other]
                 parameters["bc"[row] + label + tag((inputs, other))] = coefficient(model.entries[index, row, other] * size, size)
-            course, starts = unit * fit.signals[2 * index + row], np.zeros(len(data.records))
+            course, starts = unit * signals[2 * index + row], np.zeros(len(data.records))
             starts[list(grid.records)] = unit * model.starts[index, row]
             parameters |= initial_states(state, starts.tolist(), float(deviations(course)), course.mean())
     for output, index in np.ndindex(len(outputs) * (not model.delayed), len(inputs)):

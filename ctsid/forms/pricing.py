@@ -48,6 +48,10 @@ class Merit(Struct, frozen=True, eq=False):
         return self.gain_over(other) - PARAMETER_PRICE * (self.parameters - other.parameters)
 
     @property
+    def rests_on_little(self) -> bool:
+        return bool(self.rows.min() < _MOST_ROWS / 2)
+
+    @property
     def error(self) -> float:
         """The root-mean-square error over the deviation, averaged over the outputs."""
         return float(np.sqrt(self.errors).mean())
