@@ -188,12 +188,15 @@ class OdeModel:
         space = structs.replace(family.space_without(extras & ~family.of_kind("memory")), shape="gaussian")
         theta = fit.theta.copy()
         theta[noises] = np.nan_to_num(self.residual_quantiles.std(axis=0)) + theta[noises] / 10
+        # Hidden states could follow a short warm-up's every wiggle, and its rows are far from independent.
+        theta[noises] *= 1 + family.stationary
+        adjusted = noises & fit.free & (not family.stationary)
         white = Fit(theta, fit.free | states, structs.replace(fit.solver, methods=Solver().methods))
         # Ever longer beginnings, so that an oscillation is not locked on to in the wrong cycle.
         for rows in sorted({observed[:count][-1] + 1 for count in (8, 32, 256, len(observed))}):
             head = Objective(structs.replace(family, space=space), whole.samples.head(rows))
             # The warm-up's own error is far below a whole record's if that is mostly drift.
-            varied = states | (noises & fit.free if head.rows > 2 * states.sum() else False)
+            varied = states | (adjusted if head.rows > 2 * states.sum() else False)
             white = descended(head, white, varied, 1e-4, 30)[0]
         fit = structs.replace(fit, theta=np.where(states, white.theta, fit.theta))
         return whole, fit, replace(head, family=family)
@@ -210,6 +213,8 @@ class OdeModel:
         def unknown(index: int) -> dict[str, Prior]:
             """What was known of the training record's start says nothing about this one's."""
             old, value = family.parameters[index].prior, float(theta[index])
+            if family.stationary:
+                return {"prior": Prior(old.centre, old.scale, "normal")}
             return {"prior": Prior(value, max(old.unit, abs(value) * (old.family != "broad")))}
 
         space = structs.replace(family.space, shape="gaussian")

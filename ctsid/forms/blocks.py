@@ -14,6 +14,8 @@ from ctsid.forms.plant import Plant, filter_of
 from ctsid.forms.shapes import FORMULAS, Shape, likeness, values_of
 from ctsid.work import Work
 
+_BUDGET, _DEAREST_FIT = 4e10, 8e9
+"""For one search and one fit, in parameters squared times rows times iterations."""
 _ROUNDS = 3
 _FIRST_ITERATIONS = 15
 _STARTS_POLISHED = 3
@@ -29,10 +31,18 @@ _SMALL_ENOUGH = 1.35
 
 class Search:
     def __init__(self, bench: Bench, work: Work) -> None:
-        self.bench, self.work = bench, work
+        self.bench, self.work, self._budget = bench, work, _BUDGET
 
     def tried(self, plants: Iterable[Plant], iterations: int = 40, settling: bool = True) -> list[Trial]:
-        return self.work.map(_tried, self.bench, [(plant, iterations, settling) for plant in plants])
+        """As many as the budget still allows."""
+        items = []
+        for plant in plants:
+            if (cost := _count(plant) ** 2 * self.bench.data.rows * (iterations + 10)) < min(
+                self._budget, _DEAREST_FIT
+            ):
+                self._budget -= cost
+                items.append((plant, iterations, settling))
+        return self.work.map(_tried, self.bench, items)
 
     def best(self, leader: Trial, trials: Iterable[Trial]) -> Trial:
         for trial in sorted(trials, key=lambda each: each.merit.parameters):
@@ -44,26 +54,31 @@ class Search:
         return self.best(leader, self.tried(plants))
 
     def coloured(self, trial: Trial, plant: Plant) -> Trial:
-        """Or the plant, fitted with coloured noise, if that runs better. A slow disturbance then misleads it less."""
-        [other] = self.tried([with_colour(plant, self.bench.data)], settling=False)
-        return other if other.merit.gain_over(trial.merit) > 0 and self.bench.is_safe(other) else trial
+        """Or the plant fitted with coloured noise, which a slow disturbance misleads less, if it runs better."""
+        others = self.tried([with_colour(plant, self.bench.data)], settling=False)
+        return next(
+            (o for o in others if o.merit.gain_over(trial.merit) > 0 and self.bench.is_safe(o)), trial
+        )
 
     def simplified(self, trial: Trial) -> Trial:
-        """Without the functions, and then the coefficients, that are not worth their price."""
-        for number in reversed(range(len(trial.plant.functions))):
-            functions = list(trial.plant.functions)
-            if functions.pop(number).place != "between" and functions:
-                trial = self.improved(trial, [structs.replace(trial.plant, functions=tuple(functions))])
+        """Without the coefficients that are not worth their price."""
         plant = self.bench.simplified(trial)
-        count = [sum(len(part) for _, part in each.parts()) for each in (plant, trial.plant)]
-        return self.best(trial, self.tried([plant] * (count[0] < count[1]), settling=False))
+        return self.best(trial, self.tried([plant] * (_count(plant) < _count(trial.plant)), 10, False))
+
+    def _thinned(self, trial: Trial, known: int) -> Trial:
+        """Where several functions came in together, without those that are not worth their price."""
+        for number in reversed(range(known, len(trial.plant.functions))):
+            functions = trial.plant.functions
+            if len(functions) > known + 1:
+                fewer = structs.replace(trial.plant, functions=functions[:number] + functions[number + 1 :])
+                trial = self.best(trial, self.tried([fewer], 5))
+        return trial
 
     def additions(self, bases: Sequence[Trial], thorough: bool) -> list[Trial]:
         """With one more function, roughly fitted, the likeliest first."""
         straight, bent = [], []
         for base in bases:
             plant, signals = base.plant, self.bench.signals(base)
-            straight += placing.in_series(plant, signals)
             if thorough and len(self.bench.data.input_names) == len(self.bench.data.output_names) == 1:
                 straight += placing.opposing_the_input(plant, signals)
                 bent += placing.with_hysteresis(plant, signals)
@@ -71,13 +86,14 @@ class Search:
                     straight += cascade.cascades(self.bench, plant, signals)
             if thorough and len(plant.main.states) > 1:
                 straight += placing.among_the_states(plant, signals)
+            straight += placing.in_series(plant, signals)
         iterations = _FIRST_ITERATIONS // (1 + len(bases[0].plant.functions))
         trials = self.tried(straight, iterations, False) + self.tried(bent, iterations)
         return sorted(trials, key=lambda trial: -trial.merit.lead_over(bases[0].merit))
 
     def polished(self, trial: Trial, known: int) -> Trial:
         """The first `known` functions keep their shapes."""
-        [trial] = self.tried([trial.plant], settling=False)
+        trial = self._thinned([trial, *self.tried([trial.plant], settling=False)][-1], known)
         for _ in range(_ROUNDS):
             before = trial
             trial = self.improved(trial, cascade.with_longer_front(self.bench, trial.plant))
@@ -92,7 +108,10 @@ class Search:
     def _reshaped(self, trial: Trial, number: int) -> Trial:
         """As a curve with movable corners, for as long as more of those help; or as a formula."""
         for corners in _CORNERS:
-            before, trial = trial, self.improved(trial, _shapes(self.bench, trial, number, ["curve"], corners))
+            before, trial = (
+                trial,
+                self.improved(trial, _shapes(self.bench, trial, number, ["curve"], corners)),
+            )
             if trial is before and corners > _CORNERS[0]:
                 break
         return self.improved(trial, _shapes(self.bench, trial, number, FORMULAS))
@@ -119,14 +138,18 @@ def best_blocks(bench: Bench, orders: Orders, linear: Trial, thorough: bool, wor
             return next(filter(bench.is_safe, trials), None)
         if leader is before:
             break
-        if bench.fits(leader := search.simplified(leader)):
+        if bench.fits(leader):
             break
         bases = [leader]
-    return leader
+    return Search(bench, work).simplified(leader)
 
 
 def _tried(bench: Bench, item: tuple[Plant, int, bool]) -> Trial:
     return bench.tried(*item)
+
+
+def _count(plant: Plant) -> int:
+    return sum(each.status == "free" for _, part in plant.parts() for each in part.values())
 
 
 def _kind(trial: Trial) -> tuple[object, ...]:
@@ -139,14 +162,20 @@ def _with_new_filter(bench: Bench, trial: Trial) -> Iterator[Plant]:
     plant, signals = trial.plant, bench.signals(trial)
     if any(function.source == "states" for function in plant.functions):
         return
-    drives, linear = (np.column_stack(list(map(signals.of, e))) for e in (signals.wiring.drives, signals.wiring.linear))
-    grid = Grid.of(signals.records(drives, linear + signals.errors), ("cubic",) if plant.front.modes else plant.holds)
+    drives, linear = (
+        np.column_stack(list(map(signals.of, e))) for e in (signals.wiring.drives, signals.wiring.linear)
+    )
+    grid = Grid.of(
+        signals.records(drives, linear + signals.errors), ("cubic",) if plant.front.modes else plant.holds
+    )
     main = filter_of(pruned(best(grown(first_fits(grid, False)))).model, grid, bench.data)
     if [mode.kind for mode in main.modes] != [mode.kind for mode in plant.main.modes]:
         yield structs.replace(plant, main=main)
 
 
-def _shapes(bench: Bench, trial: Trial, number: int, shapes: Sequence[Shape], corners: int = 0) -> Iterator[Plant]:
+def _shapes(
+    bench: Bench, trial: Trial, number: int, shapes: Sequence[Shape], corners: int = 0
+) -> Iterator[Plant]:
     """With one function replaced by those of other shapes that are most like it."""
     function, signals = trial.plant.functions[number], bench.signals(trial)
     z = signals.of(signals.wiring.arguments[number])

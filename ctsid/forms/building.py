@@ -60,7 +60,10 @@ class Wiring:
         if not self.plant.front.modes:
             return signal
         self._drive_filter(self.plant.front, [signal], {})
-        inner = add(self._read(self.plant.front, 0, self.states.__getitem__), multiply(self._p("direct_front"), signal))
+        inner = add(
+            self._read(self.plant.front, 0, self.states.__getitem__),
+            multiply(self._p("direct_front"), signal),
+        )
         return self._through("between", 0, inner)
 
     def _through(self, place: str, channel: int, signal: Expr) -> Expr:
@@ -71,7 +74,11 @@ class Wiring:
 
     def _applied(self, number: int, signal: Expr) -> Expr:
         function, name = self.plant.functions[number], function_name(number)
-        own = {key: self._symbols[full] for key in function.parameters if (full := f"{name}_{key}") in self._symbols}
+        own = {
+            key: self._symbols[full]
+            for key in function.parameters
+            if (full := f"{name}_{key}") in self._symbols
+        }
         if not isinstance(signal, Variable):
             signal = self._naming(f"z{number + 1}", signal)
         self.arguments[number] = signal
@@ -104,7 +111,9 @@ class Wiring:
 
     def _response(self, output: int, feeds: dict[str, Expr]) -> Expr:
         inputs, own = self.data.input_names, (self.data.output_names, output)
-        direct = [multiply(self._p("direct" + tag(own, (inputs, n))), drive) for n, drive in enumerate(self.drives)]
+        direct = [
+            multiply(self._p("direct" + tag(own, (inputs, n))), drive) for n, drive in enumerate(self.drives)
+        ]
         direct += [multiply(self._p(f"{name}_direct{tag(own)}"), force) for name, force in feeds.items()]
         return add(self._read(self.plant.main, output, self.states.__getitem__), *direct)
 
@@ -112,7 +121,10 @@ class Wiring:
         for mode in part.modes:
             pushes = [ZERO, ZERO]
             for row, state in enumerate(mode.states):
-                weights = [self._p("bc"[row] + mode.label + tag((self.data.input_names, n))) for n in range(len(drives))]
+                weights = [
+                    self._p("bc"[row] + mode.label + tag((self.data.input_names, n)))
+                    for n in range(len(drives))
+                ]
                 weights[mode.lead] = ZERO if row else ONE
                 fed = (multiply(self._p(f"{name}_into_{state}"), force) for name, force in feeds.items())
                 pushes[row] = add(*map(multiply, weights, drives), *fed)  # type: ignore[call-overload]
@@ -125,7 +137,10 @@ class Wiring:
         elif mode.kind == "lag":
             rates = [multiply(add(push, negate(x)), power(self._p(f"tau{mode.label}"), -1))]
         else:
-            omega, friction = self._p(f"omega{mode.label}"), multiply(Number(-2.0), self._p(f"zeta{mode.label}"), v)
+            omega, friction = (
+                self._p(f"omega{mode.label}"),
+                multiply(Number(-2.0), self._p(f"zeta{mode.label}"), v),
+            )
             rates = [multiply(omega, add(v, kick)), multiply(omega, add(push, negate(x), friction))]
         return dict(zip(mode.states, rates, strict=True))
 
@@ -149,7 +164,9 @@ class Built(NamedTuple):
 def built(plant: Plant, observation: Observation) -> Built:
     data, wiring = observation.data, Wiring(plant, observation.data)
     vocabulary, known, records = wiring.vocabulary(), wiring.parameters, range(len(data.records))
-    named = [structs.replace(known[k], name=n) for k, n in zip(wiring.named, vocabulary.parameters, strict=True)]
+    named = [
+        structs.replace(known[k], name=n) for k, n in zip(wiring.named, vocabulary.parameters, strict=True)
+    ]
     assembly = Assembly(vocabulary, named, len(wiring.states))
 
     def optional(name: str) -> Expr:
@@ -161,7 +178,9 @@ def built(plant: Plant, observation: Observation) -> Built:
             for state, name in zip(wiring.states, vocabulary.states, strict=True)
         ]
 
-    outputs = [add(y, optional(f"offset({name})")) for y, name in zip(wiring.outputs, data.output_names, strict=True)]
+    outputs = [
+        add(y, optional(f"offset({name})")) for y, name in zip(wiring.outputs, data.output_names, strict=True)
+    ]
     space = StateSpace(
         drift=tuple(wiring.rates[state] for state in wiring.states),
         delays=tuple(optional(f"delay({name})") for name in data.input_names),
@@ -184,6 +203,7 @@ def built(plant: Plant, observation: Observation) -> Built:
         spreads=observation.spreads,
         time_scale=observation.time_scale,
         holds=plant.holds,
+        stationary=True,
         input_centres=(0.0,) * len(plant.holds),
     )
     keys = [*wiring.named, *others, *(f"{state}@{record}" for record in records for state in wiring.states)]

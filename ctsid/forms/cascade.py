@@ -1,4 +1,4 @@
-"""First guesses for a function between two filters: the linear model's poles and zeros, dealt out in every way."""
+"""First guesses for a function between two filters, by dealing out a linear model's poles and zeros."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -22,7 +22,6 @@ from ctsid.forms.shapes import coefficient, curve, positive, values_of, with_fix
 MOST_STATES = 8
 _CORNERS = 6
 _DEALS_KEPT = 2
-_WHITENING_LAGS = 12
 _NEARLY_REAL = 0.75
 """A pair with more damping may be two real roots, one of each filter, that the fit has merged."""
 
@@ -35,10 +34,12 @@ def cascades(bench: Bench, plant: Plant, signals: Signals) -> Iterator[Plant]:
     records = signals.records(signals.of(drive)[:, None], signals.of(linear)[:, None] + signals.errors)
     grid = Grid.of(records, plant.holds)
     # The function's distortion lies mostly in the pass band, so whitening it brings out the roots beyond.
-    whitened = grid.whitened(best(first_fits(grid, False)).errors, _WHITENING_LAGS)
+    whitened = grid.whitened(best(first_fits(grid, False)).errors)
     path = grown(first_fits(whitened, False), MOST_STATES - 1)
     dealer = _Dealer(grid)
-    deals = [deal for fit in path if 1 < fit.model.order <= MOST_STATES for deal in dealer.best_deals(fit.model)]
+    deals = [
+        deal for fit in path if 1 < fit.model.order <= MOST_STATES for deal in dealer.best_deals(fit.model)
+    ]
     for _, front, back in sorted(deals, key=lambda deal: deal[0])[:_DEALS_KEPT]:
         yield _realised(bench, plant, dealer, front, back)
 
@@ -77,12 +78,17 @@ class _Dealer:
         corners = np.hypot(z - np.array(own[1::3])[:, None], np.array(own[2::3])[:, None])
         basis = np.vstack([z, corners - corners.mean(axis=1, keepdims=True)])
         columns = irfft(rfft(basis, self._length) * self._response(*back), self._length)[:, : len(z)]
-        columns, measured = np.vstack([columns, np.ones(len(z))])[:, self._rows], self._samples.measured[self._rows, 0]
+        columns, measured = (
+            np.vstack([columns, np.ones(len(z))])[:, self._rows],
+            self._samples.measured[self._rows, 0],
+        )
         weights = np.linalg.lstsq(columns @ columns.T, columns @ measured)[0]
         return float(np.sum((measured - weights @ columns) ** 2)), weights[:-1]
 
     def _response(self, poles: Roots, zeros: Roots) -> np.ndarray:
-        response = np.prod([self._s - z for z in zeros], axis=0) / np.prod([self._s - p for p in poles], axis=0)
+        response = np.prod([self._s - z for z in zeros], axis=0) / np.prod(
+            [self._s - p for p in poles], axis=0
+        )
         return response / np.abs(response).max()
 
 
@@ -92,7 +98,13 @@ def _dealt(roots: np.ndarray) -> Iterator[tuple[Roots, Roots]]:
     for root in roots[roots.imag >= 0].tolist():
         own = (root, root.conjugate()) if root.imag else (root,)
         apart = (complex(-abs(root)),)
-        options.append([(own, ()), ((), own), *[(apart, apart)] * (len(own) > 1 and -root.real > _NEARLY_REAL * abs(root))])
+        options.append(
+            [
+                (own, ()),
+                ((), own),
+                *[(apart, apart)] * (len(own) > 1 and -root.real > _NEARLY_REAL * abs(root)),
+            ]
+        )
     for choice in product(*options):
         yield tuple(r for front, _ in choice for r in front), tuple(r for _, back in choice for r in back)
 
@@ -114,17 +126,26 @@ def _realised(
 
     def fitted(poles: Roots, inputs: np.ndarray, outputs: np.ndarray, first: bool) -> tuple[Filter, float]:
         """The filter with these poles that takes the one signal to the other, and its offset."""
-        columns = (grid.whole.by_record(v) for v in (grid.whole.time * grid.interval, inputs[:, None], outputs[:, None]))
-        own = Grid.of([Record(*each) for each in zip(*columns, strict=True)], plant.holds if first else ("cubic",))
+        columns = (
+            grid.whole.by_record(v)
+            for v in (grid.whole.time * grid.interval, inputs[:, None], outputs[:, None])
+        )
+        own = Grid.of(
+            [Record(*each) for each in zip(*columns, strict=True)], plant.holds if first else ("cubic",)
+        )
         model = Modal.static(own.fitted)
         for pole in (p for p in poles if p.imag >= 0):
-            model = model.with_mode(abs(pole), -pole.real / abs(pole) if pole.imag else None, np.array([[1.0], [0.0]]))
+            model = model.with_mode(
+                abs(pole), -pole.real / abs(pole) if pole.imag else None, np.array([[1.0], [0.0]])
+            )
         fit = Regression(model, replace(own, records=grid.records), own.fitted.counts).improved(3, 1.0)
         offset = own.output_means[0] + own.output_sizes[0] * fit.model.gains[0, -1]
         return filter_of(fit.model, fit.grid, bench.data, first), float(offset)
 
     first, _ = fitted(front[0], unit * grid.whole.polynomials[:, 0, 0], unit * z, True)
-    second, offset = fitted(back[0], bent, grid.output_means[0] + grid.output_sizes[0] * grid.whole.measured[:, 0], False)
+    second, offset = fitted(
+        back[0], bent, grid.output_means[0] + grid.output_sizes[0] * grid.whole.measured[:, 0], False
+    )
     # The function's own parameters set the scale of the signal between the filters, so one gain must not.
     first = Filter(first.modes, with_fixed_scale(first.parameters, ("gain", "lead")))
     common = {
@@ -141,9 +162,18 @@ def with_longer_front(bench: Bench, plant: Plant) -> Iterator[Plant]:
         return
     [(name, pole), *_] = ((n, p) for n, p in front.parameters.items() if n.startswith(("omega", "tau")))
     rate = pole.value if name.startswith("omega") else 1 / pole.value
-    limits = np.array([pole.prior.low, pole.prior.high]) if name.startswith("omega") else 1 / np.array([pole.prior.high, pole.prior.low])
+    limits = (
+        np.array([pole.prior.low, pole.prior.high])
+        if name.startswith("omega")
+        else 1 / np.array([pole.prior.high, pole.prior.low])
+    )
     label, size = f"_{ascii_lowercase[len(front.modes)]}", front.parameters[f"{front.states[0]}@0"].prior.unit
-    own = {f"gain{label}": coefficient(0.0, 1.0), **initial_states(f"x{label}", [0.0] * len(bench.data.records), size)}
+    own = {
+        f"gain{label}": coefficient(0.0, 1.0),
+        **initial_states(f"x{label}", [0.0] * len(bench.data.records), size),
+    }
     for ratio in (0.5, 2.0):
         lag = own | {f"tau{label}": positive(1 / (ratio * rate), *1 / limits[::-1])}
-        yield structs.replace(plant, front=Filter((*front.modes, Mode(label, 0, "lag")), front.parameters | lag))
+        yield structs.replace(
+            plant, front=Filter((*front.modes, Mode(label, 0, "lag")), front.parameters | lag)
+        )

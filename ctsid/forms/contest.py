@@ -33,11 +33,13 @@ class Entry(Struct, frozen=True, eq=False):
 
 
 def orders_of(study: Study, work: Work) -> Orders:
-    return work.checkpoint("linear-orders", Orders, lambda: linear_orders(study.excerpts[0], study.holds, work))
+    return work.checkpoint(
+        "linear-orders", Orders, lambda: linear_orders(study.excerpts[0], study.holds, work)
+    )
 
 
 def is_beyond_equations(study: Study, orders: Orders) -> bool:
-    """Whether the data show many more states than the equations could hold, so that their search is futile."""
+    """Whether the data show many more states than the equations could hold."""
     most, chosen = max(sum(form.orders) for form in study.forms), orders.chosen
     within = [rung.merit.error for rung in orders.tried if len(rung.plant.main.states) <= most + 1]
     return len(chosen.plant.main.states) > 2 * most and min(within) > 2 * chosen.merit.error
@@ -59,7 +61,11 @@ def hidden_state_entries(
         if trial is None:
             return ()
         trial = whole.tried(trial.plant, _WHOLE_ITERATIONS)
-        return (Entry(trial.plant.form, trial.plant.describe(study.data), trial.merit, whole.is_safe(trial), trial),)
+        return (
+            Entry(
+                trial.plant.form, trial.plant.describe(study.data), trial.merit, whole.is_safe(trial), trial
+            ),
+        )
 
     def linear_entry() -> tuple[Entry, ...]:
         search, trial = Search(bench, work), linear
@@ -77,9 +83,7 @@ def hidden_state_entries(
     entries = work.checkpoint("linear", tuple[Entry, ...], linear_entry)
     if blocks and not bench.fits(linear):
         work.progress(form="blocks")
-        entries += work.checkpoint(
-            "blocks", tuple[Entry, ...], blocks_entry
-        )
+        entries += work.checkpoint("blocks", tuple[Entry, ...], blocks_entry)
     return list(entries)
 
 
@@ -91,10 +95,10 @@ def equation_entry(objective: Objective, fit: Fit, structure: str) -> Entry:
 
 
 def winner(entries: Sequence[Entry], equation_fits: bool = False) -> Entry:
-    """The equation unless another form is clearly better, and the linear form unless blocks are worth their price.
+    """The equation unless another form is clearly better; the linear form unless blocks are worth their price.
 
-    One that is not safe gives way, unless none is. An equation that passes the residual tests, and beats every
-    safe form by far, stays too: then the data say that the plant itself has that instability.
+    One that is not safe gives way, unless none is. An equation that passes the residual tests, and beats
+    every safe form by far, stays too: then the data say that the plant itself has that instability.
     """
     equation = next((entry for entry in entries if entry.form == "equation"), None)
     others = [entry for entry in entries if entry is not equation]

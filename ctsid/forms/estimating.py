@@ -34,14 +34,23 @@ class Estimated(NamedTuple):
 def estimated(study: Study, trial: Trial, work: Work) -> Estimated:
     objective, shorter, _ = Bench(study.clean, study.time_scale).posed(trial.plant, trial.solver)
     inflation = inflation_of(objective, shorter)
-    fit, settings = confirmed(objective, refitted(objective, shorter, 1), 0.1 * inflation, inflation), study.settings
+    fit, settings = (
+        confirmed(objective, refitted(objective, shorter, 1), 0.1 * inflation, inflation),
+        study.settings,
+    )
     # Spikes stay out as missing samples, so only a shape that the user has named applies.
     objective, fit = with_shape(objective, fit, study.shape if settings.noise else "gaussian", 0.1)
     if not math.isfinite(fit.deviance) or (mode := Mode.at(objective, fit)) is None:
         raise CtsidError(f"The best {trial.plant.form} model that was found diverges on the whole record.")
-    budget, key = _BUDGET._replace(particles=settings.particles or _BUDGET.particles), (settings.seed, "posterior", "form")
+    budget, key = (
+        _BUDGET._replace(particles=settings.particles or _BUDGET.particles),
+        (settings.seed, "posterior", "form"),
+    )
     simulations = budget.particles * budget.generations * budget.sweeps
-    if fit.free.sum() > _MOST_SAMPLED_PARAMETERS or objective.compiles_repaid(simulations) > _MOST_SAMPLED_WORK:
+    if (
+        fit.free.sum() > _MOST_SAMPLED_PARAMETERS
+        or objective.compiles_repaid(simulations) > _MOST_SAMPLED_WORK
+    ):
         sample = _laplace(mode, budget.particles, key)
     else:
         sample = sample_posterior([mode], budget, settings.generations, False, key, work)
@@ -53,5 +62,7 @@ def _laplace(mode: Mode, count: int, key: Key) -> Sample:
     points = shape.centre + keyed_rng(*key).standard_normal((count, len(shape.centre))) @ shape.root.T
     priors = posterior.prior.priors
     draws = Population.equal(np.clip(posterior.chart.values(points), priors.low, priors.high))
-    generation = Generation(draws, threshold=1.0, acceptance=1.0, effective_size=count, simulations=0, diverged=0)
+    generation = Generation(
+        draws, threshold=1.0, acceptance=1.0, effective_size=count, simulations=0, diverged=0
+    )
     return Sample((generation,), mode.log_evidence, True, "drew from Laplace's approximation")

@@ -13,7 +13,7 @@ from ctsid.data.records import Record
 from ctsid.engine.samples import Samples
 from ctsid.forms.pricing import hidden_rows
 
-_WHITENING_FLOOR = 1e-3
+_WHITENING_LAGS, _WHITENING_FLOOR = 24, 1e-3
 _MOST_RECORDS = 12
 """Each adds its initial state to every regression. The others join in once the structure is found."""
 
@@ -36,7 +36,9 @@ class Grid:
         interval = float(samples.intervals.sum() / np.count_nonzero(samples.intervals))
         outputs, inputs = np.concatenate([r.outputs for r in records]), samples.polynomials[:, :, 0]
         means, sizes = np.nanmean(outputs, axis=0), (deviations(inputs), deviations(outputs))
-        parts = zip(*map(samples.by_record, (samples.time, samples.polynomials, samples.measured)), strict=True)
+        parts = zip(
+            *map(samples.by_record, (samples.time, samples.polynomials, samples.measured)), strict=True
+        )
         even = [_evened(time, table, measured, interval) for time, table, measured in parts]
         scaled = [Record(r.time, r.inputs / sizes[0], (r.outputs - means) / sizes[1]) for r in even]
         return cls(Samples.of(scaled, holds), tuple(numbers), interval, *sizes, means)
@@ -49,14 +51,27 @@ class Grid:
     def fitted(self) -> Samples:
         return self.whole.without(self.hidden)
 
-    def whitened(self, errors: np.ndarray, lags: int) -> "Grid":
-        """Every channel through the one filter that best whitens these (outputs, rows). A linear model stays true."""
+    def whitened(self, errors: np.ndarray) -> "Grid":
+        """Every channel through the filter that whitens these (outputs, rows). A linear model stays true."""
         errors, samples = errors / deviations(errors.T)[:, None], self.whole
-        covariances = np.array([np.sum(errors[:, lag:] * errors[:, : len(samples) - lag]) for lag in range(min(lags, len(samples) // 8) + 1)])
+        covariances = np.array(
+            [
+                np.sum(errors[:, lag:] * errors[:, : len(samples) - lag])
+                for lag in range(min(_WHITENING_LAGS, len(samples) // 30) + 1)
+            ]
+        )
         covariances[0] = covariances[0] * (1 + _WHITENING_FLOOR) + 1e-300
-        taps, records = np.r_[1, -solve_toeplitz(covariances[:-1], covariances[1:]) if len(covariances) > 1 else []], []
-        for time, *signals in zip(*map(samples.by_record, (samples.time, samples.polynomials[:, :, 0], samples.measured)), strict=True):
-            inputs, outputs = (convolve1d(v, taps, 0, mode="nearest", origin=-(len(taps) // 2)) for v in signals)
+        taps, records = (
+            np.r_[1, -solve_toeplitz(covariances[:-1], covariances[1:]) if len(covariances) > 1 else []],
+            [],
+        )
+        for time, *signals in zip(
+            *map(samples.by_record, (samples.time, samples.polynomials[:, :, 0], samples.measured)),
+            strict=True,
+        ):
+            inputs, outputs = (
+                convolve1d(v, taps, 0, mode="nearest", origin=-(len(taps) // 2)) for v in signals
+            )
             outputs[: len(taps) - 1] = np.nan
             records.append(Record(time, inputs, outputs))
         whitened = Samples.of(records, samples.holds)

@@ -7,8 +7,8 @@ import numpy as np
 from ctsid.engine.samples import Samples
 from ctsid.forms.grid import Grid
 from ctsid.forms.modal import FASTEST, Modal, unit_responses
-from ctsid.forms.regression import Regression
 from ctsid.forms.pricing import best_of
+from ctsid.forms.regression import Regression
 from ctsid.model.physics import MAX_STATES
 
 _TRIAL_STATES = 5
@@ -113,7 +113,9 @@ def _resonances(errors: np.ndarray, samples: Samples) -> tuple[np.ndarray, np.nd
     for damping in _RESONANCES:
         rates = _rates(samples, int(8 / damping)) / 0.72
         low, high = (
-            np.clip(np.searchsorted(frequencies, rates * (1 + side * damping)) + side, 0, len(frequencies) - 1)
+            np.clip(
+                np.searchsorted(frequencies, rates * (1 + side * damping)) + side, 0, len(frequencies) - 1
+            )
             for side in (-1, 1)
         )
         power = powers[:, high] - powers[:, low] + 1e-9 * (1 + powers[:, -1:])

@@ -25,7 +25,7 @@ from ctsid.numerics.quadratics import covariance
 from ctsid.work import keyed_rng
 
 _GAIN = 0.1
-"""A fit ends when an iteration gains less than this on the independent rows. Going on would fit the misfit."""
+"""A fit ends when an iteration gains less than this on the independent rows. More would fit the misfit."""
 _SETTLING = 4
 
 
@@ -48,7 +48,9 @@ def merit_of(objective: Objective, fit: Fit) -> Merit:
     family, hidden = objective.family, hidden_rows(objective.samples)
     parameters = np.sum(fit.free & ~family.of_kind("initial", *NOISE_MODEL)) + len(family.state_names)
     fitting, errors, optimism = objective.hiding(hidden), scaled_errors(objective, fit), math.inf
-    if quadratic := fitting.quadratic(fit, fit.free & ~family.of_kind(*NOISE_MODEL), folds(objective.samples)):
+    if quadratic := fitting.quadratic(
+        fit, fit.free & ~family.of_kind(*NOISE_MODEL), folds(objective.samples)
+    ):
         parts = [(part[0, 1:], part[1:, 1:]) for part in quadratic.parts]
         steps = zip(steps_without(quadratic.curvature, parts), parts, strict=False)
         optimism = max(sum(step @ (2 * slope + own @ step) for step, (slope, own) in steps) / fitting.rows, 0)
@@ -88,7 +90,9 @@ def is_safe(objective: Objective, fit: Fit) -> bool:
         return replace(objective, samples=probe).free_run(in_use)
 
     in_use = structs.replace(fit, solver=structs.replace(fit.solver, methods=Solver().methods))
-    return survives(respond, samples.by_record(samples.polynomials[:, :, 0]), samples.measured, keyed_rng("probes"))
+    return survives(
+        respond, samples.by_record(samples.polynomials[:, :, 0]), samples.measured, keyed_rng("probes")
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -120,7 +124,9 @@ class Bench:
             for varied in (linear & ~objective.family.priors.logarithmic, linear):
                 fit = refitted(fitting, fit, _SETTLING, varied)
         fit = refitted(fitting, fit, iterations)
-        return Trial(_with_values(plant, dict(zip(keys, fit.theta, strict=True))), fit.solver, merit_of(objective, fit))
+        return Trial(
+            _with_values(plant, dict(zip(keys, fit.theta, strict=True))), fit.solver, merit_of(objective, fit)
+        )
 
     def is_safe(self, trial: Trial) -> bool:
         """A linear model's modes are stable by construction."""

@@ -50,16 +50,20 @@ def linear_orders(data: Dataset, holds: Sequence[tuple[Hold, ...]], work: Work) 
     fit, whitened = pruned(best(path)), None
     chosen, *tried = (Rung(_plant(each.model, fit.grid, data, levels), each.merit) for each in (fit, *path))
     if fit.merit.rests_on_little:
-        model = pruned(best(_path([fit.grid.whitened(fit.errors, _COLOUR_LAGS)], work))).model
+        model = pruned(best(_path([fit.grid.whitened(fit.errors)], work))).model
         # The filter has changed the initial states and the offsets, and only those.
         model = replace(model, starts=0 * model.starts, gains=model.gains.copy())
-        model.gains[:, -1] += np.nanmean(fit.grid.fitted.measured.T - model.gains @ regressors(model, fit.samples), axis=1)
+        model.gains[:, -1] += np.nanmean(
+            fit.grid.fitted.measured.T - model.gains @ regressors(model, fit.samples), axis=1
+        )
         whitened = _plant(model, fit.grid, data, levels)
     return Orders(chosen, tuple(tried), whitened)
 
 
 def _path(grids: Sequence[Grid], work: Work) -> list[Regression]:
-    paths = work.map(_begun, tuple(grids), [(n, delayed) for delayed in (False, True) for n in range(len(grids))])
+    paths = work.map(
+        _begun, tuple(grids), [(n, delayed) for delayed in (False, True) for n in range(len(grids))]
+    )
     leader = best([best(path) for path in paths])
     return grown(next(path for path in paths if leader in path))
 
@@ -82,7 +86,9 @@ def _levels(data: Dataset) -> np.ndarray:
     """A round number near each input's mean."""
     inputs = np.concatenate([record.inputs for record in data.records])
     pairs = zip(np.nanmean(inputs, axis=0).tolist(), deviations(inputs).tolist(), strict=True)
-    return np.array([round(mean, -math.floor(math.log10(size))) * (abs(mean) > size / 2) for mean, size in pairs])
+    return np.array(
+        [round(mean, -math.floor(math.log10(size))) * (abs(mean) > size / 2) for mean, size in pairs]
+    )
 
 
 def _plant(model: Modal, grid: Grid, data: Dataset, levels: np.ndarray) -> Plant:
@@ -95,7 +101,9 @@ def _plant(model: Modal, grid: Grid, data: Dataset, levels: np.ndarray) -> Plant
             prior = Prior(0.0, float(max(lag, 1) * grid.interval), low=0.0, high=longest)
             common[f"delay({name})"] = Parameter("", "delay", prior, value=float(lag * grid.interval))
     offsets = grid.output_means + grid.output_sizes * model.gains[:, -1]
-    for name, offset, size in zip(data.output_names, offsets.tolist(), grid.output_sizes.tolist(), strict=True):
+    for name, offset, size in zip(
+        data.output_names, offsets.tolist(), grid.output_sizes.tolist(), strict=True
+    ):
         common[f"offset({name})"] = Parameter("", "offset", Prior(offset, size), value=offset)
     return Plant(grid.whole.holds, filter_of(model, grid, data), common)
 
@@ -124,6 +132,8 @@ def with_integrator(bench: Bench, trial: Trial) -> Plant | None:
             common[offset] = structs.replace(common[offset], value=float(common[offset].value - gain * shift))
     integral = tau * (course + shift)
     own[f"bias{mode.label}"] = coefficient(-course.mean(), integral.std() / longest)
-    own |= initial_states(state, integral[signals.samples.edges[:-1]].tolist(), integral.std(), integral.mean())
+    own |= initial_states(
+        state, integral[signals.samples.edges[:-1]].tolist(), integral.std(), integral.mean()
+    )
     modes = (structs.replace(mode, kind="integrator"), *plant.main.modes[1:])
     return structs.replace(plant, main=Filter(modes, own), common=common)

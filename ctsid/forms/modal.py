@@ -131,7 +131,9 @@ def responses(
 
 
 @njit(cache=True, nogil=True)
-def _propagated(transitions: np.ndarray, drives: np.ndarray, starts: np.ndarray, edges: np.ndarray) -> np.ndarray:
+def _propagated(
+    transitions: np.ndarray, drives: np.ndarray, starts: np.ndarray, edges: np.ndarray
+) -> np.ndarray:
     """The states take the place of the drives."""
     for mode in range(len(drives)):
         (a, b), (c, d) = transitions[mode]
@@ -182,4 +184,9 @@ def matrices(model: Modal) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarr
     rates, kept, count = np.exp(model.poles[:, 0, None, None]), model.present.ravel(), 2 * len(model.poles)
     entries = rates * np.where(model.paired[:, None, None], model.entries[:, ::-1], model.entries)
     dynamics = block_diag(*rates * _shapes(model.paired, model.poles))[np.ix_(kept, kept)]
-    return dynamics, entries.reshape(count, -1)[kept], model.gains[:, :count][:, kept], model.gains[:, count:-1]
+    return (
+        dynamics,
+        entries.reshape(count, -1)[kept],
+        model.gains[:, :count][:, kept],
+        model.gains[:, count:-1],
+    )

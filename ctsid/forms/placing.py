@@ -37,14 +37,20 @@ def opposing_the_input(plant: Plant, signals: Signals) -> Iterator[Plant]:
         return
     sources: dict[Source, np.ndarray] = {"output": level, "rate": rate}
     for source, course in sources.items():
-        if not any((f.place, f.source, f.shape != "hysteresis") == ("feedback", source, True) for f in plant.functions):
+        if not any(
+            (f.place, f.source, f.shape != "hysteresis") == ("feedback", source, True)
+            for f in plant.functions
+        ):
             parameters = curve(course, _CORNERS, force / course.std()) | {"slope": constant(0.0)}
             yield plant.with_functions(Function("feedback", "curve", parameters, source=source))
 
 
 def with_hysteresis(plant: Plant, signals: Signals) -> Iterator[Plant]:
     """For one input and one output. One loop is as wide as the motion, and one narrow, as friction's is."""
-    force, travel = float(deviations(signals.of(signals.wiring.drives[0]))), _sensed(plant, signals, "output").std()
+    force, travel = (
+        float(deviations(signals.of(signals.wiring.drives[0]))),
+        _sensed(plant, signals, "output").std(),
+    )
     if travel > 0 and not any(function.shape == "hysteresis" for function in plant.functions):
         for width in (2 * travel, travel / 3):
             parameters = {
@@ -62,14 +68,19 @@ def _sensed(plant: Plant, signals: Signals, source: Source) -> np.ndarray:
 
 
 def among_the_states(plant: Plant, signals: Signals) -> Iterator[Plant]:
-    """A function of any mixture of the states, which may feed every one. It starts as a limit on an output."""
+    """A function of any mixture of the states, which feeds them all. It starts as a limit on an output."""
     wiring, outputs = signals.wiring, signals.wiring.data.output_names
     courses = {state: signals.of(wiring.states[state]) for state in plant.main.states}
-    sizes, spreads = {s: float(deviations(c)) for s, c in courses.items()}, deviations(signals.samples.measured)
+    sizes, spreads = (
+        {s: float(deviations(c)) for s, c in courses.items()},
+        deviations(signals.samples.measured),
+    )
     worst = np.argsort(-np.nanstd(signals.errors, axis=0) / spreads, kind="stable")
     for output in worst[:_MOST_SOURCES].tolist():
         gains = {
-            state: own.value if (own := plant.main.parameters.get(kind + mode.label + tag((outputs, output)))) else 0.0
+            state: own.value
+            if (own := plant.main.parameters.get(kind + mode.label + tag((outputs, output))))
+            else 0.0
             for mode in plant.main.modes
             for kind, state in zip(("gain", "lead"), mode.states, strict=False)
         }
@@ -83,7 +94,9 @@ def among_the_states(plant: Plant, signals: Signals) -> Iterator[Plant]:
         strongest = max(gains, key=lambda state: abs(gains[state]) * sizes[state])
         drive = float(deviations(signals.of(wiring.drives[0])))
         for state, gain in gains.items():
-            parameters[f"from_{state}"] = constant(gain) if state == strongest else coefficient(gain, size / sizes[state])
+            parameters[f"from_{state}"] = (
+                constant(gain) if state == strongest else coefficient(gain, size / sizes[state])
+            )
             parameters[f"into_{state}"] = coefficient(0.0, min(drive, sizes[state]) / size)
         for other, spread in enumerate(spreads):
             parameters["direct" + tag((outputs, other))] = coefficient(0.0, spread / size)

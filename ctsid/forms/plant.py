@@ -18,9 +18,6 @@ from ctsid.numerics.priors import Prior
 Place = Literal["input", "between", "output", "feedback"]
 Source = Literal["output", "rate", "states"]
 
-_START_WIDTH = 2.0
-"""The prior scale of an initial state, in the state's own deviations."""
-
 
 class Mode(Struct, frozen=True):
     label: str
@@ -50,7 +47,7 @@ class Function(Struct, frozen=True):
     channel: int = 0
     """The input or the output that it changes. In feedback, the output that it reads."""
     source: Source = "output"
-    """What a function in feedback reads. One of all the states also feeds them all; the others oppose the input."""
+    """What it reads in feedback. One of all the states also feeds them all; the others oppose the input."""
 
 
 class Plant(Struct, frozen=True):
@@ -78,7 +75,9 @@ class Plant(Struct, frozen=True):
             for prefix, part in self.parts()
         )
         own = (structs.replace(f, parameters=p) for f, p in zip(self.functions, functions, strict=True))
-        return Plant(self.holds, Filter(self.main.modes, main), common, Filter(self.front.modes, front), tuple(own))
+        return Plant(
+            self.holds, Filter(self.main.modes, main), common, Filter(self.front.modes, front), tuple(own)
+        )
 
     def with_functions(self, *functions: Function) -> "Plant":
         return structs.replace(self, functions=(*self.functions, *functions))
@@ -91,7 +90,9 @@ class Plant(Struct, frozen=True):
             return "in feedback" if function.place == "feedback" else "between two filters"
 
         states = len(self.main.states) + len(self.front.states)
-        return ", ".join([f"{states} linear state{'s' * (states > 1)}", *(f"{f.shape} {where(f)}" for f in self.functions)])
+        return ", ".join(
+            [f"{states} linear state{'s' * (states > 1)}", *(f"{f.shape} {where(f)}" for f in self.functions)]
+        )
 
 
 def function_name(number: int) -> str:
@@ -105,7 +106,7 @@ def tag(*channels: tuple[Sequence[str], int]) -> str:
 
 
 def initial_states(state: str, values: Sequence[float], size: float, centre: float = 0.0) -> Parameters:
-    prior = Prior(float(centre), _START_WIDTH * float(size))
+    prior = Prior(float(centre), float(size))
     return {f"{state}@{n}": Parameter("", "initial", prior, value=float(v)) for n, v in enumerate(values)}
 
 
@@ -130,7 +131,9 @@ def filter_of(model: Modal, grid: Grid, data: Dataset, front: bool = False) -> F
                 parameters[("gain", "lead")[row] + label + tag((outputs, output))] = gain
             for other in np.flatnonzero(model.free_entries[index, row]):
                 size = unit / grid.input_sizes[other]
-                parameters["bc"[row] + label + tag((inputs, other))] = coefficient(model.entries[index, row, other] * size, size)
+                parameters["bc"[row] + label + tag((inputs, other))] = coefficient(
+                    model.entries[index, row, other] * size, size
+                )
             course, starts = unit * signals[2 * index + row], np.zeros(len(data.records))
             starts[list(grid.records)] = unit * model.starts[index, row]
             parameters |= initial_states(state, starts.tolist(), float(deviations(course)), course.mean())

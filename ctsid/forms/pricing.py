@@ -32,10 +32,13 @@ class Merit(Struct, frozen=True, eq=False):
     def of(cls, crossed: np.ndarray, errors: np.ndarray, hidden: np.ndarray, parameters: int) -> "Merit":
         """From the cross-validated errors of the rows that were fitted, and the `errors` on all rows.
 
-        Those are (outputs, rows), over the outputs' deviations, and NaN only where unobserved. Cross-validation
-        alone is fooled by a slow mode that follows a drift; the `hidden` rows alone may be few, or flat.
+        Those are (outputs, rows), over the outputs' deviations, and NaN only where unobserved. A slow mode
+        that follows a drift fools cross-validation alone, and the `hidden` rows alone may be few, or flat.
         """
-        counts, errors = np.sum(~np.isnan(errors[:, hidden]), axis=1), np.clip(np.nan_to_num(errors), -_FAR, _FAR)
+        counts, errors = (
+            np.sum(~np.isnan(errors[:, hidden]), axis=1),
+            np.clip(np.nan_to_num(errors), -_FAR, _FAR),
+        )
         beyond = np.sum(errors[:, hidden] ** 2, axis=1) / np.maximum(counts, 1)
         both = np.minimum(np.where(counts > 0, (crossed + beyond) / 2, crossed), _FAR**2)
         return cls(both + NOISE_FLOOR**2, independent_rows(errors * ~hidden), parameters)
@@ -65,7 +68,7 @@ def hidden_rows(samples: Samples) -> np.ndarray:
 
 
 def folds(samples: Samples) -> np.ndarray:
-    """Each row's quarter of the rows that are fitted. The first rows always stay, for the initial state's sake."""
+    """Each row's quarter of those that are fitted. The first always stay, for the initial state's sake."""
     quarters = np.minimum(samples.progress / (1 - HELD_OUT_SHARE) * _FOLDS, _FOLDS - 1)
     return np.where(samples.progress < 0.05, _FOLDS, quarters).astype(int)
 
@@ -81,7 +84,10 @@ def steps_without(curvature: np.ndarray, parts: Sequence[tuple[np.ndarray, np.nd
 
 def solved(curvature: np.ndarray, slope: np.ndarray) -> np.ndarray:
     sizes = np.sqrt(curvature.diagonal())
-    return np.linalg.solve(curvature / np.outer(sizes, sizes) + 1e-13 * np.eye(len(sizes)), slope / sizes) / sizes
+    return (
+        np.linalg.solve(curvature / np.outer(sizes, sizes) + 1e-13 * np.eye(len(sizes)), slope / sizes)
+        / sizes
+    )
 
 
 def best_of(entries: Iterable[Entry], merit: Callable[[Entry], Merit]) -> Entry:
@@ -97,4 +103,6 @@ def independent_rows(errors: np.ndarray) -> np.ndarray:
     length = next_fast_len(2 * errors.shape[1])
     covariances = irfft(np.abs(rfft(errors, length)) ** 2, length)[:, : errors.shape[1] // 4 + 1]
     correlations = covariances[:, 1:] / (covariances[:, :1] + 1e-300)
-    return np.clip(np.count_nonzero(errors, axis=1) / (1 + 2 * np.sum(correlations**2, axis=1)), 1, _MOST_ROWS)
+    return np.clip(
+        np.count_nonzero(errors, axis=1) / (1 + 2 * np.sum(correlations**2, axis=1)), 1, _MOST_ROWS
+    )

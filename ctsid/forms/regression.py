@@ -91,7 +91,9 @@ class Regression:
         normal = self._normal(folds(self.samples))
         by_fold = [normal.joined(self._weights, fold) for fold in range(len(normal.parts))]
         squares = np.sum(self.errors**2, axis=1)
-        for parts, step in zip(normal.parts, steps_without(self._equations(normal)[1], by_fold), strict=False):
+        for parts, step in zip(
+            normal.parts, steps_without(self._equations(normal)[1], by_fold), strict=False
+        ):
             moves = np.column_stack([np.ones(len(parts)), step[normal.places]])
             squares += np.einsum("oi,oij,oj->o", moves, parts, moves) - parts[:, 0, 0]
         crossed = np.maximum(squares / np.maximum(self.samples.counts, 1), self.variances)
@@ -132,10 +134,16 @@ class Regression:
 
     def _limits(self) -> tuple[np.ndarray, np.ndarray]:
         longest, masks = np.diff(self.samples.edges).max(), self._masks()
-        ranges = {"poles": np.log([[SLOWEST / longest, DAMPINGS[0]], [FASTEST, DAMPINGS[1]]]), "lags": (0, longest / 3)}
+        ranges = {
+            "poles": np.log([[SLOWEST / longest, DAMPINGS[0]], [FASTEST, DAMPINGS[1]]]),
+            "lags": (0, longest / 3),
+        }
         low, high = (
             np.concatenate(
-                [np.broadcast_to(ranges.get(n, (-np.inf, np.inf))[side], m.shape)[m] for n, m in masks.items()]
+                [
+                    np.broadcast_to(ranges.get(n, (-np.inf, np.inf))[side], m.shape)[m]
+                    for n, m in masks.items()
+                ]
             )
             for side in (0, 1)
         )
@@ -148,7 +156,10 @@ class Regression:
         common = slopes.shape[1] - order
         shared = common + order * records
         size = 1 + shared + len(used)
-        parts, cuts = np.zeros((groups.max() + 1, len(slopes), size, size)), np.flatnonzero(np.diff(groups)) + 1
+        parts, cuts = (
+            np.zeros((groups.max() + 1, len(slopes), size, size)),
+            np.flatnonzero(np.diff(groups)) + 1,
+        )
         for output, own in enumerate(slopes):
             jacobian = np.vstack([self.errors[output], own, used])
             jacobian[:, ~samples.observed[:, output]] = 0
@@ -160,7 +171,7 @@ class Regression:
         return _Normal(parts, np.hstack([np.tile(np.arange(shared), (len(slopes), 1)), gains]))
 
     def _slopes(self) -> np.ndarray:
-        """(outputs, parameters, rows): by the poles, B, the dead times and each record's own initial state."""
+        """(outputs, parameters, rows): by the poles, B, the dead times and a record's own initial state."""
         model, samples = self.model, self.samples
         count, table = len(model.poles), lagged(samples, model.lags)
         states = self.signals[: 2 * count].reshape(count, 2, len(samples))
@@ -184,4 +195,6 @@ class Regression:
             later = regressors(replace(model, lags=model.lags + step), samples)
             slopes.append((model.gains @ (later - self.signals) / _STEP)[:, None])
         starts = np.broadcast_to(units[:, :, None], model.starts[modes].shape)
-        return np.concatenate([*slopes, seen(modes, run(modes, poles, 0 * model.entries[modes], starts))], axis=1)
+        return np.concatenate(
+            [*slopes, seen(modes, run(modes, poles, 0 * model.entries[modes], starts))], axis=1
+        )

@@ -49,7 +49,9 @@ def formula(shape: Shape, z: Expr, p: Symbols) -> Expr:
     """In series a formula has no `slope` or `strength`, since the filter's gains stand for those."""
     linear = multiply(p["slope"], z) if "slope" in p else z
     if shape == "cubic":
-        return add(linear, *(multiply(p[name], power(z, n)) for name, n in (("square", 2), ("cube", 3)) if name in p))
+        return add(
+            linear, *(multiply(p[name], power(z, n)) for name, n in (("square", 2), ("cube", 3)) if name in p)
+        )
     if shape == "curve":
         # A hyperbola is a rounded corner, so the curve goes on in straight lines beyond the data.
         def corner(n: str) -> Expr:
@@ -102,8 +104,13 @@ def _guess(shape: Shape, z: np.ndarray, slope: float) -> Parameters:
     parameters = {name: _within(np.clip(value, low, high), low, high) for name, value in ends.items()}
     if "saturation" in shape:
         shift = middle if ends else 0.0
-        limits = {"low": (lower - shift) * (0.7 if ends else 1), "high": (upper - shift) * (0.7 if ends else 1)}
-        parameters |= {name: _within(value, low - shift - size, high - shift + size) for name, value in limits.items()}
+        limits = {
+            "low": (lower - shift) * (0.7 if ends else 1),
+            "high": (upper - shift) * (0.7 if ends else 1),
+        }
+        parameters |= {
+            name: _within(value, low - shift - size, high - shift + size) for name, value in limits.items()
+        }
     return parameters
 
 
@@ -137,7 +144,9 @@ def likeness(shape: Shape, corners: int, z: np.ndarray, target: np.ndarray, in_s
     respond, own = _evaluator(shape, list(parameters), z), list(parameters.values())
     units = np.array([each.prior.unit for each in own])
     wanted = target - target.mean()
-    bent = np.linalg.norm(target - np.polynomial.Polynomial.fit(z, target, 1)(z)) + 1e-9 * np.linalg.norm(wanted)
+    bent = np.linalg.norm(target - np.polynomial.Polynomial.fit(z, target, 1)(z)) + 1e-9 * np.linalg.norm(
+        wanted
+    )
 
     def errors(scaled: np.ndarray) -> np.ndarray:
         values = respond(scaled * units)
@@ -146,10 +155,17 @@ def likeness(shape: Shape, corners: int, z: np.ndarray, target: np.ndarray, in_s
         # The faint pull keeps corners from growing large only to cancel each other.
         return np.r_[(factor * values - wanted) / (bent + 1e-300), 1e-3 * (scaled - start)]
 
-    start, low, high = (np.array(column) / units for column in zip(*((p.value, p.prior.low, p.prior.high) for p in own), strict=True))
+    start, low, high = (
+        np.array(column) / units
+        for column in zip(*((p.value, p.prior.low, p.prior.high) for p in own), strict=True)
+    )
     found = least_squares(errors, np.clip(start, low, high), bounds=(low, high), max_nfev=40, ftol=1e-3)
     for (name, old), value in zip(parameters.items(), found.x * units, strict=True):
-        parameters[name] = coefficient(value, old.prior.unit) if old.prior.family == "broad" else structs.replace(old, value=float(value))
+        parameters[name] = (
+            coefficient(value, old.prior.unit)
+            if old.prior.family == "broad"
+            else structs.replace(old, value=float(value))
+        )
     if "slope" in parameters:
         # In feedback, the filter's poles could undo any slope.
         parameters = with_fixed_scale(parameters) if in_series else with_fixed_scale(parameters, ("slope",))

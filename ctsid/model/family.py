@@ -69,6 +69,8 @@ class Family(Struct, frozen=True, kw_only=True, eq=False, dict=True):
     """In the equations, an input stands for its deviation from this."""
     orders: tuple[int, ...] = ()
     """Each output's. Empty for a model given by its state equations."""
+    stationary: bool = False
+    """The initial states' priors are the states' own spread, so they hold for a new record too."""
 
     @property
     def label(self) -> str:

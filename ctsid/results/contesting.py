@@ -48,7 +48,9 @@ def without_equation(study: Study, orders: Orders | None, work: Work) -> OdeResu
     chosen = winner(entries)
     result = _with_scores(_result(study, chosen, work), chosen, entries)
     if form == "blocks" and chosen.form != form:
-        return _warned(result, Finding("no_function", "No static function is worth its price, so the model is linear."))
+        return _warned(
+            result, Finding("no_function", "No static function is worth its price, so the model is linear.")
+        )
     return result
 
 
@@ -79,7 +81,9 @@ def _result(study: Study, entry: Entry, work: Work) -> OdeResult:
 
 def _with_scores(result: OdeResult, chosen: Entry, entries: Sequence[Entry]) -> OdeResult:
     scores = tuple(
-        FormScore(each.form, each.structure, each.merit.error if each.merit.error < _DIVERGED else None, each.safe)
+        FormScore(
+            each.form, each.structure, each.merit.error if each.merit.error < _DIVERGED else None, each.safe
+        )
         for each in sorted(entries, key=lambda each: each is not chosen)
     )
     result = structs.replace(result, contest=scores)
@@ -93,4 +97,6 @@ def _with_scores(result: OdeResult, chosen: Entry, entries: Sequence[Entry]) -> 
 
 
 def _warned(result: OdeResult, finding: Finding) -> OdeResult:
-    return structs.replace(result, warnings=(*result.warnings, finding.text), codes=(*result.codes, finding.code))
+    return structs.replace(
+        result, warnings=(*result.warnings, finding.text), codes=(*result.codes, finding.code)
+    )

@@ -173,7 +173,7 @@ def _free_run(objective: Objective, fit: Fit, may_refit: bool, ready: Fit | None
     shorter = objective.hiding(scored)
     enough = _ROWS_PER_PARAMETER_TO_HOLD_OUT * fit.free.sum() / len(samples.counts)
     counts = shorter.samples.counts
-    held_out = bool(ready or may_refit and counts.min() >= enough and np.all(counts < samples.counts))
+    held_out = bool(ready or (may_refit and counts.min() >= enough and np.all(counts < samples.counts)))
     if held_out:
         fit = ready or descended(shorter, fit, fit.free, 0.01)[0]
     rows = scored if held_out else slice(None)

@@ -92,6 +92,7 @@ class ModelDocument(Struct, frozen=True, kw_only=True, eq=False):
     stiff: bool
     draws: np.ndarray
     residual_quantiles: np.ndarray
+    stationary: bool = False
     rivals: "tuple[tuple[float, ModelDocument], ...]" = ()
     """Other structures that the bands allow for, each with its probability."""
 
@@ -147,6 +148,7 @@ def document_of(family: Family, fit: Fit, draws: np.ndarray, residual_quantiles:
             for s in family.sides
         ),
         orders=family.orders,
+        stationary=family.stationary,
         shape=space.shape,
         freedom=stored(space.freedom),
         logarithmic=space.logarithmic,
@@ -193,6 +195,7 @@ def model_of(document: ModelDocument) -> OdeModel:
         holds=tuple(each.hold for each in document.inputs),
         input_centres=tuple(each.centre for each in document.inputs),
         orders=document.orders,
+        stationary=document.stationary,
     )
     solver = Solver(
         document.tolerance, document.least_steps, ("stiff",) if document.stiff else Solver().methods

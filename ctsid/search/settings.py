@@ -49,7 +49,9 @@ class Settings(Knowledge, frozen=True, kw_only=True, forbid_unknown_fields=True)
             if value is not None and not low <= value <= high:
                 raise InputError(f"The {name} must be from {low} to {high:,}, not {value:,}.")
         if self.form in ("linear", "blocks") and (named := self._about_equations):
-            raise InputError(f"The {self.form} form chooses its own structure, so it takes no {' or '.join(named)}.")
+            raise InputError(
+                f"The {self.form} form chooses its own structure, so it takes no {' or '.join(named)}."
+            )
         if self.model is not None and (self.order or self.degree or self.basis or self.method != "auto"):
             raise InputError(
                 "A model file states its own equations and candidates, so it takes no order, degree, "
@@ -59,8 +61,16 @@ class Settings(Knowledge, frozen=True, kw_only=True, forbid_unknown_fields=True)
     @property
     def _about_equations(self) -> list[str]:
         """The settings that were given and that only an equation can follow."""
-        given = [name for name in (*Knowledge.__struct_fields__, "order", "degree", "basis", "model") if getattr(self, name)]
-        special = {"method": self.method != "auto", "process noise": self.process_noise, "log-normal noise": self.noise == "lognormal"}
+        given = [
+            name
+            for name in (*Knowledge.__struct_fields__, "order", "degree", "basis", "model")
+            if getattr(self, name)
+        ]
+        special = {
+            "method": self.method != "auto",
+            "process noise": self.process_noise,
+            "log-normal noise": self.noise == "lognormal",
+        }
         return given + [name for name, holds in special.items() if holds]
 
     @property
