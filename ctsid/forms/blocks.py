@@ -17,7 +17,7 @@ from ctsid.work import Work
 _BUDGET, _DEAREST_FIT = 4e10, 8e9
 """For one search and one fit, in parameters squared times rows times iterations."""
 _ROUNDS = 3
-_FIRST_ITERATIONS = 15
+_FIRST_ITERATIONS, _ITERATIONS = 15, 40
 _STARTS_POLISHED = 3
 _HOPELESS = 10
 """Polishing does not make up such a ratio of errors."""
@@ -33,13 +33,11 @@ class Search:
     def __init__(self, bench: Bench, work: Work) -> None:
         self.bench, self.work, self._budget = bench, work, _BUDGET
 
-    def tried(self, plants: Iterable[Plant], iterations: int = 40, settling: bool = True) -> list[Trial]:
+    def tried(self, plants: Iterable[Plant], iterations: int = _ITERATIONS, settling: bool = True) -> list[Trial]:
         """As many as the budget still allows."""
         items = []
         for plant in plants:
-            if (cost := _count(plant) ** 2 * self.bench.data.rows * (iterations + 10)) < min(
-                self._budget, _DEAREST_FIT
-            ):
+            if (cost := _cost(self.bench, plant, iterations)) < min(self._budget, _DEAREST_FIT):
                 self._budget -= cost
                 items.append((plant, iterations, settling))
         return self.work.map(_tried, self.bench, items)
@@ -122,6 +120,8 @@ def best_blocks(bench: Bench, orders: Orders, linear: Trial, thorough: bool, wor
 
     Unless it is `thorough`, it looks beyond the inputs and the outputs only once those have helped.
     """
+    if _cost(bench, linear.plant, _ITERATIONS) > _DEAREST_FIT:
+        return None
     search, bases, leader = Search(bench, work), [linear], linear
     rungs = (*orders.tried, orders.chosen)
     small = next(r.plant for r in rungs if r.merit.error < _SMALL_ENOUGH * orders.chosen.merit.error)
@@ -150,6 +150,10 @@ def _tried(bench: Bench, item: tuple[Plant, int, bool]) -> Trial:
 
 def _count(plant: Plant) -> int:
     return sum(each.status == "free" for _, part in plant.parts() for each in part.values())
+
+
+def _cost(bench: Bench, plant: Plant, iterations: int) -> int:
+    return _count(plant) ** 2 * bench.data.rows * (iterations + _FIRST_ITERATIONS)
 
 
 def _kind(trial: Trial) -> tuple[object, ...]:

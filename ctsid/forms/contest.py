@@ -60,7 +60,7 @@ def hidden_state_entries(
     def entered(trial: Trial | None) -> tuple[Entry, ...]:
         if trial is None:
             return ()
-        trial = whole.tried(trial.plant, _WHOLE_ITERATIONS)
+        trial = whole.tried(trial.plant, _WHOLE_ITERATIONS, solver=trial.solver)
         return (
             Entry(
                 trial.plant.form, trial.plant.describe(study.data), trial.merit, whole.is_safe(trial), trial

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ctsid.errors import CtsidError
-from ctsid.forms.judging import Bench, Trial, inflation_of, refitted
+from ctsid.forms.judging import Bench, Trial, inflation_of, least_gain, refitted
 from ctsid.forms.pricing import hidden_rows
 from ctsid.inference.fitting import confirmed
 from ctsid.inference.objective import Fit, Objective
@@ -33,11 +33,8 @@ class Estimated(NamedTuple):
 
 def estimated(study: Study, trial: Trial, work: Work) -> Estimated:
     objective, shorter, _ = Bench(study.clean, study.time_scale).posed(trial.plant, trial.solver)
-    inflation = inflation_of(objective, shorter)
-    fit, settings = (
-        confirmed(objective, refitted(objective, shorter, 1), 0.1 * inflation, inflation),
-        study.settings,
-    )
+    fit, settings = refitted(objective, shorter, 1), study.settings
+    fit = confirmed(objective, fit, least_gain(objective, fit), inflation_of(objective, fit))
     # Spikes stay out as missing samples, so only a shape that the user has named applies.
     objective, fit = with_shape(objective, fit, study.shape if settings.noise else "gaussian", 0.1)
     if not math.isfinite(fit.deviance) or (mode := Mode.at(objective, fit)) is None:

@@ -24,9 +24,10 @@ from ctsid.numerics.probes import survives
 from ctsid.numerics.quadratics import covariance
 from ctsid.work import keyed_rng
 
-_GAIN = 0.1
-"""A fit ends when an iteration gains less than this on the independent rows. More would fit the misfit."""
+_GAIN = 0.006
+"""For each parameter, on the independent rows. A fit that went on for less would only fit the misfit."""
 _SETTLING = 4
+_FIRST_SOLVER = Solver(methods=("explicit",))
 
 
 class Trial(Struct, frozen=True, eq=False):
@@ -65,6 +66,10 @@ def inflation_of(objective: Objective, fit: Fit) -> float:
     return objective.rows / float(independent_rows(errors.T).sum())
 
 
+def least_gain(objective: Objective, fit: Fit) -> float:
+    return _GAIN * int(fit.free[: objective.family.space.shared].sum()) * inflation_of(objective, fit)
+
+
 def refitted(objective: Objective, fit: Fit, iterations: int, varied: np.ndarray | None = None) -> Fit:
     """From the noise that the start leaves. By default, all the free parameters vary."""
     family, theta = objective.family, fit.theta.copy()
@@ -73,11 +78,10 @@ def refitted(objective: Objective, fit: Fit, iterations: int, varied: np.ndarray
         return structs.replace(fit, deviance=math.inf)
     if not objective.is_disturbed(fit):
         theta[family.of_kind("noise")] = np.sqrt(np.nanmean(errors**2, axis=0))
-    inflation = inflation_of(objective, fit)
     start = structs.replace(fit, theta=theta)
     if varied is None:
-        return fitted(objective, start, _GAIN * inflation, iterations)
-    return descended(objective, start, varied, _GAIN * inflation, iterations)[0]
+        return fitted(objective, start, least_gain(objective, fit), iterations)
+    return descended(objective, start, varied, least_gain(objective, fit), iterations)[0]
 
 
 def is_safe(objective: Objective, fit: Fit) -> bool:
@@ -114,9 +118,9 @@ class Bench:
         objective = Objective(family, self._samples[plant.holds])
         return objective, Fit(family.values(), family.having("free"), solver), keys
 
-    def tried(self, plant: Plant, iterations: int = 25, settling: bool = False) -> Trial:
+    def tried(self, plant: Plant, iterations: int = 25, settling: bool = False, solver: Solver = _FIRST_SOLVER) -> Trial:
         """While `settling`, the filters first adapt to functions that have been changed."""
-        objective, fit, keys = self.posed(plant, Solver(methods=("explicit",)))
+        objective, fit, keys = self.posed(plant, solver)
         fitting = objective.hiding(hidden_rows(objective.samples))
         if settling:
             own = {prefix + name for prefix, part in plant.parts() if prefix for name in part}

@@ -41,7 +41,7 @@ def conclude(study: Study, decision: Decision, pools: Pools, simulations: int, d
     )
     unstable = disturbed and is_unstable(objective, fit)
     rivals, (modes, doubts) = rivals_of(decision, seed), posterior_modes(objective.family, fit, population)
-    warnings = [*_warnings(study, objective, fit, winner.sample, unstable), *doubts]
+    warnings = [*_warnings(study, objective, fit, None if approximate else winner.sample, unstable), *doubts]
     warnings += () if unstable else disagreements(objective, fit, rivals)
     misfit = approximate or not patternless(tests) or (disturbed and lacks_a_term(objective, fit))
     if misfit or size_varies(tests):
@@ -79,11 +79,11 @@ def conclude(study: Study, decision: Decision, pools: Pools, simulations: int, d
 
 def widening(factor: float, misfit: bool) -> Finding:
     reason = "no candidate model fits fully" if misfit else "the noise's size varies"
-    text = f"The intervals were widened, by up to {factor:.1f} times, by the spread between parts of the record"
-    return Finding("widened", f"{text}, because {reason}.")
+    text = f"The intervals were widened, by up to {factor:.1f} times, by the spread between parts"
+    return Finding("widened", f"{text} of the record, because {reason}.")
 
 
-def record_warnings(study: Study, sample: Sample) -> Iterator[Finding]:
+def record_warnings(study: Study, sample: Sample | None) -> Iterator[Finding]:
     """Those that a model of any form may need."""
     if study.gaps:
         yield Finding(
@@ -91,7 +91,7 @@ def record_warnings(study: Study, sample: Sample) -> Iterator[Finding]:
             f"The inputs are unknown across long gaps, so the data was cut into {len(study.data.records)} "
             "experiments, each with its own initial state.",
         )
-    if not sample.converged:
+    if sample and not sample.converged:
         yield Finding(
             "unconverged",
             f"The sampler {sample.stop_reason}, so the intervals are rough. More particles or generations may help.",
@@ -99,7 +99,7 @@ def record_warnings(study: Study, sample: Sample) -> Iterator[Finding]:
 
 
 def _warnings(
-    study: Study, objective: Objective, fit: Fit, sample: Sample, unstable: bool
+    study: Study, objective: Objective, fit: Fit, sample: Sample | None, unstable: bool
 ) -> Iterator[Finding]:
     yield from record_warnings(study, sample)
     if objective.family.orders and is_too_fast(objective, fit):
