@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from ctsid.forms.blocks import Search, best_blocks
 from ctsid.forms.judging import Bench, Trial, is_safe, merit_of, refitted
@@ -54,7 +54,12 @@ def hidden_state_entries(
     def linear_trial() -> Trial:
         trial = bench.tried(orders.chosen.plant)
         if plant := with_integrator(bench, trial):
-            trial = best_of([trial, bench.tried(plant)], lambda each: each.merit)
+            search, exact = Search(bench, work), bench.tried(plant)
+            # Other slow modes may only have made up for the first one's leak.
+            for mode in plant.main.modes[1:]:
+                fewer = structs.replace(exact.plant, main=exact.plant.main.without(mode))
+                exact = search.improved(exact, [fewer])
+            trial = best_of([trial, exact], lambda each: each.merit)
         return trial
 
     def entered(trial: Trial | None) -> tuple[Entry, ...]:

@@ -1,5 +1,6 @@
 """A model in blocks, as the search handles it: filters, static functions, and their parameters by name."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from string import ascii_lowercase
 from typing import Literal
@@ -38,6 +39,11 @@ class Filter(Struct, frozen=True):
     @property
     def states(self) -> list[str]:
         return [state for mode in self.modes for state in mode.states]
+
+    def without(self, mode: Mode) -> "Filter":
+        own = re.compile(rf"[a-z]+{mode.label}($|[\[@])")
+        kept = {name: parameter for name, parameter in self.parameters.items() if not own.match(name)}
+        return Filter(tuple(other for other in self.modes if other != mode), kept)
 
 
 class Function(Struct, frozen=True):

@@ -58,7 +58,8 @@ def _result(study: Study, entry: Entry, work: Work) -> OdeResult:
     assert entry.trial is not None
     objective, fit, sample, shorter = estimated(study, entry.trial, work)
     tests, population, seed = residual_tests(objective, fit), sample.population, study.settings.seed
-    warnings, misfit = list(record_warnings(study, sample)), not patternless(tests)
+    misfit = not patternless(tests)
+    warnings = list(record_warnings(study, None if misfit else sample))
     if study.spikes:
         warnings.append(Finding("outliers", f"Outliers were left out of the fit ({study.spikes:,} samples)."))
     if misfit or size_varies(tests):

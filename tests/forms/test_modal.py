@@ -44,6 +44,6 @@ def test_growing_finds_the_poles_of_a_plant_with_two_inputs_and_outputs():
 
 def test_slow_errors_count_as_fewer_rows():
     white = np.random.default_rng(2).normal(size=(1, 20_000))
-    # Bartlett's formula gives N (1 − a²)/(1 + a²) for an autoregression.
-    assert independent_rows(signal.lfilter([1], [1, -0.99], white)) == pytest.approx(201, rel=0.35)
+    # An autoregression has N (1 − a²)/(1 + a²) = 201. Noise in the far correlations errs towards fewer.
+    assert 100 < independent_rows(signal.lfilter([1], [1, -0.99], white)) < 220
     assert independent_rows(white[:, :400]) > 250
