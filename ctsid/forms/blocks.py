@@ -33,7 +33,9 @@ class Search:
     def __init__(self, bench: Bench, work: Work) -> None:
         self.bench, self.work, self._budget = bench, work, _BUDGET
 
-    def tried(self, plants: Iterable[Plant], iterations: int = _ITERATIONS, settling: bool = True) -> list[Trial]:
+    def tried(
+        self, plants: Iterable[Plant], iterations: int = _ITERATIONS, settling: bool = True
+    ) -> list[Trial]:
         """As many as the budget still allows."""
         items = []
         for plant in plants:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Literal
 
-from msgspec import Struct, structs
+from msgspec import Struct
 
 from ctsid.forms.blocks import Search, best_blocks
 from ctsid.forms.judging import Bench, Trial, is_safe, merit_of, refitted
@@ -53,13 +53,10 @@ def hidden_state_entries(
 
     def linear_trial() -> Trial:
         trial = bench.tried(orders.chosen.plant)
-        if plant := with_integrator(bench, trial):
-            search, exact = Search(bench, work), bench.tried(plant)
-            # Other slow modes may only have made up for the first one's leak.
-            for mode in plant.main.modes[1:]:
-                fewer = structs.replace(exact.plant, main=exact.plant.main.without(mode))
-                exact = search.improved(exact, [fewer])
-            trial = best_of([trial, exact], lambda each: each.merit)
+        if plant := with_integrator(bench, trial.plant):
+            exact = bench.tried(plant)
+            # It never settles, so a saving in parameters is not enough to choose it.
+            trial = exact if exact.merit.gain_over(trial.merit) > 0 else trial
         return trial
 
     def entered(trial: Trial | None) -> tuple[Entry, ...]:

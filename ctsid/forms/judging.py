@@ -118,7 +118,9 @@ class Bench:
         objective = Objective(family, self._samples[plant.holds])
         return objective, Fit(family.values(), family.having("free"), solver), keys
 
-    def tried(self, plant: Plant, iterations: int = 25, settling: bool = False, solver: Solver = _FIRST_SOLVER) -> Trial:
+    def tried(
+        self, plant: Plant, iterations: int = 25, settling: bool = False, solver: Solver = _FIRST_SOLVER
+    ) -> Trial:
         """While `settling`, the filters first adapt to functions that have been changed."""
         objective, fit, keys = self.posed(plant, solver)
         fitting = objective.hiding(hidden_rows(objective.samples))

@@ -11,9 +11,9 @@ from ctsid.data.holds import Hold
 from ctsid.data.records import Dataset, Record
 from ctsid.forms.grid import Grid, deviations
 from ctsid.forms.growing import best, first_fits, grown, pruned
-from ctsid.forms.judging import Bench, Trial
+from ctsid.forms.judging import Bench
 from ctsid.forms.modal import Modal, regressors
-from ctsid.forms.plant import Filter, Plant, filter_of, initial_states, tag
+from ctsid.forms.plant import Filter, Mode, Plant, filter_of, initial_states, tag
 from ctsid.forms.pricing import Merit
 from ctsid.forms.regression import Regression
 from ctsid.forms.shapes import coefficient, constant
@@ -24,8 +24,8 @@ from ctsid.work import Work
 _COLOUR_LAGS = 4
 _SHORTEST_LAG = 0.05
 """In samples."""
-_ENDLESS = 3.0
-"""A time constant of this many record lengths cannot be told from an integrator."""
+_ENDLESS, _SLOW = 0.5, 0.1
+"""In record lengths. A mode with the first time constant may be an integrator, which others help to mimic."""
 
 
 class Rung(Struct, frozen=True, eq=False):
@@ -108,32 +108,31 @@ def _plant(model: Modal, grid: Grid, data: Dataset, levels: np.ndarray) -> Plant
     return Plant(grid.whole.holds, filter_of(model, grid, data), common)
 
 
-def with_integrator(bench: Bench, trial: Trial) -> Plant | None:
-    """If the slowest mode outlasts the records and makes most of an output. A mere drift does not."""
-    plant, data = trial.plant, bench.data
-    mode, own, common = plant.main.modes[0], dict(plant.main.parameters), dict(plant.common)
-    longest = max(record.time[-1] - record.time[0] for record in data.records)
-    if mode.kind != "lag" or (tau := own.pop(f"tau{mode.label}").value) < _ENDLESS * longest:
+def with_integrator(bench: Bench, plant: Plant) -> Plant | None:
+    """With one in place of all the slow modes, and silent as yet; if the slowest outlasts the records."""
+    data, main = bench.data, plant.main
+    longest, first = max(record.time[-1] - record.time[0] for record in data.records), main.modes[0]
+
+    def lasts(mode: Mode, share: float) -> bool:
+        if mode.kind == "pair":
+            return 1 / main.parameters[f"omega{mode.label}"].value > share * longest
+        return main.parameters[f"tau{mode.label}"].value > share * longest
+
+    if not lasts(first, _ENDLESS):
         return None
-    signals, [state] = bench.signals(trial), mode.states
-    course = signals.of(signals.wiring.states[state])
-    names = [f"gain{mode.label}{tag((data.output_names, n))}" for n in range(len(data.output_names))]
-    gains = np.array([own[name].value if name in own else 0.0 for name in names])
-    shares = np.abs(gains) * course.std() / deviations(signals.samples.measured)
-    if shares.max() < 0.7:
-        return None
-    # The state takes the place of the offset of the output that it moves most.
-    offsets = [f"offset({name})" for name in data.output_names]
-    most = int(np.argmax(shares))
-    shift = common.pop(offsets[most]).value / gains[most] if offsets[most] in common else 0.0
-    for name, offset, gain in zip(names, offsets, gains, strict=True):
-        own[name] = coefficient(gain / tau, abs(gains[most]) / tau)
-        if offset in common:
-            common[offset] = structs.replace(common[offset], value=float(common[offset].value - gain * shift))
-    integral = tau * (course + shift)
-    own[f"bias{mode.label}"] = coefficient(-course.mean(), integral.std() / longest)
-    own |= initial_states(
-        state, integral[signals.samples.edges[:-1]].tolist(), integral.std(), integral.mean()
-    )
-    modes = (structs.replace(mode, kind="integrator"), *plant.main.modes[1:])
-    return structs.replace(plant, main=Filter(modes, own), common=common)
+    quick = (mode.label for mode in main.modes if not lasts(mode, _SLOW))
+    rest = main.relabelled({label: str(number) for number, label in enumerate(quick, 2)})
+    records, label = data.records, first.label
+    inputs = deviations(np.concatenate([record.inputs for record in records]))
+    outputs = deviations(np.concatenate([record.outputs for record in records]))
+    size = inputs[first.lead] * longest * _SLOW
+    own = {f"bias{label}": coefficient(0.0, inputs[first.lead])}
+    own |= initial_states(f"x{label}", [0.0] * len(records), size)
+    for index, spread in enumerate(outputs):
+        own[f"gain{label}{tag((data.output_names, index))}"] = coefficient(0.0, spread / size)
+    for index in sorted(set(range(len(inputs))) - {first.lead}):
+        own[f"b{label}{tag((data.input_names, index))}"] = coefficient(
+            0.0, inputs[first.lead] / inputs[index]
+        )
+    modes = (Mode(label, first.lead, "integrator"), *rest.modes)
+    return structs.replace(plant, main=Filter(modes, own | rest.parameters))

@@ -40,10 +40,17 @@ class Filter(Struct, frozen=True):
     def states(self) -> list[str]:
         return [state for mode in self.modes for state in mode.states]
 
-    def without(self, mode: Mode) -> "Filter":
-        own = re.compile(rf"[a-z]+{mode.label}($|[\[@])")
-        kept = {name: parameter for name, parameter in self.parameters.items() if not own.match(name)}
-        return Filter(tuple(other for other in self.modes if other != mode), kept)
+    def relabelled(self, labels: dict[str, str]) -> "Filter":
+        """With only the modes that have a new label."""
+        parameters = {}
+        for name, parameter in self.parameters.items():
+            own = re.fullmatch(r"([a-z]+)(\d+)(.*)", name, re.DOTALL)
+            if own is None or own[2] in labels:
+                parameters[own[1] + labels[own[2]] + own[3] if own else name] = parameter
+        modes = (
+            structs.replace(mode, label=labels[mode.label]) for mode in self.modes if mode.label in labels
+        )
+        return Filter(tuple(modes), parameters)
 
 
 class Function(Struct, frozen=True):
