@@ -54,7 +54,7 @@ class Search:
         return self.best(leader, self.tried(plants))
 
     def coloured(self, trial: Trial, plant: Plant) -> Trial:
-        """Or the plant fitted with coloured noise, which a slow disturbance misleads less, if it runs better."""
+        """Or the plant under coloured noise, which a slow disturbance misleads less, if it runs better."""
         others = self.tried([with_colour(plant, self.bench.data)], settling=False)
         return next(
             (o for o in others if o.merit.gain_over(trial.merit) > 0 and self.bench.is_safe(o)), trial

@@ -99,8 +99,8 @@ def equation_entry(objective: Objective, fit: Fit, structure: str) -> Entry:
 def winner(entries: Sequence[Entry], equation_fits: bool = False) -> Entry:
     """The equation unless another form is clearly better; the linear form unless blocks are worth their price.
 
-    One that is not safe gives way, unless none is. An equation that passes the residual tests, and beats
-    every safe form by far, stays too: then the data say that the plant itself has that instability.
+    One that is not safe gives way, unless none is. But an equation stays if it passes the residual tests
+    and beats every safe form by far: then the data say that the plant itself has that instability.
     """
     equation = next((entry for entry in entries if entry.form == "equation"), None)
     others = [entry for entry in entries if entry is not equation]

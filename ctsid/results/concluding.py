@@ -94,7 +94,7 @@ def record_warnings(study: Study, sample: Sample | None) -> Iterator[Finding]:
     if sample and not sample.converged:
         yield Finding(
             "unconverged",
-            f"The sampler {sample.stop_reason}, so the intervals are rough. More particles or generations may help.",
+            f"The sampler {sample.stop_reason}, so the intervals are rough. Try more particles.",
         )
 
 
