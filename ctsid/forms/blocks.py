@@ -76,7 +76,7 @@ class Search:
 
     def additions(self, bases: Sequence[Trial], thorough: bool) -> list[Trial]:
         """With one more function, roughly fitted, the likeliest first."""
-        straight, bent = [], []
+        straight, bent = list[Plant](), list[Plant]()
         for base in bases:
             plant, signals = base.plant, self.bench.signals(base)
             if thorough and len(self.bench.data.input_names) == len(self.bench.data.output_names) == 1:

@@ -119,7 +119,7 @@ class Wiring:
 
     def _drive_filter(self, part: Filter, drives: Sequence[Expr], feeds: dict[str, Expr]) -> None:
         for mode in part.modes:
-            pushes = [ZERO, ZERO]
+            pushes: list[Expr] = [ZERO, ZERO]
             for row, state in enumerate(mode.states):
                 weights = [
                     self._p("bc"[row] + mode.label + tag((self.data.input_names, n)))
@@ -127,7 +127,7 @@ class Wiring:
                 ]
                 weights[mode.lead] = ZERO if row else ONE
                 fed = (multiply(self._p(f"{name}_into_{state}"), force) for name, force in feeds.items())
-                pushes[row] = add(*map(multiply, weights, drives), *fed)  # type: ignore[call-overload]
+                pushes[row] = add(*map(multiply, weights, drives), *fed)
             self.rates |= self._mode_rates(mode, *pushes)
 
     def _mode_rates(self, mode: Mode, push: Expr, kick: Expr) -> dict[str, Expr]:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from ctsid.forms.blocks import Search, best_blocks
 from ctsid.forms.judging import Bench, Trial, is_safe, merit_of, refitted
@@ -90,7 +90,11 @@ def hidden_state_entries(
 
 
 def equation_entry(objective: Objective, fit: Fit, structure: str) -> Entry:
-    """Its coefficients are refitted without the hidden rows, as the other forms' are."""
+    """Its coefficients are refitted without the hidden rows, under Gaussian noise, as the other forms' are."""
+    family = objective.family
+    objective = Objective(
+        structs.replace(family, space=structs.replace(family.space, shape="gaussian")), objective.samples
+    )
     fitting = objective.hiding(hidden_rows(objective.samples))
     shorter = refitted(fitting, fit, _WHOLE_ITERATIONS)
     return Entry("equation", structure, merit_of(objective, shorter), is_safe(objective, fit))

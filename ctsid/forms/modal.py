@@ -4,6 +4,7 @@ Time is counted in samples, and every channel in its own deviations.
 """
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numba import njit
@@ -71,7 +72,7 @@ class Modal:
         return int(2 * self.order + linear + 2 * np.count_nonzero(self.lags))
 
     def keeping(self, modes: np.ndarray) -> "Modal":
-        fields = {name: getattr(self, name)[modes] for name in _BY_MODE}
+        fields: dict[str, Any] = {name: getattr(self, name)[modes] for name in _BY_MODE}
         columns = np.r_[np.repeat(modes, 2), [True] * (len(self.lags) + 1)].astype(bool)
         return replace(self, **fields, gains=self.gains[:, columns])
 
@@ -85,7 +86,9 @@ class Modal:
         own = np.linalg.pinv(basis) @ entries * [[1], [paired]]
         own[:, lead] = 1, 0
         new = paired, lead, pole, own, np.zeros(self.starts.shape[1:])
-        fields = {n: np.concatenate([getattr(self, n), [v]]) for n, v in zip(_BY_MODE, new, strict=True)}
+        fields: dict[str, Any] = {
+            n: np.concatenate([getattr(self, n), [v]]) for n, v in zip(_BY_MODE, new, strict=True)
+        }
         return replace(self, **fields, gains=np.insert(self.gains, [2 * len(self.poles)] * 2, 0.0, axis=1))
 
 

@@ -142,7 +142,7 @@ def filter_of(model: Modal, grid: Grid, data: Dataset, front: bool = False) -> F
             for output, size in enumerate(grid.output_sizes / unit):
                 gain = coefficient(model.gains[output, 2 * index + row] * size, size)
                 parameters[("gain", "lead")[row] + label + tag((outputs, output))] = gain
-            for other in np.flatnonzero(model.free_entries[index, row]):
+            for other in np.flatnonzero(model.free_entries[index, row]).tolist():
                 size = unit / grid.input_sizes[other]
                 parameters["bc"[row] + label + tag((inputs, other))] = coefficient(
                     model.entries[index, row, other] * size, size

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from functools import cached_property
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -121,7 +121,7 @@ class Regression:
 
     def _packed(self) -> tuple[np.ndarray, np.ndarray]:
         parts = {name: getattr(self.model, name)[mask] for name, mask in self._masks().items()}
-        bound = {"poles": np.array([False, True]), "lags": False}
+        bound: dict[str, Any] = {"poles": np.array([False, True]), "lags": False}
         priors = [np.broadcast_to(bound.get(name, True), m.shape)[m] for name, m in self._masks().items()]
         return np.concatenate(list(parts.values())), np.concatenate(priors) / _PRIOR_WIDTH**2
 
@@ -134,7 +134,7 @@ class Regression:
 
     def _limits(self) -> tuple[np.ndarray, np.ndarray]:
         longest, masks = np.diff(self.samples.edges).max(), self._masks()
-        ranges = {
+        ranges: dict[str, Any] = {
             "poles": np.log([[SLOWEST / longest, DAMPINGS[0]], [FASTEST, DAMPINGS[1]]]),
             "lags": (0, longest / 3),
         }
