@@ -100,11 +100,20 @@ def equation_entry(objective: Objective, fit: Fit, structure: str) -> Entry:
     return Entry("equation", structure, merit_of(objective, shorter), is_safe(objective, fit))
 
 
+def first_look(study: Study, orders: Orders) -> Entry:
+    """The linear form as its order was chosen, before any kernel is compiled for it."""
+    return Entry("linear", orders.chosen.plant.describe(study.data), orders.chosen.merit, True)
+
+
+def outclasses(entry: Entry, other: Entry) -> bool:
+    return min(entry.merit.gain_over(other.merit), entry.merit.lead_over(other.merit)) > _CLEAR_GAIN
+
+
 def winner(entries: Sequence[Entry], equation_fits: bool = False) -> Entry:
     """The equation unless another form is clearly better; the linear form unless blocks are worth their price.
 
     One that is not safe gives way, unless none is. But an equation stays if it passes the residual tests
-    and beats every safe form by far: then the data say that the plant itself has that instability.
+    and clearly beats every safe form: then the data say that the plant itself has that instability.
     """
     equation = next((entry for entry in entries if entry.form == "equation"), None)
     others = [entry for entry in entries if entry is not equation]
@@ -114,6 +123,6 @@ def winner(entries: Sequence[Entry], equation_fits: bool = False) -> Entry:
         return best
     ratio = equation.merit.error / best.merit.error
     if equation.safe != best.safe:
-        return equation if equation.safe or (equation_fits and ratio < 1 / _OVERRULING) else best
+        return equation if equation.safe or (equation_fits and outclasses(equation, best)) else best
     clear = best.merit.gain_over(equation.merit) > _CLEAR_GAIN
     return best if clear and ratio > (_OVERRULING if equation_fits else _WORTH_READING) else equation

@@ -6,7 +6,15 @@ from msgspec import structs
 
 from ctsid.expr.equations import Equation
 from ctsid.forms.building import printed
-from ctsid.forms.contest import Entry, equation_entry, hidden_state_entries, orders_of, winner
+from ctsid.forms.contest import (
+    Entry,
+    equation_entry,
+    first_look,
+    hidden_state_entries,
+    orders_of,
+    outclasses,
+    winner,
+)
 from ctsid.forms.estimating import estimated
 from ctsid.forms.judging import is_safe
 from ctsid.forms.linear import Orders
@@ -34,10 +42,11 @@ def against_other_forms(study: Study, equation: OdeResult, orders: Orders | None
     if fits and (white or controlled) and is_safe(objective, fit):
         return equation
     terms = sum(len(each.terms) for each in equation.equations)
-    entries = [
-        equation_entry(objective, fit, f"{terms} term{'s' * (terms != 1)}"),
-        *hidden_state_entries(study, orders or orders_of(study, work), work, thorough=not fits),
-    ]
+    own = equation_entry(objective, fit, f"{terms} term{'s' * (terms != 1)}")
+    orders = orders or orders_of(study, work)
+    if fits and white and outclasses(own, linear := first_look(study, orders)):
+        return _with_scores(equation, own, [own, linear])
+    entries = [own, *hidden_state_entries(study, orders, work, thorough=not fits)]
     chosen = winner(entries, fits)
     return _with_scores(equation if chosen.trial is None else _result(study, chosen, work), chosen, entries)
 
@@ -91,7 +100,7 @@ def _with_scores(result: OdeResult, chosen: Entry, entries: Sequence[Entry]) -> 
     if chosen.safe:
         return result
     text = (
-        "The model runs away under some steady or somewhat larger inputs, and no safe model comes near it. "
+        "The model runs away under some steady or somewhat larger inputs, and every safe model is clearly worse. "
         "The plant may do so too: keep to inputs like those of the record."
     )
     return _warned(result, Finding("runs_away", text))

@@ -182,8 +182,8 @@ def test_the_check_tells_a_model_that_runs_away_under_a_steady_input(square, saf
         (0.12, True, True, "equation"),
         (0.2, True, True, "linear"),
         (0.05, False, False, "linear"),
-        (0.09, False, True, "linear"),
-        (0.01, False, True, "equation"),
+        (0.0999, False, True, "linear"),
+        (0.09, False, True, "equation"),
     ],
 )
 def test_the_equation_stays_unless_it_is_clearly_worse_or_runs_away(error, safe, fits, expected):
