@@ -19,6 +19,8 @@ _WHOLE_ITERATIONS = 8
 _WORTH_READING = 1.03
 """An equation is easier to read, which makes up for this ratio of errors."""
 _CLEAR_GAIN = 4.0
+_SERVICEABLE = 0.1
+"""A safe model within this error is preferred to any that runs away."""
 _OVERRULING = 1.4
 """Where an equation passes the residual tests, only this ratio of errors shows that it is wrong."""
 
@@ -105,15 +107,17 @@ def first_look(study: Study, orders: Orders) -> Entry:
     return Entry("linear", orders.chosen.plant.describe(study.data), orders.chosen.merit, True)
 
 
-def outclasses(entry: Entry, other: Entry) -> bool:
-    return min(entry.merit.gain_over(other.merit), entry.merit.lead_over(other.merit)) > _CLEAR_GAIN
+def is_needed(equation: Entry, safe: Entry) -> bool:
+    """Whether the safe model misses much of the output, and clearly more than the equation does."""
+    lead = min(equation.merit.gain_over(safe.merit), equation.merit.lead_over(safe.merit))
+    return safe.merit.error > _SERVICEABLE and lead > _CLEAR_GAIN
 
 
 def winner(entries: Sequence[Entry], equation_fits: bool = False) -> Entry:
     """The equation unless another form is clearly better; the linear form unless blocks are worth their price.
 
     One that is not safe gives way, unless none is. But an equation stays if it passes the residual tests
-    and clearly beats every safe form: then the data say that the plant itself has that instability.
+    and no safe form serves: then the data say that the plant itself has that instability.
     """
     equation = next((entry for entry in entries if entry.form == "equation"), None)
     others = [entry for entry in entries if entry is not equation]
@@ -123,6 +127,6 @@ def winner(entries: Sequence[Entry], equation_fits: bool = False) -> Entry:
         return best
     ratio = equation.merit.error / best.merit.error
     if equation.safe != best.safe:
-        return equation if equation.safe or (equation_fits and outclasses(equation, best)) else best
+        return equation if equation.safe or (equation_fits and is_needed(equation, best)) else best
     clear = best.merit.gain_over(equation.merit) > _CLEAR_GAIN
     return best if clear and ratio > (_OVERRULING if equation_fits else _WORTH_READING) else equation

@@ -20,13 +20,14 @@ from ctsid.inference.fitting import descended, fitted
 from ctsid.inference.objective import Fit, Objective
 from ctsid.model.family import NOISE_MODEL
 from ctsid.model.noise import Observation
-from ctsid.numerics.probes import survives
+from ctsid.numerics.probes import blown_up, probes
 from ctsid.numerics.quadratics import covariance
 from ctsid.work import keyed_rng
 
 _GAIN = 0.006
 """For each parameter, on the independent rows. A fit that went on for less would only fit the misfit."""
 _SETTLING = 4
+_STEADY_ROWS = 20_000
 _FIRST_SOLVER = Solver(methods=("explicit",))
 
 
@@ -94,9 +95,13 @@ def is_safe(objective: Objective, fit: Fit) -> bool:
         return replace(objective, samples=probe).free_run(in_use)
 
     in_use = structs.replace(fit, solver=structs.replace(fit.solver, methods=Solver().methods))
-    return survives(
-        respond, samples.by_record(samples.polynomials[:, :, 0]), samples.measured, keyed_rng("probes")
-    )
+    with np.errstate(all="ignore"):
+        for probe in probes(samples.by_record(samples.polynomials[:, :, 0]), keyed_rng("probes")):
+            # A differential equation can hold a growth far slower than its record.
+            longer = max(_STEADY_ROWS // len(probe.inputs), 1) if probe.steady else 1
+            if blown_up(probe, respond(np.repeat(probe.inputs, longer, axis=0)), samples.measured):
+                return False
+    return True
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,8 +11,8 @@ from ctsid.forms.contest import (
     equation_entry,
     first_look,
     hidden_state_entries,
+    is_needed,
     orders_of,
-    outclasses,
     winner,
 )
 from ctsid.forms.estimating import estimated
@@ -44,7 +44,7 @@ def against_other_forms(study: Study, equation: OdeResult, orders: Orders | None
     terms = sum(len(each.terms) for each in equation.equations)
     own = equation_entry(objective, fit, f"{terms} term{'s' * (terms != 1)}")
     orders = orders or orders_of(study, work)
-    if fits and white and outclasses(own, linear := first_look(study, orders)):
+    if fits and white and is_needed(own, linear := first_look(study, orders)):
         return _with_scores(equation, own, [own, linear])
     entries = [own, *hidden_state_entries(study, orders, work, thorough=not fits)]
     chosen = winner(entries, fits)

@@ -177,20 +177,20 @@ def test_the_check_tells_a_model_that_runs_away_under_a_steady_input(square, saf
 @pytest.mark.parametrize(
     ("error", "safe", "fits", "expected"),
     [
-        (0.102, True, False, "equation"),
-        (0.12, True, False, "linear"),
-        (0.12, True, True, "equation"),
-        (0.2, True, True, "linear"),
-        (0.05, False, False, "linear"),
-        (0.0999, False, True, "linear"),
-        (0.09, False, True, "equation"),
+        (0.204, True, False, "equation"),
+        (0.24, True, False, "linear"),
+        (0.24, True, True, "equation"),
+        (0.4, True, True, "linear"),
+        (0.1, False, False, "linear"),
+        (0.1999, False, True, "linear"),
+        (0.18, False, True, "equation"),
     ],
 )
 def test_the_equation_stays_unless_it_is_clearly_worse_or_runs_away(error, safe, fits, expected):
     def entry(form, error, safe):
         return Entry(form, "", Merit(np.array([error**2]), np.array([300.0]), 5), safe)
 
-    entries = [entry("equation", error, safe), entry("linear", 0.1, True), entry("blocks", 0.001, False)]
+    entries = [entry("equation", error, safe), entry("linear", 0.2, True), entry("blocks", 0.001, False)]
     assert winner(entries, fits).form == expected
 
 
