@@ -92,7 +92,7 @@ def hidden_state_entries(
 
 
 def equation_entry(objective: Objective, fit: Fit, structure: str) -> Entry:
-    """Its coefficients are refitted without the hidden rows, under Gaussian noise, as the other forms' are."""
+    """Refitted without the hidden rows and under Gaussian noise, as the other forms are."""
     family = objective.family
     objective = Objective(
         structs.replace(family, space=structs.replace(family.space, shape="gaussian")), objective.samples
@@ -114,7 +114,7 @@ def is_needed(equation: Entry, safe: Entry) -> bool:
 
 
 def winner(entries: Sequence[Entry], equation_fits: bool = False) -> Entry:
-    """The equation unless another form is clearly better; the linear form unless blocks are worth their price.
+    """The equation unless another form is clearly better; of those, blocks only if worth their price.
 
     One that is not safe gives way, unless none is. But an equation stays if it passes the residual tests
     and no safe form serves: then the data say that the plant itself has that instability.

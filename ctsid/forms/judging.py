@@ -27,7 +27,7 @@ from ctsid.work import keyed_rng
 _GAIN = 0.006
 """For each parameter, on the independent rows. A fit that went on for less would only fit the misfit."""
 _SETTLING = 4
-_STEADY_ROWS = 20_000
+_MORE_STEADY_ROWS = 18_000
 _FIRST_SOLVER = Solver(methods=("explicit",))
 
 
@@ -97,9 +97,10 @@ def is_safe(objective: Objective, fit: Fit) -> bool:
     in_use = structs.replace(fit, solver=structs.replace(fit.solver, methods=Solver().methods))
     with np.errstate(all="ignore"):
         for probe in probes(samples.by_record(samples.polynomials[:, :, 0]), keyed_rng("probes")):
-            # A differential equation can hold a growth far slower than its record.
-            longer = max(_STEADY_ROWS // len(probe.inputs), 1) if probe.steady else 1
-            if blown_up(probe, respond(np.repeat(probe.inputs, longer, axis=0)), samples.measured):
+            # A differential equation can hold a growth far slower than its record, so a steady run goes on.
+            rows = len(probe.inputs)
+            response = respond(np.pad(probe.inputs, ((0, _MORE_STEADY_ROWS * probe.steady), (0, 0)), "edge"))
+            if any(blown_up(probe, part, samples.measured) for part in (response[:rows], response)):
                 return False
     return True
 

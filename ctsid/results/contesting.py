@@ -100,7 +100,7 @@ def _with_scores(result: OdeResult, chosen: Entry, entries: Sequence[Entry]) -> 
     if chosen.safe:
         return result
     text = (
-        "The model runs away under some steady or somewhat larger inputs, and every safe model is clearly worse. "
+        "The model runs away under some steady or somewhat larger inputs, and no safe model serves. "
         "The plant may do so too: keep to inputs like those of the record."
     )
     return _warned(result, Finding("runs_away", text))
