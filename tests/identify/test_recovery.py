@@ -18,7 +18,7 @@ def test_the_papers_system_is_found_with_its_order(identify):
     assert min(result.selection.inclusion[name] for name in PAPER_TERMS) > 0.95
     assert result.free_run.held_out
     assert "the model fits" in result.verdict
-    assert not result.warnings
+    assert result.codes[2:] == ("runs_away",)  # The plant itself does, under a large steady input.
 
 
 @pytest.mark.parametrize("name", ["Lightly damped Duffing", "Bistable Duffing", "Free Van der Pol"])
