@@ -211,12 +211,15 @@ class OdeModel:
         )
         theta, errors = fit.theta.copy(), np.nan_to_num(self.residual_quantiles.std(axis=0))
         theta[noises] = np.where(family.stated_noises, 1.0, errors + theta[noises] / 10)
+        # Hidden states could follow a short warm-up's every wiggle, and its rows are far from independent.
+        theta[noises] *= 1 + family.stationary
+        adjusted = noises & fit.free & (not family.stationary)
         white = Fit(theta, fit.free | states, structs.replace(fit.solver, methods=Solver().methods))
         # Ever longer beginnings, so that an oscillation is not locked on to in the wrong cycle.
         for rows in sorted({observed[:count][-1] + 1 for count in (8, 32, 256, len(observed))}):
             head = Objective(structs.replace(family, space=space), whole.samples.head(rows))
             # The warm-up's own error is far below a whole record's if that is mostly drift.
-            varied = states | (noises & fit.free if head.rows > 2 * states.sum() else False)
+            varied = states | (adjusted if head.rows > 2 * states.sum() else False)
             white = descended(head, white, varied, 1e-4, 30)[0]
         fit = structs.replace(fit, theta=np.where(states, white.theta, fit.theta))
         return whole, fit, replace(head, family=family)
@@ -244,7 +247,9 @@ class OdeModel:
         def unknown(index: int) -> dict[str, object]:
             """What was known of the training record's start says nothing about this one's."""
             old, value = family.parameters[index].prior, float(theta[index])
-            if index in first:
+            if index in first and family.stationary:
+                old = Prior(old.centre, old.scale, "normal")
+            elif index in first:
                 size = max(old.unit, abs(value) * (old.family != "broad"), abs(stated[index - first[0]]))
                 old = Prior(value, size)
             elif by_record[:, index - shared].min() > 0:

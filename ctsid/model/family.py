@@ -72,6 +72,8 @@ class Family(Struct, frozen=True, kw_only=True, eq=False, dict=True):
     orders: tuple[int, ...] = ()
     """Each output's. Empty for a model given by its state equations."""
     wiring: Wiring = Wiring()
+    stationary: bool = False
+    """The initial states' priors are the states' own spread, so they hold for a new record too."""
 
     @property
     def label(self) -> str:

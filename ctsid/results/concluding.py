@@ -48,9 +48,7 @@ def conclude(study: Study, decision: Decision, pools: Pools, simulations: int, d
         population, factor = widened(
             winner.objective, winner.fit, fit.free, population, keyed_rng(seed, "widening")
         )
-        reason = "no candidate model fits fully" if misfit else "the noise's size varies"
-        text = f"The intervals were widened, by up to {factor:.1f} times, by the spread between parts"
-        warnings.append(Finding("widened", f"{text} of the record, because {reason}."))
+        warnings.append(widening(factor, misfit))
     marginals = (
         None
         if approximate
@@ -79,25 +77,36 @@ def conclude(study: Study, decision: Decision, pools: Pools, simulations: int, d
     )
 
 
-def _warnings(
-    study: Study, objective: Objective, fit: Fit, sample: Sample | None, unstable: bool
-) -> Iterator[Finding]:
+def widening(factor: float, misfit: bool) -> Finding:
+    reason = "no candidate model fits fully" if misfit else "the noise's size varies"
+    text = f"The intervals were widened, by up to {factor:.1f} times, by the spread between parts"
+    return Finding("widened", f"{text} of the record, because {reason}.")
+
+
+def record_warnings(study: Study, sample: Sample | None) -> Iterator[Finding]:
+    """Those that a model of any form may need."""
     if study.gaps:
         yield Finding(
             "gaps",
             f"The inputs are unknown across long gaps, so the data was cut into {len(study.data.records)} "
             "experiments, each with its own initial state.",
         )
+    if sample and not sample.converged:
+        yield Finding(
+            "unconverged",
+            f"The sampler {sample.stop_reason}, so the intervals are rough. Try more particles.",
+        )
+
+
+def _warnings(
+    study: Study, objective: Objective, fit: Fit, sample: Sample | None, unstable: bool
+) -> Iterator[Finding]:
+    yield from record_warnings(study, sample)
     if objective.family.orders and is_too_fast(objective, fit):
         yield Finding(
             "too_fast",
             "The model has dynamics faster than the sampling can show. Trust only the ratios of its "
             "coefficients, and not its order: the output may follow the input with no lag at all.",
-        )
-    if sample and not sample.converged:
-        yield Finding(
-            "unconverged",
-            f"The sampler {sample.stop_reason}, so the intervals are rough. Try more particles.",
         )
     if study.spikes and study.shape == "student":
         yield Finding(

@@ -102,6 +102,7 @@ class ModelDocument(Struct, frozen=True, kw_only=True, eq=False):
     stiff: bool
     draws: np.ndarray
     residual_quantiles: np.ndarray
+    stationary: bool = False
     rivals: "tuple[tuple[float, ModelDocument], ...]" = ()
     """Other structures that the bands allow for, each with its probability."""
     signals: tuple[StoredSignal, ...] = ()
@@ -165,6 +166,7 @@ def document_of(family: Family, fit: Fit, draws: np.ndarray, residual_quantiles:
             for s in family.sides
         ),
         orders=family.orders,
+        stationary=family.stationary,
         shape=space.shape,
         freedom=stored(space.freedom),
         logarithmic=space.logarithmic,
@@ -225,6 +227,7 @@ def model_of(document: ModelDocument) -> OdeModel:
             document.longest_lead,
             document.whole_records,
         ),
+        stationary=document.stationary,
     )
     solver = Solver(
         document.tolerance, document.least_steps, ("stiff",) if document.stiff else Solver().methods
