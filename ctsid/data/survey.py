@@ -1,9 +1,10 @@
 """A first look at the records: how fast they move, which samples are spikes, what to search on."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
-from msgspec import structs
+from msgspec import UNSET, structs
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy.ndimage import median_filter
 
@@ -59,7 +60,7 @@ def without_spikes(data: Dataset) -> tuple[Dataset, int]:
             spikes = rows[_spikes(column[rows], np.nan_to_num(record.inputs[rows]))]
             column[spikes] = np.nan
             total += len(spikes)
-        records.append(Record(record.time, record.inputs, outputs))
+        records.append(structs.replace(record, outputs=outputs))
     return (structs.replace(data, records=tuple(records)), total) if total else (data, 0)
 
 
@@ -95,8 +96,11 @@ def _follows(peaks: np.ndarray, jumps: np.ndarray) -> bool:
     return bool(max(overlaps) > 0.4 * np.linalg.norm(peaks) * np.linalg.norm(jumps))
 
 
-def split_at_gaps(data: Dataset) -> Dataset:
-    """Records cut where the inputs are unknown for too long to bridge; the data itself if nowhere."""
+def split_at_gaps(data: Dataset, impulses: Sequence[bool] = ()) -> Dataset:
+    """Records cut where the inputs are unknown for too long to bridge; the data itself if nowhere.
+
+    The inputs that are `impulses` are known to be zero between their samples.
+    """
     records = []
     for record in data.records:
         known = np.flatnonzero(~np.isnan(record.inputs).any(axis=1))
@@ -104,7 +108,7 @@ def split_at_gaps(data: Dataset) -> Dataset:
         if len(known) < MIN_ROWS_PER_RECORD or gaps.max() <= _LONG_GAP * gaps.min():
             records.append(record)
             continue
-        typical, inputs = np.median(gaps), record.inputs[known]
+        typical, inputs = np.median(gaps), np.delete(record.inputs[known], np.flatnonzero(impulses), axis=1)
         # How far the inputs usually travel in such a time, against how far they spread.
         speeds = np.abs(np.diff(inputs, axis=0))[gaps <= 2 * typical].mean(axis=0) / typical
         unknowable = np.any(gaps[:, None] * speeds > 0.5 * inputs.std(axis=0), axis=1)
@@ -164,4 +168,5 @@ def _thinned(record: Record, factor: int) -> Record:
         with np.errstate(invalid="ignore"):
             return np.nansum(blocks, axis=1) / np.sum(~np.isnan(blocks), axis=1)
 
-    return Record(means(record.time), means(record.inputs), means(record.outputs))
+    bars = UNSET if record.error_bars is UNSET else means(record.error_bars) / math.sqrt(factor)
+    return Record(means(record.time), means(record.inputs), means(record.outputs), bars)

@@ -28,7 +28,8 @@ def residual_tests(objective: Objective, fit: Fit) -> Correlations:
         sizes = np.sqrt(np.nansum(errors**2, axis=0) / samples.counts)
         # Residuals under the noise floor are rounding and integration error: the tests skip them as zeros.
         residuals = errors * np.sqrt(weights) * sizes * (sizes > NOISE_FLOOR * np.array(family.spreads))
-        own, inputs, outputs = map(samples.by_record, (residuals, samples.polynomials[:, :, 0], measured))
+        channels = samples.polynomials[:, : len(family.holds), 0]
+        own, inputs, outputs = map(samples.by_record, (residuals, channels, measured))
         names = family.vocabulary
         return correlation_tests(own, inputs, outputs, names.inputs, names.outputs, feedthrough=False)
 

@@ -1,0 +1,98 @@
+"""Dry friction: a rate that switches with the sign of its own state, solved in Filippov's sense.
+
+A step keeps each sign as it was at its start, so that the solver sees a smooth field. A state that passed
+zero is then put right: it stays there for as long as the rates on both sides push it back.
+"""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from ctsid.engine.elementary import call
+from ctsid.engine.formulas import Scope
+from ctsid.engine.program import Program, Real, Value
+from ctsid.expr.expressions import Expr
+from ctsid.model.state_space import own_sign
+
+
+class Sticking:
+    """For one step from the state `start`."""
+
+    def __init__(
+        self, program: Program, drift: Sequence[Expr], states: Sequence[int], start: np.ndarray
+    ) -> None:
+        self._program, self._drift, self.states, self._start = program, drift, states, start
+        self.signs = {own_sign(state) for state in states}
+
+    def scope(self, outer: Scope, x: np.ndarray, start: np.ndarray | None = None) -> Scope:
+        """At `x`, with the signs of `start`. At rest, a sign is the share of the friction that is needed."""
+        return self._resolved(outer, x, self._start if start is None else start)[0]
+
+    def moving(self, outer: Scope, x: np.ndarray) -> np.ndarray:
+        """0 for a state that sticks, and else 1."""
+        stuck = self._resolved(outer, x, self._start)[1]
+        return np.array(
+            [self._program.where(stuck.get(i, False), 0.0, 1.0) for i in range(len(x))], dtype=object
+        )
+
+    def landed(
+        self, end: Scope, x: np.ndarray, h: Real, limited: Callable[[np.ndarray], np.ndarray]
+    ) -> np.ndarray:
+        """The step's end, with the time since a state passed zero spent at the rates that hold from there."""
+        program = self._program
+        for state in self.states:
+            cells, passed = [program.cell(value) for value in x], x[state] * self._start[state] < 0.0
+            with program.when(program.any(passed), False):
+                right = self._restarted(state, end, x, h)
+                for cell, value in zip(cells, limited(right), strict=True):
+                    cell.value = program.where(passed, value, cell.value)
+            x = np.array([cell.value for cell in cells], dtype=object)
+        return x
+
+    def _restarted(self, state: int, end: Scope, x: np.ndarray, h: Real) -> np.ndarray:
+        """By the trapezoid rule, back along the overshoot to the stop, and on from there."""
+        program, stopped, restart = self._program, x.copy(), self._start.copy()
+        stopped[state] = restart[state] = program.cell(0.0).value
+
+        def rates(at: np.ndarray, start: np.ndarray) -> np.ndarray:
+            return self.scope(end, at, start).vector(self._drift)
+
+        overshooting = (rates(stopped, self._start) + rates(x, self._start)) * 0.5
+        since = x[state] / overshooting[state]
+        # Where the state only grazes zero, its rate tells little, and the chord is safer.
+        since = program.where(
+            (since > 0.0) & (since < h), since, h * x[state] / (x[state] - self._start[state])
+        )
+        leaving, guess = rates(stopped, restart), stopped.copy()
+        guess[state] = leaving[state] * since
+        onward = (leaving + rates(guess, restart)) * 0.5
+        right = x + (onward - overshooting) * since
+        right[state] = onward[state] * since
+        return right
+
+    def _resolved(self, outer: Scope, x: np.ndarray, start: np.ndarray) -> tuple[Scope, dict[int, Value]]:
+        program, stuck = self._program, dict[int, Value]()
+        signs: dict[Expr, Real] = {
+            own_sign(i): call(program, "sign", program.where(abs(start[i]) > 0.0, start[i], x[i]))
+            for i in self.states
+        }
+
+        def given(values: dict[Expr, Real]) -> Scope:
+            scope = outer.at(x)
+            scope.known |= values
+            return scope
+
+        for state in self.states:
+            sign, resting = own_sign(state), abs(signs[own_sign(state)]) <= 0.0
+            above, below = (
+                program.cell(given(signs | {sign: side})(self._drift[state])).value for side in (1.0, -1.0)
+            )
+            stuck[state] = resting & (above <= 0.0) & (below >= 0.0)
+            share = (above + below) / program.at_least(below - above, 1e-30)
+            signs[sign] = program.where(
+                resting, program.at_most(program.at_least(share, -1.0), 1.0), signs[sign]
+            )
+        scope = given(signs)
+        rates = {self._drift[i]: program.where(stuck[i], 0.0, scope(self._drift[i])) for i in self.states}
+        scope.known |= rates
+        return scope, stuck
