@@ -51,17 +51,21 @@ def time_scale(data: Dataset) -> float:
 
 
 def without_spikes(data: Dataset) -> tuple[Dataset, int]:
-    """The data with isolated outliers of the outputs marked as missing, and how many those are."""
-    records, total = [], 0
+    """The data with isolated outliers of the outputs marked as missing, and how many those are.
+
+    A first sample that stands out is not counted, since a quick start from the initial state looks the same.
+    """
+    records, total, marked = [], 0, False
     for record in data.records:
         outputs = record.outputs.copy()
         for column in outputs.T:
             rows = np.flatnonzero(~np.isnan(column))
             spikes = rows[_spikes(column[rows], np.nan_to_num(record.inputs[rows]))]
             column[spikes] = np.nan
-            total += len(spikes)
+            total += int(np.isin(spikes, rows[1:]).sum())
+            marked |= bool(len(spikes))
         records.append(structs.replace(record, outputs=outputs))
-    return (structs.replace(data, records=tuple(records)), total) if total else (data, 0)
+    return (structs.replace(data, records=tuple(records)), total) if marked else (data, 0)
 
 
 def _spikes(values: np.ndarray, inputs: np.ndarray) -> np.ndarray:

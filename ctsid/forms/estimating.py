@@ -11,7 +11,7 @@ from ctsid.forms.pricing import hidden_rows
 from ctsid.inference.fitting import confirmed
 from ctsid.inference.objective import Fit, Objective
 from ctsid.inference.posterior import Mode, with_shape
-from ctsid.inference.sampling import sample_posterior
+from ctsid.inference.sampling import Asked, sample_posterior
 from ctsid.numerics.population import Generation, Population, Sample
 from ctsid.numerics.tempering import Budget
 from ctsid.search.study import Study
@@ -39,18 +39,16 @@ def estimated(study: Study, trial: Trial, work: Work) -> Estimated:
     objective, fit = with_shape(objective, fit, study.shape if settings.noise else "gaussian", 0.1)
     if not math.isfinite(fit.deviance) or (mode := Mode.at(objective, fit)) is None:
         raise CtsidError(f"The best {trial.plant.form} model that was found diverges on the whole record.")
-    budget, key = (
-        _BUDGET._replace(particles=settings.particles or _BUDGET.particles),
-        (settings.seed, "posterior", "form"),
-    )
-    simulations = budget.particles * budget.generations * budget.sweeps
+    asked, key = Asked(settings.particles, settings.generations), (settings.seed, "posterior", "form")
+    budget = asked.within(_BUDGET)
+    simulations = budget.particles * _BUDGET.generations * budget.sweeps
     if (
         fit.free.sum() > _MOST_SAMPLED_PARAMETERS
         or objective.compiles_repaid(simulations) > _MOST_SAMPLED_WORK
     ):
         sample = _laplace(mode, budget.particles, key)
     else:
-        sample = sample_posterior([mode], budget, settings.generations, False, key, work)
+        sample = sample_posterior([mode], budget, asked, False, key, work)
     return Estimated(objective, fit, sample, shorter if hidden_rows(objective.samples).any() else None)
 
 

@@ -13,8 +13,8 @@ _DAMPING_FAN = np.array([0, 1e-2, 1e-1, 1, 10, 100, 1e4])
 """Lanes are free, so each iteration tries this whole fan around the last damping that worked."""
 _TOLERANCE_PER_NOISE = 0.01
 _TIGHTEST = 1e-6
-_NEGLIGIBLE = 0.1
-"""Integration error that adds no more than this to χ² moves no estimate by over a third of its deviation."""
+_NEGLIGIBLE = 0.01
+"""Integration error that adds no more than this to χ² moves no estimate by over a tenth of its deviation."""
 _MOST_TIGHTENINGS = 6
 
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 from msgspec import structs
@@ -23,6 +24,8 @@ _ROUNDING_ALLOWED = 0.5
 
 _SAME_MODE = 9.0
 """A squared distance, in a mode's own deviations."""
+_QUICK_PARTICLES = 4000
+"""A named parameter may span decades, where the ends of its interval need more draws."""
 _QUICK_GENERATIONS = 6
 _MOST_STRETCH = 2.0
 """Laplace's approximation holds if it needs no more generations, and no spread changes by more than this."""
@@ -33,6 +36,18 @@ _GLOBAL = Budget(generations=150, sweeps=24, settling=2)
 _ISLANDS = 2
 _AGREEMENT = 0.25
 """The largest gap between two islands' distribution functions."""
+
+
+class Asked(NamedTuple):
+    """The user's own sizes, if any."""
+
+    particles: int | None
+    generations: int | None
+
+    def within(self, budget: Budget) -> Budget:
+        return budget._replace(
+            particles=self.particles or budget.particles, generations=self.generations or budget.generations
+        )
 
 
 def distinct_modes(objective: Objective, fits: Sequence[Fit], hopeless: float) -> list[Mode]:
@@ -50,14 +65,14 @@ def distinct_modes(objective: Objective, fits: Sequence[Fit], hopeless: float) -
 
 
 def sample_posterior(
-    modes: Sequence[Mode], budget: Budget, generations: int | None, thorough: bool, key: Key, work: Work
+    modes: Sequence[Mode], budget: Budget, asked: Asked, thorough: bool, key: Key, work: Work
 ) -> Sample:
-    """Populations hold the parameters' own values. `generations` is the user's limit, if any.
+    """Populations hold the parameters' own values.
 
     Only named parameters make ridges and modes, so only those are ever sampled from the prior.
     """
     fit, family = modes[0].posterior.fit, modes[0].posterior.objective.family
-    local = budget._replace(generations=generations or budget.generations)
+    local = asked.within(budget)
     if not (
         thorough and family.of_kind("named")[fit.free].any() and fit.free.sum() <= _MOST_GLOBAL_PARAMETERS
     ):
@@ -65,12 +80,12 @@ def sample_posterior(
     if (narrowing := max(mode.narrowing() for mode in modes)) < _BENDS[1]:
         # A start that is wider takes in the ends of a gentle bend, at far less cost than the prior.
         width, patience = (1.0, 1) if narrowing < _BENDS[0] else (narrowing**2, 2)
-        quick = local._replace(generations=min(local.generations, patience * _QUICK_GENERATIONS))
+        generations = min(local.generations, patience * _QUICK_GENERATIONS)
+        quick = local._replace(particles=asked.particles or _QUICK_PARTICLES, generations=generations)
         sample, holds = _from_modes(modes, quick, (*key[:-1], f"{key[-1]}-quick"), work, width)
         if holds:
             return sample
-    wide = _GLOBAL._replace(particles=budget.particles, generations=generations or _GLOBAL.generations)
-    if found := _from_prior(modes[0], wide, key, work):
+    if found := _from_prior(modes[0], asked.within(_GLOBAL), key, work):
         return found
     reason = "could not reach the best fit from the prior, and may have missed part of the posterior"
     return structs.replace(_from_modes(modes, local, key, work)[0], converged=False, stop_reason=reason)

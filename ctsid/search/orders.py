@@ -13,7 +13,7 @@ from ctsid.errors import CtsidError
 from ctsid.inference.fitting import confirmed, descended
 from ctsid.inference.objective import Fit, Objective
 from ctsid.inference.posterior import Mode, with_shape
-from ctsid.inference.sampling import distinct_modes, sample_posterior
+from ctsid.inference.sampling import Asked, distinct_modes, sample_posterior
 from ctsid.model.family import STRUCTURE, order_label
 from ctsid.numerics.population import Sample, log_sum_exp
 from ctsid.numerics.tempering import Budget
@@ -93,11 +93,10 @@ class Contender:
         if not self.shaped:
             raise CtsidError("The best model that was found diverges on the whole record.")
         settings, exact = self.study.settings, isinstance(self.criterion, Evidence)
-        budget = (Budget() if exact else _APPROXIMATE_BUDGET)._replace(
-            particles=settings.particles or Budget().particles
-        )
+        budget = Budget() if exact else _APPROXIMATE_BUDGET
+        asked = Asked(settings.particles, settings.generations)
         key = (settings.seed, "posterior", self.ranking.family.label)
-        self.sample = sample_posterior(self.shaped, budget, settings.generations, exact, key, work)
+        self.sample = sample_posterior(self.shaped, budget, asked, exact, key, work)
 
     @property
     def estimate(self) -> Fit:
