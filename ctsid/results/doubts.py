@@ -59,12 +59,12 @@ def disagreements(objective: Objective, fit: Fit, rivals: Sequence[Rival]) -> It
     """Whether probable rivals part from the model on the same inputs in another order."""
     if sum(rival.probability for rival in rivals) < _DOUBTFUL or not objective.family.holds:
         return
-    own, spreads = _on_reversed_inputs(objective, fit), np.nanstd(objective.samples.measured, axis=0)
+    own, measured = _on_reversed_inputs(objective, fit), objective.samples.measured
+    # Where the model itself leaves the measured range, any two part, and that says nothing of their terms.
+    inside = ((own >= np.nanmin(measured, axis=0)) & (own <= np.nanmax(measured, axis=0))).all(axis=1)
     with np.errstate(all="ignore"):
-        gaps = [
-            np.sqrt(np.mean((_on_reversed_inputs(r.objective, r.fit) - own) ** 2, axis=0)) / spreads
-            for r in rivals
-        ]
+        squares = [((_on_reversed_inputs(r.objective, r.fit) - own)[inside] ** 2).sum(axis=0) for r in rivals]
+        gaps = np.sqrt(np.array(squares) / max(inside.sum(), 1)) / np.nanstd(measured, axis=0)
     others = [rival for rival, gap in zip(rivals, gaps, strict=True) if not np.all(gap < _DOUBTFUL)]
     if (chance := sum(rival.probability for rival in others)) >= _DOUBTFUL:
         family = others[0].objective.family

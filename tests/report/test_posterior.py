@@ -52,7 +52,8 @@ def test_the_draws_are_as_wide_as_widened_intervals():
 
 
 def test_any_name_can_label_a_parameter(awkward_ode):
-    assert tuple(np.array(awkward_ode.to_arviz().posterior["parameter"])) == awkward_ode.posterior_names
+    labels, own = tuple(np.array(awkward_ode.to_arviz().posterior["parameter"])), awkward_ode.posterior_names
+    assert labels[: len(own)] == own  # The rival structures' further terms follow.
 
 
 def test_the_noise_is_among_the_parameters(ode):
