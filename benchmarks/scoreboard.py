@@ -109,6 +109,25 @@ def coverage(seeds: range, options: argparse.Namespace) -> None:
     )
 
 
+def inclusion(seeds: range, options: argparse.Namespace) -> None:
+    """On the paper's system where terms are in doubt: under white noise at 10 dB, and AR(0.9) at 20 dB."""
+    pairs = []
+    for seed in seeds:
+        [clean] = paper_record(seed, np.inf).records
+        for snr, colour in ((10, 0.0), (20, 0.9)):
+            y = noisy(clean.outputs[:, 0], snr, colour, keyed_rng(seed, "inclusion"))
+            data = {"t": clean.time, "u": clean.inputs[:, 0], "y": y}
+            chances = ctsid.identify(data, **CHANNELS, order=2, workers=0).selection.inclusion
+            pairs += [(chance, name in PAPER_TERMS) for name, chance in chances.items()]
+    stated, true = np.array(pairs).T
+    bins = np.digitize(stated, [0.1, 0.3, 0.5, 0.7, 0.9])
+    rows = (
+        [f"{stated[own].mean():.1%}", f"{true[own].mean():.1%}", int(own.sum())]
+        for own in (bins == each for each in np.unique(bins))
+    )
+    print_table("Inclusion probabilities", ["Stated, mean", "True", "Candidates"], rows)
+
+
 def disturbed(seeds: range, options: argparse.Namespace) -> None:
     settings = CHANNELS | {"hold": "zero"}
     cases = (
@@ -165,6 +184,7 @@ PARTS: dict[str, tuple[Callable[[range, argparse.Namespace], None], int]] = {
     "paper": (paper, 50),
     "systems": (systems, 20),
     "coverage": (coverage, 100),
+    "inclusion": (inclusion, 50),
     "disturbed": (disturbed, 50),
     "noise": (pure_noise, 20),
     "measured": (measured, 1),
