@@ -1,6 +1,6 @@
 """Model files: the gallery's coverage, two PEtab problems, Bouc-Wen's equation, and sticking friction.
 
-python benchmarks/model_files.py [coverage] [petab] [boehm] [bouc_wen] [friction]
+python -m benchmarks.model_files [coverage] [petab] [boehm] [bouc_wen] [friction]
 """
 
 import csv
@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from common import parser, print_table
 from scipy.integrate import solve_ivp
 
 import ctsid
+from benchmarks.common import parser, print_table
 from ctsid.engine.simulator import Solver
 from ctsid.inference.objective import Fit
 from ctsid.pipelines.gallery import NAMES, Example
