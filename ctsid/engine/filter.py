@@ -53,8 +53,8 @@ class Augmented:
             blocks[0].append(index)
             for each in (self.drift, self.initial, self.diffusion, self.deviations):
                 each.append(ZERO)
-        self.outputs = list(space.outputs)
-        for each in (self.drift, self.outputs) if true else ():
+        self.outputs, self.watched = list(space.outputs), list(space.watched)
+        for each in (self.drift, self.outputs, self.watched) if true else ():
             each[:] = [substitute(expr, lambda variable: true.get(variable, variable)) for expr in each]
         noisy = {*self.errors, *(state for state, size in enumerate(self.diffusion) if size != ZERO)}
         self.blocks = [block for block in blocks if noisy.intersection(block)]
@@ -102,6 +102,10 @@ class Covariance:
         for (i, j), cell in self._cells.items():
             cell.value -= gain[i] * cross[j]
         return gain, weight
+
+    def variance(self, slopes: Vector) -> Real:
+        """Of a quantity with these slopes by the states."""
+        return slopes @ self._matrix(range(len(slopes))) @ slopes
 
     def _matrix(self, states: Sequence[int]) -> Matrix:
         values = {pair: cell.value for pair, cell in self._cells.items() if set(pair) <= set(states)}

@@ -34,9 +34,15 @@ class Keep(IntEnum):
     """As predicted before the row's measurements."""
     STATES = 3
     """The plant's, after them."""
+    MOMENTS = 4
+    """Each watched quantity's mean, then each one's variance, after the row's measurements.
+
+    A kernel that looks ahead keeps nothing else. It gives those at the end of the row's reach instead, from
+    the measurements before the row.
+    """
 
     def width(self, space: StateSpace) -> int:
-        return (0, 2 * len(space.sensors), len(space.sensors), len(space.drift))[self]
+        return (0, 2 * len(space.sensors), len(space.sensors), len(space.drift), 2 * len(space.watched))[self]
 
 
 class Design(Struct, frozen=True, cache_hash=True):
@@ -48,6 +54,7 @@ class Design(Struct, frozen=True, cache_hash=True):
     method: Method
     lanes: int
     precision: Precision
+    looks_ahead: bool = False
 
 
 class Arguments(NamedTuple):
@@ -72,6 +79,8 @@ class Arguments(NamedTuple):
     polynomials: Array
     measured: Array
     seen: Array
+    reaches: Array
+    """For each row, the end of the rows that a look ahead from it passes."""
     spreads: Array
     scales: Array
     tolerance: Value
@@ -80,7 +89,10 @@ class Arguments(NamedTuple):
     interval: Value
 
 
-KINDS = (*["reals"] * 3, *["count"] * 5, "counts", *["reals"] * 4, "counts", *["reals"] * 2, *["scalar"] * 4)
+KINDS = (
+    *(*["reals"] * 3, *["count"] * 5, "counts", *["reals"] * 4),
+    *(*["counts"] * 2, *["reals"] * 2, *["scalar"] * 4),
+)
 
 
 def memory_rows(space: StateSpace, holds: tuple[Hold, ...]) -> int:
@@ -103,23 +115,53 @@ def kernel_source(design: Design) -> str:
         program.each(0, given.particles, design.lanes) as lane,
         program.each(given.first_segment, given.last_segment) as number,
     ):
-        segment = _Segment(program, design, given, lane, number)
-        with program.each(segment.start, segment.stop) as row:
-            segment.advance(row)
-            segment.observe(row)
-        segment.save()
+        (_look_ahead if design.looks_ahead else _follow)(program, design, given, lane, number)
     return program.finished()
 
 
+def _follow(program: Program, design: Design, given: Arguments, lane: Value, number: Value) -> None:
+    segment = _Segment(program, design, given, lane, number)
+    with program.each(segment.start, segment.stop) as row:
+        segment.advance(row)
+        segment.observe(row)
+        segment.watch(row, row)
+    segment.save()
+
+
+def _look_ahead(program: Program, design: Design, given: Arguments, lane: Value, number: Value) -> None:
+    """Each row is begun twice from the same memory: to run on without measurements, then to take its own."""
+    with (
+        program.each(given.segments[number * 4], given.segments[number * 4 + 1]) as origin,
+        program.each(0, 2) as turn,
+    ):
+        blind = turn < 1
+        rows = origin, program.where(blind, given.reaches[origin], origin + 1)
+        segment = _Segment(program, design, given, lane, number, rows)
+        with program.each(*rows) as row:
+            segment.advance(row)
+            segment.observe(row, blind)
+        with program.when(blind):
+            segment.watch(segment.stop - 1, origin)
+        with program.when(~blind):
+            segment.save()
+
+
 class _Segment:
-    """One vector of particles on its way through one segment."""
+    """One vector of particles on its way through one segment, or through other `rows` of its record."""
 
     def __init__(
-        self, program: Program, design: Design, given: Arguments, lane: Value, number: Value
+        self,
+        program: Program,
+        design: Design,
+        given: Arguments,
+        lane: Value,
+        number: Value,
+        rows: tuple[Value, Value] | None = None,
     ) -> None:
         self._program, self._design, self._given, self._lane = program, design, given, lane
         self._space, self._model = space, model = design.space, Augmented(design.space)
         self.start, self.stop, record, first = (given.segments[number * 4 + k] for k in range(4))
+        self.start, self.stop = rows or (self.start, self.stop)
         self._values: dict[Expr, Real] = {
             v: given.thetas.lanes(
                 self._place(v.index + record * given.own_parameters * (v.index >= space.shared))
@@ -186,7 +228,7 @@ class _Segment:
 
         stepper.advance(self._given.time[row], self._given.intervals[row], attempt, accept, method == "stiff")
 
-    def observe(self, row: Value) -> None:
+    def observe(self, row: Value, blind: Value | None = None) -> None:
         program, given, space = self._program, self._given, self._space
         known = self._values | self._inputs_after(row, [*self._outputs, *self._noises, *self._striking])
         state = self._struck(Scope(program, known))
@@ -201,10 +243,23 @@ class _Segment:
             self._keep(Keep.OUTPUTS, row, lambda: scope.vector(self._outputs))
         for output in range(len(space.sensors)):
             place = row * len(space.sensors) + output
-            with program.when(given.measured[place].is_number(), True):
+            present = given.measured[place].is_number()
+            with program.when(present if blind is None else present & ~blind, True):
                 error, weight = self._innovation(output, place, Scope(program, known).at(self._stepper.state))
                 self._keep(Keep.INNOVATIONS, row, lambda pair=(error, weight): pair, 2 * output)
         self._keep(Keep.STATES, row, lambda: self._stepper.state[: len(space.drift)])
+
+    def watch(self, row: Value, kept_at: Value) -> None:
+        watched = [self._impulses.between(each) for each in self._model.watched]
+
+        def moments() -> list[Real]:
+            known = self._values | self._inputs_after(row, watched)
+            scope = Scope(self._program, known).at(self._stepper.state)
+            states = [Variable(Role.STATE, index) for index in range(len(self._model.drift))]
+            return [*scope.vector(watched), *map(self._covariance.variance, scope.jacobian(watched, states))]
+
+        if watched:
+            self._keep(Keep.MOMENTS, kept_at, moments)
 
     def save(self) -> None:
         memory, outputs = self._given.memory, len(self._tallies)
@@ -285,6 +340,8 @@ class _Segment:
 
     def _keep(self, keep: Keep, row: Value, values: Real, offset: int = 0) -> None:
         given = self._given
+        if self._design.looks_ahead and keep is not Keep.MOMENTS:
+            return
         with self._program.when((given.keep >= keep.value) & (given.keep <= keep.value), False):
             first = (row - given.segments[given.first_segment * 4]) * keep.width(self._space) + offset
             for index, value in enumerate(values()):

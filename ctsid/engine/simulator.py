@@ -60,6 +60,8 @@ class Simulator:
     """For each state, a change that is small beside those that matter."""
     solver: Solver = field(default_factory=Solver)
     precision: Precision = "float64"
+    horizon: int = 0
+    """If positive, `Keep.MOMENTS` looks ahead through this many rows, or to the record's end."""
 
     def __getstate__(self) -> dict[str, Any]:
         """What is cached holds addresses, which mean nothing in another process."""
@@ -137,7 +139,8 @@ class Simulator:
         """With the arguments that are the same in every call."""
         if method not in self._kernels:
             samples, solver, lanes = self.samples, self.solver, self._lanes
-            design = Design(self.space, samples.holds, samples.repeats_a_time, method, lanes, self.precision)
+            timing = samples.holds, samples.repeats_a_time
+            design = Design(self.space, *timing, method, lanes, self.precision, self.horizon > 0)
             budget = _BUDGETS[method] * (1 if solver.frugal else LOOSEST / solver.tolerance) ** 0.25
             budget += solver.least_steps
             control = solver.tolerance, solver.least_steps, budget, samples.interval
@@ -161,10 +164,12 @@ class Simulator:
     def _arrays(self) -> list[np.ndarray]:
         samples = self.samples
         signals = (samples.time, samples.intervals, samples.pieces, samples.measured)
+        rows = np.arange(len(samples) * bool(self.horizon))
         return [
             np.ascontiguousarray(samples.segments, np.int64),
             *(np.ascontiguousarray(signal, float) for signal in signals),
             np.ascontiguousarray(samples.seen, np.int64),
+            np.minimum(rows + self.horizon, samples.edges[samples.record_of[rows] + 1], dtype=np.int64),
             *(np.ascontiguousarray(sizes, float) for sizes in (self.spreads, self.scales)),
         ]
 

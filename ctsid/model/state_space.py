@@ -64,6 +64,8 @@ class StateSpace(Struct, frozen=True, kw_only=True, cache_hash=True, dict=True):
     """Student's degrees of freedom."""
     logarithmic: bool = False
     """The noise adds to the outputs' logarithms."""
+    watched: tuple[Expr, ...] = ()
+    """Quantities whose means and variances the filter can report."""
     shared: int
     """The number of parameters that all experiments share. Each has its own values of the later ones."""
 
