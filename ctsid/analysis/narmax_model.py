@@ -112,7 +112,7 @@ class FittedNarmax(NarmaxModel, frozen=True, eq=False):
         if not 0 < level <= 0.999:
             raise InputError(f"A band's level is a probability above 0 and at most 0.999, not {level}.")
         grid, rng = on_grid(data, self.dt), keyed_rng("bands")
-        models = self._drawn(int(max(min(20_000_000 // data.rows, 399), 4 / (1 - level) - 1)), rng)
+        models = self.drawn(int(max(min(20_000_000 // data.rows, 399), 4 / (1 - level) - 1)), rng)
         silent = np.zeros(self.outputs)
         noisy = (self.noise, silent) if self.output_noise is None else (silent, self.output_noise)
         limits = []
@@ -122,7 +122,7 @@ class FittedNarmax(NarmaxModel, frozen=True, eq=False):
             limits.append((*credible, *_quantiles(models, start, noisy, level, rng)))
         return Bands(level, *(tuple(grid.own_rows(edge)) for edge in zip(*limits, strict=True)))
 
-    def _drawn(self, count: int, rng: np.random.Generator) -> list[NarmaxModel]:
+    def drawn(self, count: int, rng: np.random.Generator) -> list[NarmaxModel]:
         covariance = np.nan_to_num(self.covariance)
         deviations = np.sqrt(np.diag(covariance))
         scale = np.where(deviations > 0, deviations, 1.0)
