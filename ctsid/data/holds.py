@@ -83,8 +83,9 @@ def likely_holds(records: tuple[Record, ...]) -> list[tuple[Hold, ...]]:
     first: list[Hold] = []
     second: list[Hold] = []
     for values, changes in _inputs(records):
-        first.append("zero" if _moves_in_steps(values, changes) else "cubic")
-        second.append("zero" if _jumps(values, changes) else first[-1])
+        steps = _moves_in_steps(values, changes)
+        first.append("zero" if steps and not _ramps(changes) else "cubic")
+        second.append("zero" if steps or _jumps(values, changes) else "cubic")
     return list(dict.fromkeys([tuple(first), tuple(second)]))
 
 
@@ -94,6 +95,11 @@ def _moves_in_steps(values: np.ndarray, changes: np.ndarray) -> bool:
     return bool(
         np.mean(size > 2e-3 * span) < 0.6 and np.sum(size[size > 0.1 * span] ** 2) > 0.8 * size @ size
     )
+
+
+def _ramps(changes: np.ndarray) -> bool:
+    """Its steps take several samples each, as behind a filter or a limit on the rate."""
+    return bool(changes[1:] @ changes[:-1] > 0.6 * changes @ changes)
 
 
 def _jumps(values: np.ndarray, changes: np.ndarray) -> bool:
