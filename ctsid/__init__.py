@@ -11,7 +11,19 @@ from ctsid import numba_cache
 from ctsid.errors import CtsidError, InputError
 
 if TYPE_CHECKING:
-    from ctsid.api import campaign, compare, demo, identify, load, narmax, plan_campaign, refit, resume, sweep
+    from ctsid.api import (
+        campaign,
+        compare,
+        demo,
+        design,
+        identify,
+        load,
+        narmax,
+        plan_campaign,
+        refit,
+        resume,
+        sweep,
+    )
     from ctsid.data.reading import read
 
 __all__ = [
@@ -20,6 +32,7 @@ __all__ = [
     "campaign",
     "compare",
     "demo",
+    "design",
     "identify",
     "load",
     "narmax",

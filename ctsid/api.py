@@ -23,6 +23,7 @@ from ctsid.runtime.runs import Run
 
 if TYPE_CHECKING:
     from ctsid.pipelines.comparing import Outcome as Comparison
+    from ctsid.pipelines.design import Outcome as DesignResult
     from ctsid.pipelines.identify import Outcome as OdeResult
     from ctsid.pipelines.narmax import Outcome as NarmaxResult
     from ctsid.pipelines.sweep import Outcome as SweepResult
@@ -124,6 +125,42 @@ def sweep(data: Any, **options: Any) -> "SweepResult":
     are those of `identify`.
     """
     return _start("sweep", data, **options)
+
+
+def design(
+    fitted: Result | Location,
+    *,
+    out: Location | None = None,
+    run: Location | None = None,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    prefect: bool = False,
+    progress: bool | None = None,
+    **settings: Any,
+) -> "DesignResult":
+    """Find the input of the next experiment: the one that the model's posterior expects to learn most from.
+
+    Args:
+        fitted: What `identify` returned, or its run.
+        out: A CSV file for the time and the inputs. The result's `columns` hold the same.
+        run: Where the design itself is stored. This and the next four are as in `identify`.
+        **settings: The fields of `ctsid.excitation.request.Request`, such as `rows`, `dt` and `goal`.
+            `bound={"u": (-2, 2), "u'": (-5, 5), "y": (None, 1)}` bounds an input, its rate and an output.
+
+    Raises:
+        InputError: The result is no differential equation with an input, or no input keeps to the bounds.
+    """
+    from ctsid.pipelines import design as designing
+
+    execution = Execution(workers, scheduler, prefect, progress)
+    source = fitted if isinstance(fitted, Result) else load(fitted)
+    data, checked = designing.job(source, settings)
+    if out is not None:
+        designing.require_place_for_table(out, source)
+    result = cast("DesignResult", runner.start("design", data, checked, run, execution))
+    if out is not None:
+        result.save(out)
+    return result
 
 
 def demo(

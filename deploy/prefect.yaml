@@ -16,6 +16,7 @@ deployments:
   - {name: identify, entrypoint: flows.identify.identify, work_pool: *pool, parameters: *on_dask}
   - {name: narmax, entrypoint: flows.narmax.narmax, work_pool: *pool, parameters: *on_dask}
   - {name: sweep, entrypoint: flows.sweep.sweep, work_pool: *pool, parameters: *on_dask}
+  - {name: design, entrypoint: flows.design.design, work_pool: *pool, parameters: *on_dask}
   - {name: campaign, entrypoint: flows.campaign.campaign, work_pool: *pool, parameters: *on_dask}
   - {name: resume, entrypoint: flows.resume.resume, work_pool: *pool, parameters: *on_dask}
   - name: refit

@@ -20,6 +20,7 @@ MODULES = {
     "ode": "ctsid.pipelines.identify",
     "narmax": "ctsid.pipelines.narmax",
     "sweep": "ctsid.pipelines.sweep",
+    "design": "ctsid.pipelines.design",
 }
 _LONGEST_RANGE = 1_000_000
 

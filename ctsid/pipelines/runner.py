@@ -11,7 +11,7 @@ from msgspec.structs import asdict, replace
 from ctsid.data.locations import Location
 from ctsid.data.records import Dataset
 from ctsid.errors import InputError
-from ctsid.pipelines.identity import recorded
+from ctsid.pipelines.identity import STORED_APART, recorded
 from ctsid.pipelines.jobs import job_for
 from ctsid.pipelines.presenting import Presented
 from ctsid.results.base import ModelResult, Result
@@ -23,6 +23,7 @@ from ctsid.runtime.stages import RunStages
 from ctsid.work import Outcome, Work
 
 RESULT = ("result",)
+_SETTINGS = ("settings",)
 
 
 def start(
@@ -41,17 +42,30 @@ def start(
         run = run or Run.claim(location, header)
         if run.stored_data() is None:
             run.commits.commit(("data",), Dataset, data)
+        if kind in STORED_APART and not run.commits.is_whole(_SETTINGS):
+            run.commits.commit(_SETTINGS, type(settings), settings)
         return _perform(kind, data, settings, run, pool, execution)
 
 
 def resume(run: Run, execution: Execution) -> Presented:
-    kind, data = run.header.kind, run.data()
+    data, settings = run.data(), _stored_settings(run)
+    with execution.pool() as pool:
+        return _perform(run.header.kind, data, settings, run, pool, execution)
+
+
+def _stored_settings(run: Run) -> Any:
+    kind = run.header.kind
     try:
-        settings = codec.decode(run.header.settings, {}, job_for(kind).Settings)
+        if kind not in STORED_APART:
+            return codec.decode(run.header.settings, {}, job_for(kind).Settings)
+        if (settings := run.commits.load(_SETTINGS, job_for(kind).Settings)) is not None:
+            return settings
     except ValidationError as error:
         raise InputError(f"The settings in {run.location} are another version of ctsid's: {error}.") from None
-    with execution.pool() as pool:
-        return _perform(kind, data, settings, run, pool, execution)
+    raise InputError(
+        f"The copy of the {STORED_APART[kind]} in {run.location} is missing or damaged. "
+        "Repeat the command that started the run, which restores it."
+    )
 
 
 def load(run: Run) -> Presented:

@@ -18,6 +18,7 @@ from ctsid.report.typesetting import math_elements, mathml, right_side, rounded,
 from ctsid.results.base import ModelResult, Result
 from ctsid.results.campaign import SHOWN_PER_DATA_SET, CampaignResult, Row
 from ctsid.results.comparison import Comparison
+from ctsid.results.design import DesignResult
 from ctsid.results.narmax import NarmaxResult
 from ctsid.results.ode import OdeResult
 from ctsid.results.sweep import SweepResult
@@ -154,6 +155,18 @@ def _comparison(result: Comparison) -> Overview:
         verdict="Every model diverges on this record." if diverged else verdict,
         tone=_tone(best.fits, not result.warnings),
         tables=[Table(headings, rows, (0, *range(2, len(headings))))],
+    )
+
+
+@overview.register
+def _design(result: DesignResult) -> Overview:
+    return Overview(
+        title="The next experiment",
+        subtitle=f"For the model of {described(data_of(result))}",
+        verdict=result.verdict,
+        tone="fair" if result.warnings else "good",
+        tables=[Table(headings, rows, range(1, len(headings))) for headings, *rows in result.tables()],
+        facts=list(result.notes().items()),
     )
 
 

@@ -8,6 +8,7 @@ from itertools import count
 from ctsid.report.charts import drawn, page_style
 from ctsid.report.overviews import overview
 from ctsid.report.parts import Section
+from ctsid.report.sections.design import design_sections
 from ctsid.report.sections.models import narmax_sections, ode_sections
 from ctsid.report.sections.rankings import campaign_sections, comparison_sections, sweep_sections
 from ctsid.report.text import templates
@@ -24,6 +25,7 @@ _sections.register(narmax_sections)
 _sections.register(sweep_sections)
 _sections.register(campaign_sections)
 _sections.register(comparison_sections)
+_sections.register(design_sections)
 
 
 def write_report(result: Result) -> str:

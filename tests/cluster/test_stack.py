@@ -52,7 +52,7 @@ def test_a_schedule_refits_from_the_bucket_on_the_cluster(pods):
 
     with pods.prefect() as prefect:
         deployments = {each["name"]: each for each in prefect.post("/deployments/filter").json()}
-        assert set(deployments) == {"identify", "narmax", "sweep", "campaign", "resume", "refit"}
+        assert set(deployments) == {"identify", "narmax", "sweep", "design", "campaign", "resume", "refit"}
         watching = [pods.running["prefect-worker"], pods.running["dask-worker"]]
         eventually(lambda: flow_runs(prefect, "RUNNING"), "the schedule to fire", watching=watching)
         prefect.post(f"/deployments/{deployments['refit']['id']}/pause_deployment").raise_for_status()

@@ -1,0 +1,78 @@
+"""From a fitted model and a request to the judge of candidate inputs."""
+
+from dataclasses import replace
+
+import numpy as np
+from msgspec import structs
+
+from ctsid.analysis.ode_model import OdeModel
+from ctsid.data.records import Dataset
+from ctsid.data.survey import sample_interval
+from ctsid.errors import InputError, unknown_name
+from ctsid.excitation.hypotheses import (
+    ON_A_BOUND,
+    disturbance_margins,
+    hypotheses_of,
+    plant_of,
+    plant_parameters,
+)
+from ctsid.excitation.judging import Judge
+from ctsid.excitation.request import Request
+from ctsid.excitation.rig import extent, rig_of
+from ctsid.excitation.starts import with_rest_inside
+from ctsid.excitation.waveforms import random_steps, resting
+from ctsid.work import keyed_rng
+
+OPEN_REACH = 3.0
+"""An output without a bound keeps within this many times the range that the data and random steps cover."""
+_TRIAL_INPUTS = 9
+
+
+def require_designable(model: OdeModel, data: Dataset, request: Request) -> None:
+    """What can be refused without a simulation."""
+    rig_of(model, data, request)
+    if not model.uncertain:
+        raise InputError(
+            "This model is a point estimate, and a design needs a posterior. Use another method."
+        )
+    if not (parameters := plant_parameters(model.family)):
+        raise InputError("This model estimates no parameter that another experiment would share.")
+    for kind, names, known in (
+        ("parameter", request.focus, parameters),
+        ("state", request.initial, model.family.state_names),
+    ):
+        for name in names:
+            if name not in known:
+                raise unknown_name(kind, name, known)
+
+
+def judge_of(model: OdeModel, data: Dataset, request: Request) -> Judge:
+    """Its rig's outputs are bounded on both sides, and the rest is safe."""
+    rig = rig_of(model, data, request)
+    dt_ratio = rig.dt / sample_interval(data)
+    rig = with_rest_inside(plant_of(model, dt_ratio), model, rig)
+    hypotheses = hypotheses_of(model, data, rig, request, dt_ratio)
+    judge = Judge(rig, hypotheses, disturbance_margins(model), request.goal)
+    reach = judge.reach(judge.batch([resting(rig)]))
+    at_rest = np.array([reach.low[0].min(axis=0), reach.high[0].max(axis=0)])
+    excess = np.maximum(rig.outputs[0] - at_rest[0], at_rest[1] - rig.outputs[1]) / rig.spans
+    for name, (low, high), beyond in zip(data.output_names, at_rest.T, excess, strict=True):
+        if not beyond <= ON_A_BOUND:
+            raise InputError(
+                f"No input is safe: even with the inputs at rest, the posterior lets {name!r} range from "
+                f"{low:.4g} to {high:.4g}. Widen its bounds, or give the starting state with --initial."
+            )
+    low, high = np.where(np.isfinite(rig.outputs), rig.outputs, _open_limits(judge, at_rest, request.seed))
+    outputs = np.array([np.minimum(low, at_rest[0]), np.maximum(high, at_rest[1])])
+    return replace(judge, rig=structs.replace(rig, outputs=outputs))
+
+
+def _open_limits(judge: Judge, at_rest: np.ndarray, seed: int) -> np.ndarray:
+    """Without any, the most informative input would take the plant to where the model is worth nothing."""
+    rig, rng = judge.rig, keyed_rng(seed, "design reach")
+    trials = judge.batch([random_steps(rig, 3 * rig.pace, rng) for _ in range(_TRIAL_INPUTS)])
+    runs = judge.expected(trials)
+    ranges = [extent(run) for run in runs if np.isfinite(run).all()]
+    typical = np.median(ranges, axis=0) if 2 * len(ranges) > len(runs) else rig.recorded
+    covered = extent(np.vstack([rig.recorded, typical, at_rest]))
+    return covered.mean(axis=0) + OPEN_REACH * (covered - covered.mean(axis=0))

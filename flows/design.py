@@ -1,0 +1,20 @@
+"""From a fitted model to the input of the next experiment."""
+
+from typing import Any
+
+import ctsid
+from ctsid.runtime.orchestration import flow
+
+
+@flow(name="ctsid-design", persist_result=False)
+def design(
+    fitted: str,
+    run: str,
+    out: str | None = None,
+    settings: dict[str, Any] | None = None,
+    scheduler: str | None = None,
+) -> dict[str, Any]:
+    """The search for the input on Dask, the forecast of its gain and the report. `out` is its CSV file."""
+    return ctsid.design(
+        fitted, out=out, run=run, scheduler=scheduler, prefect=True, **settings or {}
+    ).summary()
