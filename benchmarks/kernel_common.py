@@ -10,6 +10,7 @@ import numpy as np
 
 from ctsid.data.holds import Hold
 from ctsid.data.records import Record
+from ctsid.engine.devices import SIMULATORS, Device
 from ctsid.engine.samples import Samples
 from ctsid.engine.simulator import Simulator
 from ctsid.model.state_space import StateSpace
@@ -20,13 +21,15 @@ Batched = Callable[[np.ndarray], np.ndarray]
 """Takes a row of parameters for each particle."""
 
 
-def best_seconds(*jobs: Callable[[], Any], rounds: int = 5) -> np.ndarray:
-    """Each job's least processor time. They take turns, so that a busy machine slows all alike."""
+def best_seconds(
+    *jobs: Callable[[], Any], rounds: int = 5, clock: Callable[[], float] = time.process_time
+) -> np.ndarray:
+    """Each job's least time. They take turns, so that a busy machine slows all alike."""
     seconds = np.empty((1 + rounds, len(jobs)))
     for turn, place in np.ndindex(seconds.shape):
-        started = time.process_time()
+        started = clock()
         jobs[place]()
-        seconds[turn, place] = time.process_time() - started
+        seconds[turn, place] = clock() - started
     return seconds[1:].min(axis=0)
 
 
@@ -40,7 +43,7 @@ def best_rates(sides: Sequence[Batched], clouds: Sequence[np.ndarray], rounds: i
 
 
 def simulator(
-    space: StateSpace, record: Record, hold: Hold, scales: np.ndarray, **settings: Any
+    space: StateSpace, record: Record, hold: Hold, scales: np.ndarray, device: Device = "cpu", **settings: Any
 ) -> Simulator:
     samples = Samples.of([record], [hold] * record.inputs.shape[1])
-    return Simulator(space, samples, np.ones(len(space.sensors)), scales, **settings)
+    return SIMULATORS[device](space, samples, np.ones(len(space.sensors)), scales, **settings)

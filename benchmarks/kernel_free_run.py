@@ -31,20 +31,25 @@ OPERATIONS = {6: 67, 34: 247}
 """Additions and multiplications per particle and step, in RK4 and the misfit, without the error estimate."""
 
 
-def ours(terms: Sequence[Expr], record: Record, precision: Precision) -> Batched:
+def free_run(terms: Sequence[Expr], record: Record, **settings: Any) -> Any:
     rate = add(*(multiply(Variable(Role.PARAMETER, index), term) for index, term in enumerate(terms)))
     space = StateSpace(
         drift=(SIGNALS[1], rate), sensors=(Sensor(SIGNALS[0], ONE),), initial=(ZERO, ZERO), shared=len(terms)
     )
     scales = np.std([record.outputs[:, 0], np.gradient(record.outputs[:, 0], record.time)], axis=1)
-    run = simulator(space, record, "cubic", scales, precision=precision)
+    return simulator(space, record, "cubic", scales, **settings)
+
+
+def ours(terms: Sequence[Expr], record: Record, precision: Precision) -> Batched:
+    run = free_run(terms, record, precision=precision)
     return lambda thetas: run.sums(thetas).misfits[:, 0]
 
 
-def theirs(terms: Sequence[Expr], record: Record) -> Batched:
-    h, spline = record.time[1], CubicSpline(record.time, record.inputs[:, 0])
-    stage_times = record.time[:-1, None] + h * np.array([0, 0.5, 1])
-    inputs, measured = np.stack([spline(stage_times), spline(stage_times, 1)], axis=2), record.outputs[:, 0]
+def theirs(terms: Sequence[Expr], record: Record, steps: int = 1) -> Batched:
+    """With this many steps for each row."""
+    h, spline = record.time[1] / steps, CubicSpline(record.time, record.inputs[:, 0])
+    stage_times = record.time[:-1, None, None] + h * (np.arange(steps)[:, None] + np.array([0, 0.5, 1]))
+    inputs, measured = np.stack([spline(stage_times), spline(stage_times, 1)], axis=3), record.outputs[:, 0]
 
     def rate(theta: Any, z: Any, v: Any, u: Any) -> Any:
         values, total = dict(zip(SIGNALS, (z, v, u[0], u[1]), strict=True)), 0.0
@@ -55,17 +60,21 @@ def theirs(terms: Sequence[Expr], record: Record) -> Batched:
             total = total + product
         return total
 
-    def step(theta: Any, carried: Any, sample: Any) -> Any:
-        (z, v, distance), (u, y) = carried, sample
+    def step(theta: Any, z: Any, v: Any, u: Any) -> Any:
         a1 = rate(theta, z, v, u[0])
         a2 = rate(theta, z + h / 2 * v, v + h / 2 * a1, u[1])
         a3 = rate(theta, z + h / 2 * (v + h / 2 * a1), v + h / 2 * a2, u[1])
         a4 = rate(theta, z + h * (v + h / 2 * a2), v + h * a3, u[2])
-        z, v = z + h * (v + h / 6 * (a1 + a2 + a3)), v + h / 6 * (a1 + 2 * (a2 + a3) + a4)
+        return z + h * (v + h / 6 * (a1 + a2 + a3)), v + h / 6 * (a1 + 2 * (a2 + a3) + a4)
+
+    def row(theta: Any, carried: Any, sample: Any) -> Any:
+        (z, v, distance), (u, y) = carried, sample
+        for taken in range(steps):
+            z, v = step(theta, z, v, u[taken])
         return (z, v, distance + (y - z) ** 2), None
 
     def one(theta: Any) -> Any:
-        return jax.lax.scan(partial(step, theta), (0.0, 0.0, measured[0] ** 2), (inputs, measured[1:]))[0][2]
+        return jax.lax.scan(partial(row, theta), (0.0, 0.0, measured[0] ** 2), (inputs, measured[1:]))[0][2]
 
     compiled = jax.jit(jax.vmap(one))
     return lambda thetas: np.asarray(compiled(thetas))
@@ -90,11 +99,14 @@ def peak_operations() -> float:
     return 2 * 103 * 1024 * 2000 / best_seconds(lambda: _multiply_adds(np.full(1024, 0.5), 2000))[0]
 
 
+def cloud_for(terms: Sequence[Expr], count: int) -> np.ndarray:
+    centre = np.pad(list(PAPER_TERMS.values()), (0, len(terms) - 6))
+    return centre + 1e-7 * np.random.default_rng(0).standard_normal((count, len(terms)))
+
+
 def clouds_for(terms: Sequence[Expr], rows: int) -> list[np.ndarray]:
     """Batches of several sizes, so that each side can have its best."""
-    centre, rng = np.pad(list(PAPER_TERMS.values()), (0, len(terms) - 6)), np.random.default_rng(0)
-    counts = (256, 1024, 4096) if rows <= 10_000 else (64, 256)
-    return [centre + 1e-7 * rng.standard_normal((count, len(terms))) for count in counts]
+    return [cloud_for(terms, count) for count in ((256, 1024, 4096) if rows <= 10_000 else (64, 256))]
 
 
 def table_rows(peak: float) -> Iterator[list[str]]:

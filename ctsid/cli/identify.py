@@ -119,6 +119,11 @@ def _holds(context: click.Context, parameter: click.Parameter, texts: tuple[str,
     metavar="BETA",
     help="Two-stage: terms with a larger variance go to the BIC search.  [default: 1]",
 )
+@click.option(
+    "--device",
+    type=click.Choice(["cpu", "cuda"]),
+    help="Where large batches of simulations run. cuda needs ctsid[cuda] and a card.  [default: cpu]",
+)
 def command(**given: Any) -> None:
     """Find a differential equation, with intervals, from measured inputs and outputs.
 

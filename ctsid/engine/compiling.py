@@ -26,15 +26,21 @@ _compiling = threading.Lock()
 def compiled(design: Design) -> Callable[..., None]:
     """It takes `kernel.Arguments`, with arrays by address, and releases the GIL while it runs."""
     with _compiling:
-        name = hashlib.sha256(_origin() + repr(design).encode()).hexdigest()[:32]
-        path = Path(os.environ.get("CTSID_CACHE_DIR") or user_cache_path("ctsid")) / "kernels" / f"{name}.o"
-        code = _stored(path) or _store(path, machine_code(kernel_source(design)))
+        path = cache_path(design, ".o")
+        if (code := _stored(path)) is None:
+            code = machine_code(kernel_source(design))
+            store(path, hashlib.sha256(code).digest() + code)
         engine = llvm.create_mcjit_compiler(llvm.parse_assembly("", llvm.create_context()), _machine())
         engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         engine.finalize_object()
         kernel = _SIGNATURE(engine.get_function_address("kernel"))
         kernel.engine = engine  # type: ignore[attr-defined]  # It owns the code's memory.
         return kernel
+
+
+def cache_path(design: Design, suffix: str) -> Path:
+    name = hashlib.sha256(_origin() + repr(design).encode()).hexdigest()[:32]
+    return Path(os.environ.get("CTSID_CACHE_DIR") or user_cache_path("ctsid")) / "kernels" / f"{name}{suffix}"
 
 
 @cache
@@ -83,15 +89,14 @@ def _stored(path: Path) -> bytes | None:
     return content[32:] if hashlib.sha256(content[32:]).digest() == content[:32] else None
 
 
-def _store(path: Path, code: bytes) -> bytes:
+def store(path: Path, content: bytes) -> None:
     try:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as draft:
-            draft.write(hashlib.sha256(code).digest() + code)
+            draft.write(content)
         Path(draft.name).replace(path)
     except OSError as error:
         raise InputError(
             f"Cannot keep compiled kernels in {path.parent}: {error.strerror}. "
             "Set CTSID_CACHE_DIR to a writable folder."
         ) from error
-    return code

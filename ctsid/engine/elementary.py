@@ -45,7 +45,7 @@ def polynomial(coefficients: Sequence[Real], x: Real) -> Real:
 
 
 def _floor(x: Value) -> Value:
-    return x.program.intrinsic("floor", x)
+    return x.program.unary("floor", x)
 
 
 def _exp(x: Value) -> Value:
@@ -59,8 +59,8 @@ def _exp(x: Value) -> Value:
 def _log(x: Value) -> Value:
     """NaN if x is negative or infinite. Minus infinity at zero, so that a power of zero has a value."""
     program, centred = x.program, ("add", _ONE_BITS - _SQRT_HALF_BITS)
-    twos = program.on_bits(x, centred, ("lshr", 52), ("or_", _TWO_52_BITS)) - (_TWO_52 + 1023)
-    mantissa = program.on_bits(x, centred, ("and_", 2**52 - 1), ("add", _SQRT_HALF_BITS))
+    twos = program.on_bits(x, centred, ("lshr", 52), ("or", _TWO_52_BITS)) - (_TWO_52 + 1023)
+    mantissa = program.on_bits(x, centred, ("and", 2**52 - 1), ("add", _SQRT_HALF_BITS))
     ratio = (mantissa - 1.0) / (mantissa + 1.0)
     value = twos * math.log(2) + 2.0 * ratio * polynomial(_ATANH, ratio * ratio)
     return program.where(x > 0.0, value + (x - x), program.where(x >= 0.0, -math.inf, math.nan))
@@ -90,5 +90,5 @@ _UNARY: dict[str, Callable[[Value], Value]] = {
     "tanh": lambda x: 1.0 - 2.0 / (_exp(2.0 * x) + 1.0),
     "abs": abs,
     "sign": lambda x: x.program.where(x > 0.0, 1.0, x.program.where(x < 0.0, -1.0, x)),
-    "sqrt": lambda x: x.program.intrinsic("sqrt", x),
+    "sqrt": lambda x: x.program.unary("sqrt", x),
 }

@@ -15,11 +15,15 @@ from ctsid.engine.inputs import DelayedInput, Input, stage_inputs
 from ctsid.engine.likelihood import Tally
 from ctsid.engine.program import Array, Cell, Precision, Program, Real, Value
 from ctsid.engine.solvers import STAGE_TIMES, STEPS, Field, Method, Step, Vector
-from ctsid.engine.stepping import Control, Stepper
+from ctsid.engine.stepping import Accept, Attempt, Control, Stepper
 from ctsid.engine.sticking import Sticking
+from ctsid.engine.thread_program import ThreadProgram
+from ctsid.engine.vector_program import VectorProgram
 from ctsid.expr.expressions import ZERO, Expr, Role, Variable, variables
 from ctsid.model.state_space import StateSpace
 
+SPRINTERS = 2
+"""The groups of lanes that a sprinting kernel takes together."""
 _LOAD_SCALE = 100.0
 """A load's mean is held to the tolerance times this many deviations: it need be stable, but not exact."""
 
@@ -55,6 +59,8 @@ class Design(Struct, frozen=True, cache_hash=True):
     lanes: int
     precision: Precision
     looks_ahead: bool = False
+    sprint_steps: int = 0
+    """The steps a row if the kernel sprints. It is then explicit, repeats no time and keeps nothing."""
 
 
 class Arguments(NamedTuple):
@@ -108,24 +114,64 @@ def memory_rows(space: StateSpace, holds: tuple[Hold, ...]) -> int:
 
 
 def kernel_source(design: Design) -> str:
-    """LLVM's text. It holds indices and numbers only, never a user's names."""
-    program = Program(KINDS, design.lanes, design.precision)
+    """LLVM's text."""
+    return _traced(VectorProgram(KINDS, design.lanes, design.precision), design)
+
+
+def thread_source(design: Design) -> str:
+    """Python for a card."""
+    return _traced(ThreadProgram(KINDS, design.precision), design)
+
+
+def _traced(program: Program, design: Design) -> str:
     given = Arguments(*program.arguments)
-    with (
-        program.each(0, given.particles, design.lanes) as lane,
-        program.each(given.first_segment, given.last_segment) as number,
-    ):
-        (_look_ahead if design.looks_ahead else _follow)(program, design, given, lane, number)
+    with program.each_lane(given.particles, SPRINTERS if design.sprint_steps else 1) as lane:
+        if design.sprint_steps:
+            _sprint_where_calm(program, design, given, lane)
+        else:
+            with program.each(given.first_segment, given.last_segment) as number:
+                (_look_ahead if design.looks_ahead else _follow)(program, design, given, lane, number)
     return program.finished()
 
 
-def _follow(program: Program, design: Design, given: Arguments, lane: Value, number: Value) -> None:
+def _follow(program: Program, design: Design, given: Arguments, lane: Value, number: Value) -> Value:
+    """Returns whether a step needed judging."""
     segment = _Segment(program, design, given, lane, number)
     with program.each(segment.start, segment.stop) as row:
         segment.advance(row)
         segment.observe(row)
         segment.watch(row, row)
     segment.save()
+    return segment.stepper.has_judged
+
+
+def _sprint_where_calm(program: Program, design: Design, given: Arguments, lane: Value) -> None:
+    """After a segment in which no step needed judging, the next is first tried without the control of steps.
+
+    That leaves room for more vectors in one loop, which share the inputs' arithmetic and fill each other's
+    waits. If a step would have needed judging, the segment is begun again from its memory in the usual way.
+    """
+    calm = program.count_cell(0)
+    with program.each(given.first_segment, given.last_segment) as number:
+        # A record's first row takes no step.
+        with program.when(given.intervals[given.segments[number * 4]] <= 0.0):
+            calm.value = 0
+        with program.when(calm.value > 0):
+            lanes = [lane + group * design.lanes for group in range(SPRINTERS)]
+            segments = [_Segment(program, design, given, own, number) for own in lanes]
+            with program.each(segments[0].start, segments[0].stop) as row:
+                for segment in segments:
+                    segment.leap(row)
+                    segment.observe(row)
+            for segment in segments:
+                calm.value = program.where(segment.stepper.has_leapt_too_far, 0, calm.value)
+            with program.when(calm.value > 0):
+                for segment in segments:
+                    segment.save()
+        with program.when(calm.value <= 0):
+            calm.value = 1
+            with program.each(lane, lane + SPRINTERS * design.lanes, design.lanes) as own:
+                calm.value = program.where(_follow(program, design, given, own, number), 0, calm.value)
 
 
 def _look_ahead(program: Program, design: Design, given: Arguments, lane: Value, number: Value) -> None:
@@ -184,7 +230,7 @@ class _Segment:
         self._driving = _inputs_in([*self._drift, *model.diffusion])
         self._striking = [*impulses.used, *impulses.gains]
         control = Control(given.tolerance, given.least_steps, given.budget, given.interval)
-        self._stepper = Stepper(program, control, len(model.drift), self._carried_cell)
+        self.stepper = Stepper(program, control, len(model.drift), self._carried_cell)
         self._covariance = Covariance(model, self._carried_cell)
         self._tallies = [
             Tally(program, space.shape, len(s.colour), self._carried_cell) for s in space.sensors
@@ -195,12 +241,19 @@ class _Segment:
             scales += [fresh(load.size) * _LOAD_SCALE for load in space.loads]
             scales += [np.inf] * len(model.errors)
             impulses.deliver(dict.fromkeys(impulses.used, 0.0))
-            self._stepper.reset(self._limited(fresh.vector(model.initial)), scales)
+            self.stepper.reset(self._limited(fresh.vector(model.initial)), scales)
             self._covariance.reset(fresh)
         self._slope = self._first_slope(program.at_least(self.start - 1, first))
 
     def advance(self, row: Value) -> None:
-        method, stepper = self._design.method, self._stepper
+        given, stiff = self._given, self._design.method == "stiff"
+        self.stepper.advance(given.time[row], given.intervals[row], *self._step_towards(row), stiff)
+
+    def leap(self, row: Value) -> None:
+        self.stepper.leap(self._given.intervals[row], self._design.sprint_steps, *self._step_towards(row))
+
+    def _step_towards(self, row: Value) -> tuple[Attempt, Accept]:
+        method, stepper = self._design.method, self.stepper
         # The stiff solver also needs the inputs' rates of change.
         rates = [Variable(Role.INPUT, v.index, v.shift + 1) for v in self._driving if method == "stiff"]
         needed, scopes = (
@@ -226,7 +279,7 @@ class _Segment:
             for cell, value in zip(self._slope, () if step.slope is None else step.slope, strict=False):
                 cell.value = value
 
-        stepper.advance(self._given.time[row], self._given.intervals[row], attempt, accept, method == "stiff")
+        return attempt, accept
 
     def observe(self, row: Value, blind: Value | None = None) -> None:
         program, given, space = self._program, self._given, self._space
@@ -236,25 +289,25 @@ class _Segment:
         for index, size in self._model.errors.items():
             state[index] = 0.0
             self._covariance.renew(index, Scope(program, known)(size))
-        self._stepper.state = state
+        self.stepper.state = state
         with program.when(given.keep > Keep.NOTHING.value, False):
             self._keep(Keep.INNOVATIONS, row, lambda: [0.0, 1.0] * len(space.sensors))
-            scope = Scope(program, known).at(self._stepper.state)
+            scope = Scope(program, known).at(self.stepper.state)
             self._keep(Keep.OUTPUTS, row, lambda: scope.vector(self._outputs))
         for output in range(len(space.sensors)):
             place = row * len(space.sensors) + output
             present = given.measured[place].is_number()
             with program.when(present if blind is None else present & ~blind, True):
-                error, weight = self._innovation(output, place, Scope(program, known).at(self._stepper.state))
+                error, weight = self._innovation(output, place, Scope(program, known).at(self.stepper.state))
                 self._keep(Keep.INNOVATIONS, row, lambda pair=(error, weight): pair, 2 * output)
-        self._keep(Keep.STATES, row, lambda: self._stepper.state[: len(space.drift)])
+        self._keep(Keep.STATES, row, lambda: self.stepper.state[: len(space.drift)])
 
     def watch(self, row: Value, kept_at: Value) -> None:
         watched = [self._impulses.between(each) for each in self._model.watched]
 
         def moments() -> list[Real]:
             known = self._values | self._inputs_after(row, watched)
-            scope = Scope(self._program, known).at(self._stepper.state)
+            scope = Scope(self._program, known).at(self.stepper.state)
             states = [Variable(Role.STATE, index) for index in range(len(self._model.drift))]
             return [*scope.vector(watched), *map(self._covariance.variance, scope.jacobian(watched, states))]
 
@@ -273,7 +326,7 @@ class _Segment:
             memory.set_lanes(log_weight, memory.wide_lanes(log_weight) + tally.log_weight(constant))
         # The misfits miss a loss that no measurement follows, and the next record starts afresh.
         lost = self._place(2 * outputs)
-        memory.set_lanes(lost, sum((x - x for x in self._stepper.state), memory.wide_lanes(lost)))
+        memory.set_lanes(lost, sum((x - x for x in self.stepper.state), memory.wide_lanes(lost)))
         for index, cell in enumerate(self._carried, 2 * outputs + 1):
             memory.set_lanes(self._place(index), cell.value)
 
@@ -292,7 +345,7 @@ class _Segment:
                 1.0 / predicted if space.logarithmic else 1.0
             )
             gain, weight = self._covariance.update(slopes, deviation * deviation)
-            self._stepper.state = self._limited(self._stepper.state + gain * error)
+            self.stepper.state = self._limited(self.stepper.state + gain * error)
         else:
             weight = 1.0 / (deviation * deviation)
         error, weight = tally.whitened(error, weight, list(scope.vector(sensor.colour)), given.seen[place])
@@ -312,7 +365,7 @@ class _Segment:
         if jumps or self._design.repeats_a_time or self._space.disturbed or self._space.switches:
             return []
         scope = Scope(self._program, self._values | self._inputs_after(row, self._drift))
-        slope = scope.at(self._stepper.state).vector(self._drift)
+        slope = scope.at(self.stepper.state).vector(self._drift)
         return [self._program.cell(value) for value in slope if self._design.method == "explicit"]
 
     def _input(self, index: int, record: Value, first: Value) -> Input:
@@ -327,7 +380,7 @@ class _Segment:
         return {v: self._inputs[v.index].after(row, v.shift) for v in _inputs_in(expressions)}
 
     def _struck(self, scope: Scope) -> Vector:
-        state = self._stepper.state
+        state = self.stepper.state
         return (
             self._limited(self._impulses.struck(scope, state, scope.known)) if self._impulses.used else state
         )
@@ -340,7 +393,7 @@ class _Segment:
 
     def _keep(self, keep: Keep, row: Value, values: Real, offset: int = 0) -> None:
         given = self._given
-        if self._design.looks_ahead and keep is not Keep.MOMENTS:
+        if self._design.sprint_steps or (self._design.looks_ahead and keep is not Keep.MOMENTS):
             return
         with self._program.when((given.keep >= keep.value) & (given.keep <= keep.value), False):
             first = (row - given.segments[given.first_segment * 4]) * keep.width(self._space) + offset

@@ -1,30 +1,36 @@
-"""Python arithmetic recorded as a vectorised LLVM function.
+"""Python arithmetic recorded as a kernel.
 
-The solvers and the filter are ordinary Python on `Value`s. Running them once writes the kernel. A plain
-number stays a number, so the zeros and ones of a sparse Jacobian cost nothing.
-
-A value is a count (int64), a scalar that all particles share (float64), or a vector with a lane for each
-particle. Mixing them promotes in that order.
+The solvers and the filter are ordinary Python on `Value`s. Running them once writes the kernel: for the
+processor's vectors in `vector_program`, or for a card's threads in `thread_program`. A plain number stays a
+number, so the zeros and ones of a sparse Jacobian cost nothing.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+from enum import IntEnum
 from typing import Any, Literal
-
-from llvmlite import ir
 
 Precision = Literal["float64", "float32"]
 Real = Any
 """A `Value` or a plain number."""
 
-_COUNT, _DOUBLE = ir.IntType(64), ir.DoubleType()
-_ARGUMENTS = {
-    "count": _COUNT,
-    "scalar": _DOUBLE,
-    "counts": _COUNT.as_pointer(),
-    "reals": _DOUBLE.as_pointer(),
-}
-_FUSED = ("contract",)
+
+class Kind(IntEnum):
+    """Mixing two numbers, or two truths, gives the later kind."""
+
+    COUNT = 0
+    """An int64."""
+    SCALAR = 1
+    """A float64 that all particles share."""
+    NARROW = 2
+    """A float32 for each particle."""
+    WIDE = 3
+    """A float64 for each particle."""
+    FLAG = 4
+    """A truth that all particles share."""
+    MASK = 5
+    """A truth for each particle."""
 
 
 def _is(value: Real, number: float) -> bool:
@@ -32,10 +38,10 @@ def _is(value: Real, number: float) -> bool:
 
 
 class Value:
-    __slots__ = ("program", "raw")
+    __slots__ = ("kind", "program", "raw")
 
-    def __init__(self, program: "Program", raw: Any) -> None:
-        self.program, self.raw = program, raw
+    def __init__(self, program: "Program", kind: Kind, raw: Any) -> None:
+        self.program, self.kind, self.raw = program, kind, raw
 
     def __add__(self, other: Real) -> Real:
         return self if _is(other, 0) else self.program.arithmetic("add", self, other)
@@ -58,10 +64,10 @@ class Value:
         return other if _is(other, 0) else self.program.arithmetic("div", other, self)
 
     def __neg__(self) -> "Value":
-        return Value(self.program, self.program.builder.fneg(self.raw, flags=_FUSED))
+        return self.program.unary("neg", self)
 
     def __abs__(self) -> "Value":
-        return self.program.intrinsic("fabs", self)
+        return self.program.unary("fabs", self)
 
     # Every comparison with NaN is false.
     def __lt__(self, other: Real) -> "Value":
@@ -77,13 +83,13 @@ class Value:
         return self.program.compared(">=", self, other)
 
     def __and__(self, other: Real) -> "Value":
-        return Value(self.program, self.program.builder.and_(*self.program.alike(self, other)))
+        return self.program.arithmetic("and", self, other)
 
     def __or__(self, other: Real) -> "Value":
-        return Value(self.program, self.program.builder.or_(*self.program.alike(self, other)))
+        return self.program.arithmetic("or", self, other)
 
     def __invert__(self) -> "Value":
-        return Value(self.program, self.program.builder.not_(self.raw))
+        return self.program.unary("not", self)
 
     def __bool__(self) -> bool:
         raise TypeError("A value is known only when the kernel runs: branch with `Program.when`.")
@@ -97,97 +103,70 @@ class Value:
 class Cell:
     """A variable, for values that change in a loop or a branch."""
 
-    def __init__(self, program: "Program", kind: Any, initial: Real) -> None:
-        self._program, self._kind = program, kind
-        self._place = program.allocator.alloca(kind)
+    def __init__(self, program: "Program", kind: Kind, initial: Real) -> None:
+        self._program, self._kind, self._place = program, kind, program.variable(kind)
         self.value = initial
 
     @property
     def value(self) -> Value:
-        return Value(self._program, self._program.builder.load(self._place))
+        return Value(self._program, self._kind, self._program.read(self._place, self._kind))
 
     @value.setter
     def value(self, value: Real) -> None:
-        self._program.builder.store(self._program.cast(value, self._kind), self._place)
+        self._program.write(self._place, self._program.cast(value, self._kind))
 
 
 class Array:
     """An argument in memory. Reals are stored as float64, whatever the lanes' precision."""
 
-    def __init__(self, program: "Program", raw: Any) -> None:
-        self._program, self._raw = program, raw
+    def __init__(self, program: "Program", kind: Kind, raw: Any) -> None:
+        self._program, self._kind, self._raw = program, kind, raw
 
     def __getitem__(self, index: Real) -> Value:
-        return Value(self._program, self._program.builder.load(self._place(index)))
+        return self._loaded(index, self._kind)
 
     def lanes(self, index: Real) -> Value:
-        return Value(self._program, self._program.cast(self.wide_lanes(index), self._program.vector))
+        return self._program.converted(self.wide_lanes(index), self._program.vector)
 
     def wide_lanes(self, index: Real) -> Value:
         """Always in float64, for sums along a record."""
-        return Value(self._program, self._program.builder.load(self._lanes_place(index), align=8))
+        return self._loaded(index, Kind.WIDE)
 
     def set_lanes(self, index: Real, value: Real) -> None:
         program = self._program
-        program.builder.store(program.cast(value, program.wide), self._lanes_place(index), align=8)
+        program.store(self._raw, program.cast(index, Kind.COUNT), program.cast(value, Kind.WIDE))
 
-    def _place(self, index: Real) -> Any:
-        return self._program.builder.gep(self._raw, [self._program.cast(index, _COUNT)])
-
-    def _lanes_place(self, index: Real) -> Any:
-        return self._program.builder.bitcast(self._place(index), self._program.wide.as_pointer())
+    def _loaded(self, index: Real, kind: Kind) -> Value:
+        program = self._program
+        return Value(program, kind, program.load(self._raw, program.cast(index, Kind.COUNT), kind))
 
 
-class Program:
-    """A function called `kernel`. `kinds` gives each argument: count, scalar, counts or reals."""
+class Program(ABC):
+    """A function called `kernel`. `kinds` gives each argument: count, scalar, counts or reals.
 
-    def __init__(self, kinds: Sequence[str], lanes: int, precision: Precision) -> None:
-        self.lanes, self.module = lanes, ir.Module()
-        self.wide = ir.VectorType(_DOUBLE, lanes)
-        self.vector = self.wide if precision == "float64" else ir.VectorType(ir.FloatType(), lanes)
-        signature = ir.FunctionType(ir.VoidType(), [_ARGUMENTS[kind] for kind in kinds])
-        self._function = ir.Function(self.module, signature, "kernel")
-        self.allocator, self.builder = (ir.IRBuilder(self._function.append_basic_block()) for _ in range(2))
-        self._first_lane = ir.VectorType(ir.IntType(32), lanes)([0] * lanes)
-        self.arguments: list[Any] = []
-        for raw, kind in zip(self._function.args, kinds, strict=True):
-            if kind.endswith("s"):
-                raw.add_attribute("noalias")
-            self.arguments.append(Array(self, raw) if kind.endswith("s") else Value(self, raw))
+    A back end supplies the abstract methods. Those that are typed `Any` deal in its own raw values.
+    """
 
-    def finished(self) -> str:
-        self.allocator.branch(self._function.blocks[1])
-        self.builder.ret_void()
-        # Without a frame pointer the stack is not realigned, and spilled vectors straddle cache lines.
-        return str(self.module).replace("\n{", ' "frame-pointer"="all" "stackrealign" alignstack(64) {', 1)
+    def __init__(self, kinds: Sequence[str], raws: Sequence[Any], precision: Precision) -> None:
+        self.vector = Kind.WIDE if precision == "float64" else Kind.NARROW
+        self.arguments: list[Any] = [
+            (Array if kind.endswith("s") else Value)(
+                self, Kind.COUNT if kind.startswith("count") else Kind.SCALAR, raw
+            )
+            for kind, raw in zip(kinds, raws, strict=True)
+        ]
 
     def count_cell(self, initial: Real) -> Cell:
-        return Cell(self, _COUNT, initial)
+        return Cell(self, Kind.COUNT, initial)
 
     def scalar_cell(self, initial: Real) -> Cell:
-        return Cell(self, _DOUBLE, initial)
+        return Cell(self, Kind.SCALAR, initial)
 
     def cell(self, initial: Real) -> Cell:
         return Cell(self, self.vector, initial)
 
     def wide_cell(self, initial: Real) -> Cell:
-        return Cell(self, self.wide, initial)
-
-    @contextmanager
-    def when(self, condition: Value, likely: bool | None = None) -> Iterator[None]:
-        with self.builder.if_then(condition.raw, likely):
-            yield
-
-    @contextmanager
-    def repeat_while(self, condition: Callable[[], Value]) -> Iterator[None]:
-        test, body, after = (self._function.append_basic_block() for _ in range(3))
-        self.builder.branch(test)
-        self.builder.position_at_end(test)
-        self.builder.cbranch(condition().raw, body, after)
-        self.builder.position_at_end(body)
-        yield
-        self.builder.branch(test)
-        self.builder.position_at_end(after)
+        return Cell(self, Kind.WIDE, initial)
 
     @contextmanager
     def each(self, start: Real, stop: Real, stride: int = 1) -> Iterator[Value]:
@@ -199,8 +178,8 @@ class Program:
     def where(self, condition: Value | bool, chosen: Real, other: Real) -> Real:
         if not isinstance(condition, Value):
             return chosen if condition else other
-        least = self.vector if isinstance(condition.raw.type, ir.VectorType) else _COUNT
-        return Value(self, self.builder.select(condition.raw, *self.alike(chosen, other, least)))
+        kind = max(_kind(chosen), _kind(other), self.vector if condition.kind is Kind.MASK else Kind.COUNT)
+        return Value(self, kind, self.select(condition.raw, self.cast(chosen, kind), self.cast(other, kind)))
 
     def at_least(self, value: Real, low: Real) -> Real:
         """A NaN in `value` passes on, which is how a divergence gets noticed."""
@@ -209,74 +188,87 @@ class Program:
     def at_most(self, value: Real, high: Real) -> Real:
         return self.where(value > high, high, value)
 
-    def any(self, mask: Value) -> Value:
-        bits = self.builder.bitcast(mask.raw, ir.IntType(self.lanes))
-        return Value(self, self.builder.icmp_unsigned("!=", bits, bits.type(0)))
-
     def extremes(self, value: Real) -> tuple[Real, Real]:
         """The least and the greatest lane."""
-        if not (isinstance(value, Value) and isinstance(value.raw.type, ir.VectorType)):
+        if _kind(value) <= Kind.SCALAR:
             return value, value
-        wide = Value(self, self.cast(value, self.wide))
-        low, high = (self.intrinsic(f"vector.reduce.{name}", wide, _DOUBLE) for name in ("fmin", "fmax"))
-        return low, high
-
-    def intrinsic(self, name: str, value: Value, returned: Any = None) -> Value:
-        kind = value.raw.type
-        suffix = f"v{kind.count}{kind.element.intrinsic_name}" if hasattr(kind, "count") else "f64"
-        function = self.module.globals.get(full_name := f"llvm.{name}.{suffix}") or ir.Function(
-            self.module, ir.FunctionType(returned or kind, [kind]), full_name
-        )
-        return Value(self, self.builder.call(function, [value.raw]))
-
-    def on_bits(self, value: Value, *operations: tuple[str, int]) -> Value:
-        """Integer operations with constants, such as ("shl", 52), on a float64's bits."""
-        kind = value.raw.type
-        whole = ir.VectorType(_COUNT, self.lanes) if isinstance(kind, ir.VectorType) else _COUNT
-        bits = self.builder.bitcast(value.raw, whole)
-        for name, constant in operations:
-            bits = getattr(self.builder, name)(bits, self.cast(constant, whole))
-        return Value(self, self.builder.bitcast(bits, kind))
+        low, high = self.lane_range(self.cast(value, Kind.WIDE))
+        return Value(self, Kind.SCALAR, low), Value(self, Kind.SCALAR, high)
 
     def in_float64(self, function: Callable[[Value], Value], value: Value) -> Value:
-        if value.raw.type != self.vector:
+        if value.kind is not self.vector:
             return function(value)
-        return Value(self, self.cast(function(Value(self, self.cast(value, self.wide))), self.vector))
+        return self.converted(function(self.converted(value, Kind.WIDE)), self.vector)
 
     def arithmetic(self, name: str, left: Real, right: Real) -> Value:
-        a, b = self.alike(left, right)
-        if a.type == _COUNT:
-            return Value(self, getattr(self.builder, name)(a, b))
-        return Value(self, getattr(self.builder, f"f{name}")(a, b, flags=_FUSED))
+        kind = max(_kind(left), _kind(right))
+        return Value(self, kind, self.combine(name, kind, self.cast(left, kind), self.cast(right, kind)))
 
     def compared(self, operator: str, left: Real, right: Real) -> Value:
-        a, b = self.alike(left, right)
-        compare = self.builder.icmp_signed if a.type == _COUNT else self.builder.fcmp_ordered
-        return Value(self, compare(operator, a, b))
+        kind = max(_kind(left), _kind(right))
+        truth = self.compare(operator, kind, self.cast(left, kind), self.cast(right, kind))
+        return Value(self, Kind.FLAG if kind <= Kind.SCALAR else Kind.MASK, truth)
 
-    def alike(self, left: Real, right: Real, least: Any = _COUNT) -> tuple[Any, Any]:
-        kinds = [
-            v.raw.type if isinstance(v, Value) else _COUNT if type(v) is int else _DOUBLE
-            for v in (left, right)
-        ]
-        kind = max(*kinds, least, key=self._rank)
-        return self.cast(left, kind), self.cast(right, kind)
+    def converted(self, value: Real, kind: Kind) -> Value:
+        return Value(self, kind, self.cast(value, kind))
 
-    def _rank(self, kind: Any) -> int:
-        if isinstance(kind, ir.VectorType):
-            return 3 if isinstance(kind.element, ir.DoubleType) else 2
-        return isinstance(kind, ir.DoubleType)
+    @abstractmethod
+    def finished(self) -> str:
+        """The source. It holds indices and numbers only, never a user's names."""
 
-    def cast(self, value: Real, kind: Any) -> Any:
-        builder, element = self.builder, getattr(kind, "element", kind)
-        raw = value.raw if isinstance(value, Value) else element(value if element == _COUNT else float(value))
-        if raw.type == kind:
-            return raw
-        if isinstance(raw.type, ir.VectorType):
-            return (builder.fpext if kind == self.wide else builder.fptrunc)(raw, kind)
-        if raw.type != element:
-            raw = (builder.sitofp if raw.type == _COUNT else builder.fptrunc)(raw, element)
-        if element is kind:
-            return raw
-        first = builder.insert_element(kind(ir.Undefined), raw, ir.IntType(32)(0))
-        return builder.shuffle_vector(first, first, self._first_lane)
+    @abstractmethod
+    def each_lane(self, particles: Value, groups: int) -> AbstractContextManager[Value]:
+        """Runs for all particles, this many groups of lanes at a time, and gives the first one's index."""
+
+    @abstractmethod
+    def when(self, condition: Value, likely: bool | None = None) -> AbstractContextManager[None]: ...
+
+    @abstractmethod
+    def repeat_while(self, condition: Callable[[], Value]) -> AbstractContextManager[None]: ...
+
+    @abstractmethod
+    def any(self, mask: Value) -> Value:
+        """Whether it holds for one of the particles that go together."""
+
+    @abstractmethod
+    def unary(self, name: str, value: Value) -> Value:
+        """neg, not, fabs, floor or sqrt."""
+
+    @abstractmethod
+    def on_bits(self, value: Value, *operations: tuple[str, int]) -> Value:
+        """add, and, or, shl or lshr with constants, such as ("shl", 52), on a float64's bits."""
+
+    @abstractmethod
+    def cast(self, value: Real, kind: Kind) -> Any: ...
+
+    @abstractmethod
+    def combine(self, name: str, kind: Kind, left: Any, right: Any) -> Any:
+        """add, sub, mul or div of numbers; and or or of truths."""
+
+    @abstractmethod
+    def compare(self, operator: str, kind: Kind, left: Any, right: Any) -> Any: ...
+
+    @abstractmethod
+    def select(self, condition: Any, chosen: Any, other: Any) -> Any: ...
+
+    @abstractmethod
+    def lane_range(self, wide: Any) -> tuple[Any, Any]: ...
+
+    @abstractmethod
+    def variable(self, kind: Kind) -> Any: ...
+
+    @abstractmethod
+    def read(self, variable: Any, kind: Kind) -> Any: ...
+
+    @abstractmethod
+    def write(self, variable: Any, value: Any) -> None: ...
+
+    @abstractmethod
+    def load(self, array: Any, index: Any, kind: Kind) -> Any: ...
+
+    @abstractmethod
+    def store(self, array: Any, index: Any, wide: Any) -> None: ...
+
+
+def _kind(value: Real) -> Kind:
+    return value.kind if isinstance(value, Value) else Kind.COUNT if type(value) is int else Kind.SCALAR

@@ -9,7 +9,7 @@ import numpy as np
 from msgspec import Struct
 
 from ctsid.engine.compiling import compiled, vector_bytes
-from ctsid.engine.kernel import Design, Keep, memory_rows
+from ctsid.engine.kernel import SPRINTERS, Design, Keep, memory_rows
 from ctsid.engine.program import Precision
 from ctsid.engine.samples import SEGMENT_ROWS, Samples
 from ctsid.engine.solvers import Method
@@ -27,6 +27,8 @@ _SMALL_MODEL = 16
 
 Two vectors then run together, whatever the batch: a second width would be a second kernel to compile.
 """
+_SPRINT_PARTICLES, _SPRINT_SEGMENTS, _SPRINT_STEPS, _SPRINT_NODES = 128, 4, 2, 100
+"""A sprinting kernel takes twice as long to compile, and gains only on short equations."""
 
 
 class Solver(Struct, frozen=True):
@@ -76,8 +78,7 @@ class Simulator:
         while first < segments and len(live):
             last = min(first + min(longest, first // 2 + 1 if limit < np.inf else longest), segments)
             self._run(table, memory, first, last, Keep.NOTHING)
-            first, misfits = last, memory[:outputs, : len(live)]
-            total = misfits.max(axis=0) if self.space.shape == "uniform" else misfits.sum(axis=0)
+            first, total = last, self._total(memory[:outputs, : len(live)])
             going = (total <= limit) & (total < np.inf)
             if not going.all():
                 sums[:, live[~(total < np.inf)]] = np.nan
@@ -102,6 +103,12 @@ class Simulator:
         """(rows, quantities) for one parameter vector."""
         return np.concatenate([kept[:, :, 0] for _, kept in self.windows(theta[None], keep)])
 
+    def _total(self, misfits: np.ndarray) -> np.ndarray:
+        return misfits.max(axis=0) if self.space.shape == "uniform" else misfits.sum(axis=0)
+
+    def _own_parameters(self, parameters: int) -> int:
+        return (parameters - self.space.shared) // (len(self.samples.edges) - 1)
+
     def _started(self, thetas: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         table = np.empty((thetas.shape[1], self._padded_length(len(thetas))))
         table[:, : len(thetas)], table[:, len(thetas) :] = thetas.T, thetas[-1:].T if len(thetas) else 0
@@ -112,7 +119,20 @@ class Simulator:
         return particles.take(np.arange(self._padded_length(len(particles))), mode="clip")
 
     def _padded_length(self, particles: int) -> int:
-        return particles + -particles % self._lanes
+        return particles + -particles % (self._lanes * (SPRINTERS if self._sprints(particles) else 1))
+
+    def _sprints(self, particles: int) -> bool:
+        return (
+            particles >= _SPRINT_PARTICLES
+            and len(self.samples) >= _SPRINT_SEGMENTS * SEGMENT_ROWS * (len(self.samples.edges) - 1)
+            and self.solver.least_steps <= _SPRINT_STEPS
+            and not self.samples.repeats_a_time
+            and self._is_short
+        )
+
+    @cached_property
+    def _is_short(self) -> bool:
+        return self._memory_rows <= _SMALL_MODEL and self.space.size <= _SPRINT_NODES
 
     def _run(
         self, table: np.ndarray, memory: np.ndarray, first: int, last: int, keep: Keep, attempt: int = 0
@@ -123,8 +143,9 @@ class Simulator:
         kept = np.empty((segments[last - 1, 1] - segments[first, 0], keep.width(self.space), particles))
         memory[sums] = 0.0
         before = memory.copy() if attempt + 1 < len(methods) else None
-        kernel, settled = self._kernel(methods[attempt])
-        own = (len(table) - self.space.shared) // (len(self.samples.edges) - 1)
+        sprints = keep is Keep.NOTHING and methods[attempt] == "explicit" and self._sprints(particles)
+        kernel, settled = self._kernel(methods[attempt], sprints)
+        own = self._own_parameters(len(table))
         kernel(*map(_address, (table, memory, kept)), particles, keep, first, last, own, *settled)
         if before is not None and (failed := np.isnan(memory[: sums + 1])).any():
             retried = np.flatnonzero(failed.any(axis=0) & ~np.isnan(before[:sums]).any(axis=0))
@@ -135,20 +156,25 @@ class Simulator:
                 memory[:, retried], kept[:, :, retried] = anew[:, : len(retried)], more[:, :, : len(retried)]
         return kept
 
-    def _kernel(self, method: Method) -> tuple[Callable[..., None], tuple[float, ...]]:
+    def _kernel(self, method: Method, sprints: bool) -> tuple[Callable[..., None], tuple[float, ...]]:
         """With the arguments that are the same in every call."""
-        if method not in self._kernels:
-            samples, solver, lanes = self.samples, self.solver, self._lanes
-            timing = samples.holds, samples.repeats_a_time
-            design = Design(self.space, *timing, method, lanes, self.precision, self.horizon > 0)
-            budget = _BUDGETS[method] * (1 if solver.frugal else LOOSEST / solver.tolerance) ** 0.25
-            budget += solver.least_steps
-            control = solver.tolerance, solver.least_steps, budget, samples.interval
-            self._kernels[method] = compiled(design), (*map(_address, self._arrays), *control)
-        return self._kernels[method]
+        if (method, sprints) not in self._kernels:
+            settled = *map(_address, self._arrays), *self._control(method)
+            self._kernels[method, sprints] = compiled(self._design(method, sprints)), settled
+        return self._kernels[method, sprints]
+
+    def _design(self, method: Method, sprints: bool = False) -> Design:
+        timing = self.samples.holds, self.samples.repeats_a_time
+        ways = self.horizon > 0, self.solver.least_steps if sprints else 0
+        return Design(self.space, *timing, method, self._lanes, self.precision, *ways)
+
+    def _control(self, method: Method) -> tuple[float, ...]:
+        solver = self.solver
+        budget = _BUDGETS[method] * (1 if solver.frugal else LOOSEST / solver.tolerance) ** 0.25
+        return solver.tolerance, solver.least_steps, budget + solver.least_steps, self.samples.interval
 
     @cached_property
-    def _kernels(self) -> dict[Method, tuple[Callable[..., None], tuple[float, ...]]]:
+    def _kernels(self) -> dict[tuple[Method, bool], tuple[Callable[..., None], tuple[float, ...]]]:
         return {}
 
     @cached_property

@@ -37,7 +37,9 @@ class Field(NamedTuple):
 
 class Step(NamedTuple):
     state: Vector
-    error: Vector
+    discrepancy: Vector
+    weight: Real
+    """Their product is the error estimate. Apart, the worst of many steps is found without multiplying."""
     slope: Vector | None
     """At the step's end, where the solver has it."""
     averaged: Callable[[Sequence[int]], tuple[Matrix, Matrix]]
@@ -73,7 +75,7 @@ def runge_kutta(field: Field, x: Vector, h: Real, k1: Vector | None) -> Step:
             mean = unit + (jacobian * (h / order)) @ mean
         return jacobian * h, mean
 
-    return Step(state, (k4 - k5) * (h / 6), k5, averaged)
+    return Step(state, k4 - k5, h / 6, k5, averaged)
 
 
 # RODAS of Hairer and Wanner: order 4 with an embedded order 3, L-stable and stiffly accurate.
@@ -128,7 +130,7 @@ def rosenbrock(field: Field, x: Vector, h: Real, _: Vector | None) -> Step:
             mean = resolved(mean + identity(len(block)) * coefficient)
         return scaled, mean
 
-    return Step(field.limited(state + stages[-1]), stages[-1], None, averaged)
+    return Step(field.limited(state + stages[-1]), stages[-1], 1.0, None, averaged)
 
 
 def _free(program: Program, field: Field, x: Vector, ahead: Vector) -> Vector:

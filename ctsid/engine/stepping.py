@@ -22,6 +22,10 @@ _BURST = 16.0
 SHORTEST_STEP = 1e-14
 """A shorter share of an interval is lost in rounding, so a step that short would get nowhere."""
 
+Attempt = Callable[[Real, Value], Step]
+"""Takes the time elapsed within an interval, and a step's length."""
+Accept = Callable[[Step, Value], None]
+
 
 class Control(NamedTuple):
     """The solver's settings, as kernel values."""
@@ -39,7 +43,8 @@ class Stepper:
         self._program, self._control = program, control
         self._states, self._origins, self._allowed = ([new_cell() for _ in range(states)] for _ in range(3))
         self._longest, self._charged = program.scalar_cell(np.inf), program.scalar_cell(0.0)
-        self._debt = program.cell(0.0)
+        self._debt, self._judgements = program.cell(0.0), program.count_cell(0)
+        self._worst, self._heaviest = [program.cell(0.0) for _ in range(states)], program.scalar_cell(0.0)
 
     @property
     def state(self) -> Vector:
@@ -59,32 +64,56 @@ class Stepper:
         self,
         now: Value,
         interval: Value,
-        attempt: Callable[[Value, Value], Step],
-        accept: Callable[[Step, Value], None],
+        attempt: Attempt,
+        accept: Accept,
         always_judge: bool,
     ) -> None:
-        """`attempt` takes the time elapsed and a step's length. The interval ends at the time `now`."""
+        """The interval ends at the time `now`."""
         program, left = self._program, self._program.scalar_cell(interval)
         natural = interval / self._control.least_steps
         with program.repeat_while(lambda: left.value > 0.0):
             longest, length = self._longest.value, program.scalar_cell(left.value)
             with program.when(program.at_most(longest, natural) < left.value):
-                parts = -program.intrinsic("floor", 1e-9 - left.value / program.at_most(longest, natural))
+                parts = -program.unary("floor", 1e-9 - left.value / program.at_most(longest, natural))
                 length.value = left.value / parts
             h = length.value
             step = attempt(interval - left.value, h)
-            sizes = [abs(error) for error in step.error]
-            excess = reduce(or_, (size > cell.value for size, cell in zip(sizes, self._allowed, strict=True)))
+            sizes = [abs(each * step.weight) for each in step.discrepancy]
             accepted = program.count_cell(1)
             # Most samples take one step with room to spare, and need none of the judging.
             with program.when(
-                (h > 0.0) if always_judge else program.any(excess) | (longest < natural), False
+                (h > 0.0) if always_judge else self._excess(sizes) | (longest < natural), False
             ):
                 accepted.value = self._judged(step, sizes, h, now - left.value, h < interval * SHORTEST_STEP)
+                self._judgements.value += 1
             with program.when(accepted.value > 0, True):
                 accept(step, h)
                 self.state = step.state
                 left.value -= h
+
+    def leap(self, interval: Value, steps: int, attempt: Attempt, accept: Accept) -> None:
+        """Over the interval in this many equal steps, which are taken unjudged."""
+        program, h = self._program, interval / steps
+        for taken in range(steps):
+            step = attempt(taken * h, h)
+            accept(step, h)
+            self.state = step.state
+            for cell, value in zip(self._worst, step.discrepancy, strict=True):
+                cell.value = program.at_least(cell.value, abs(value))
+            self._heaviest.value = program.at_least(self._heaviest.value, step.weight)
+
+    @property
+    def has_judged(self) -> Value:
+        return self._judgements.value > 0
+
+    @property
+    def has_leapt_too_far(self) -> Value:
+        """Whether `advance` might have judged one of the leaps so far."""
+        return self._excess([cell.value * self._heaviest.value for cell in self._worst])
+
+    def _excess(self, sizes: list[Value]) -> Value:
+        over = (size > cell.value for size, cell in zip(sizes, self._allowed, strict=True))
+        return self._program.any(reduce(or_, over))
 
     def _judged(self, step: Step, sizes: list[Value], h: Value, now: Value, stalled: Value) -> Value:
         """1 if the step stands. A lane that has spent its budget becomes NaN, and holds up no other."""

@@ -11,6 +11,7 @@ import numpy as np
 from msgspec import Struct
 from numba import njit
 
+from ctsid.engine.devices import SIMULATORS, Device
 from ctsid.engine.kernel import Keep
 from ctsid.engine.program import Precision
 from ctsid.engine.samples import Samples
@@ -59,6 +60,7 @@ class Objective:
 
     family: Family
     samples: Samples
+    device: Device = "cpu"
     _simulators: dict[tuple[object, ...], Simulator] = field(default_factory=dict, init=False, repr=False)
 
     @cached_property
@@ -95,7 +97,7 @@ class Objective:
 
     def simulator_of(self, space: StateSpace, solver: Solver, precision: Precision = "float64") -> Simulator:
         spreads, scales = np.array(self.family.spreads), np.array(self.family.state_scales)
-        return Simulator(space, self.samples, spreads, scales, solver, precision)
+        return SIMULATORS[self.device](space, self.samples, spreads, scales, solver, precision)
 
     def log_likelihoods(self, thetas: np.ndarray, simulator: Simulator) -> np.ndarray:
         """(particles, outputs), with NaN for a particle that diverges."""

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from msgspec import structs
 
+from ctsid.engine.devices import card_batch
 from ctsid.errors import CtsidError
 from ctsid.inference.objective import Fit, Objective
 from ctsid.inference.posterior import Chart, Mode, Posterior
@@ -119,7 +120,7 @@ def _from_modes(
 
         def sampled(posterior: Posterior, name: str, own: int = own) -> Sample:
             guess = Student(modes[own].shape.centre, width * modes[own].shape.root)
-            scheme = Scheme.around(_Basin(posterior, modes, own), guess, budget)
+            scheme = Scheme.around(_Basin(posterior, modes, own), guess, _for_device(posterior, budget))
             return sample_tempered(scheme, (*key[:-1], f"{key[-1]}{f'-mode-{own}' * bool(own)}{name}"), work)
 
         sample = _in_quickest_precision(sampled, mode, budget, key)
@@ -148,7 +149,7 @@ def _from_prior(mode: Mode, budget: Budget, key: Key, work: Work) -> Sample | No
         others = [Differences(anchors, named & logs, none), Differences(anchors, none, named & ~logs)]
         return [CrankNicolson(Student.fitted_to(population)), Differences(anchors, none, none), *others]
 
-    scheme, islands = Scheme(posterior, posterior.prior, moves, budget), []
+    scheme, islands = Scheme(posterior, posterior.prior, moves, _for_device(posterior, budget)), []
     peak = posterior(posterior.chart.points(fit.theta[fit.free])[None])[0]
     for island in range(_ISLANDS):
         try:
@@ -173,6 +174,10 @@ def _from_prior(mode: Mode, budget: Budget, key: Key, work: Work) -> Sample | No
         stop_reason="went from the prior to the noise level, on islands that "
         + ("agree" if agree else "disagree"),
     )
+
+
+def _for_device(posterior: Posterior, budget: Budget) -> Budget:
+    return budget._replace(block=card_batch(posterior.objective.device, budget.particles))
 
 
 def _gap(first: np.ndarray, second: np.ndarray) -> float:

@@ -43,7 +43,7 @@ class Population(Struct, frozen=True, eq=False):
         """(levels, parameters), from the weighted distribution function."""
         if not np.ptp(self.log_weights):  # Ten times quicker than ordering the weights too.
             ranks = np.maximum(np.ceil(np.multiply(levels, len(self.particles))).astype(int) - 1, 0)
-            return np.sort(self.particles.T)[:, ranks].T
+            return np.partition(np.ascontiguousarray(self.particles.T), ranks)[:, ranks].T
         return np.quantile(self.particles, levels, axis=0, weights=self.weights, method="inverted_cdf")
 
     def resampled_indices(self, rng: np.random.Generator, count: int) -> np.ndarray:

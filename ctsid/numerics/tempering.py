@@ -39,6 +39,8 @@ class Budget(NamedTuple):
     """Per generation, each of one simulation a particle."""
     settling: int = 30
     """The most generations at β = 1."""
+    block: int | None = None
+    """The particles in a work item, if not as many as suit a core."""
 
 
 class Scheme(NamedTuple):
@@ -99,7 +101,7 @@ def first_generation(scheme: Scheme, key: Key, work: Work) -> Tempered:
     if isinstance(scheme.reference, Student):
         # One particle at the centre: even on a ridge too thin for the draws to hit, there is then a start.
         particles[0] = scheme.reference.centre
-    blocks = work.map(evaluated, scheme.target, _in_blocks(particles))
+    blocks = work.map(evaluated, scheme.target, _in_blocks(particles, scheme.budget))
     log_target = np.concatenate([block.log_target for block in blocks])
     alive = int(np.isfinite(log_target).sum())
     if not alive:
@@ -118,7 +120,8 @@ def next_generation(state: Tempered, scheme: Scheme, key: Key, work: Work) -> Te
     inherited = state.memory if state.beta == 1 else 1.0
     goal, moves = _FINAL_MEMORY / inherited if bridge.beta == 1 else _PASSING_MEMORY, scheme.moves(weighted)
     starts = (
-        Block(particles.take(part, axis=0), log_target[part], state.stride) for part in _in_blocks(chosen)
+        Block(particles.take(part, axis=0), log_target[part], state.stride)
+        for part in _in_blocks(chosen, scheme.budget)
     )
     items = [
         (bridge, moves, start, (*key, number), goal, scheme.budget.sweeps)
@@ -141,9 +144,9 @@ def next_generation(state: Tempered, scheme: Scheme, key: Key, work: Work) -> Te
     )
 
 
-def _in_blocks(rows: np.ndarray) -> list[np.ndarray]:
-    """Work items. They fix the random streams, so their size depends on the population alone."""
-    size = min(256 * math.ceil(len(rows) / 8192), 2048)
+def _in_blocks(rows: np.ndarray, budget: Budget) -> list[np.ndarray]:
+    """Work items. They fix the random streams, so their size must not depend on the cluster."""
+    size = budget.block or min(256 * math.ceil(len(rows) / 8192), 2048)
     # Contiguous, or the way to a worker would reorder a block, and so change the rounding of its sums.
     return [np.asfortranarray(block) for block in np.split(rows, range(size, len(rows), size))]
 

@@ -8,6 +8,7 @@ import numpy as np
 from msgspec import Struct, structs
 
 from ctsid.data.records import Dataset
+from ctsid.engine.devices import card_batch
 from ctsid.engine.simulator import Simulator, Solver
 from ctsid.inference.fitting import tightened
 from ctsid.inference.objective import Fit, Objective, filled
@@ -79,7 +80,9 @@ def plan_of(settings: Settings) -> Plan:
     plan = Plan() if settings.schedule == "paper" else _BEFORE_POLISHING
     kind = PilotSchedule if settings.schedule == "paper" else AdaptiveSchedule
     schedule = kind(settings.generations) if settings.generations else kind()
-    return plan._replace(particles=settings.particles or plan.particles, schedule=schedule)
+    particles = settings.particles or plan.particles
+    block = card_batch(settings.device, particles) or plan.block
+    return plan._replace(particles=particles, schedule=schedule, block=block)
 
 
 class Estimator:

@@ -7,6 +7,7 @@ from typing import Any
 from ctsid.data.checks import require_fit_for_identification, require_fit_for_stated_model
 from ctsid.data.records import Dataset
 from ctsid.data.survey import MIN_ROWS_PER_RECORD
+from ctsid.engine.devices import require_device
 from ctsid.errors import InputError
 from ctsid.forms.contest import is_beyond_equations, orders_of
 from ctsid.forms.linear import Orders
@@ -29,7 +30,7 @@ from ctsid.search.study import Study
 from ctsid.search.superset import Pools, Superset, pool, sample_superset
 from ctsid.work import Stages, Work
 
-__all__ = ["Outcome", "Settings", "check", "reading", "resolve", "run"]
+__all__ = ["Outcome", "Settings", "check", "check_workers", "reading", "resolve", "run"]
 
 MIN_ROWS = 10
 
@@ -85,6 +86,10 @@ def check(data: Dataset, settings: Settings) -> None:
         require_clear_start(study.physics(study.holds[0]), settings.model, data)
     else:
         study.require_few_candidates()
+
+
+def check_workers(settings: Settings, work: Work) -> None:
+    require_device(settings.device, settings.particles, work)
 
 
 def run(stages: Stages, data: Dataset, settings: Settings) -> OdeResult:

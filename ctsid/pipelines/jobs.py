@@ -14,7 +14,7 @@ from ctsid.data.request import Names, name_tuple
 from ctsid.errors import InputError, unknown_name
 from ctsid.pipelines.presenting import Presented
 from ctsid.results.base import Result
-from ctsid.work import Stages
+from ctsid.work import Stages, Work
 
 MODULES = {
     "ode": "ctsid.pipelines.identify",
@@ -56,6 +56,12 @@ def reading_for(kind: str, settings: Any, inputs: Names | None) -> dict[str, Any
     """The options of `read` that the settings imply, by the job's own `reading`."""
     reading = getattr(job_for(kind), "reading", None)
     return reading(settings, name_tuple(inputs)) if reading else {}
+
+
+def check_workers(kind: str, settings: Any, work: Work) -> None:
+    """Refuse settings that the workers cannot serve, by the job's own `check_workers`."""
+    if check := getattr(job_for(kind), "check_workers", None):
+        check(settings, work)
 
 
 def settings_for(kind: str, values: Mapping[str, Any]) -> Any:

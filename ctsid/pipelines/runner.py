@@ -12,7 +12,7 @@ from ctsid.data.locations import Location
 from ctsid.data.records import Dataset
 from ctsid.errors import InputError
 from ctsid.pipelines.identity import STORED_APART, recorded
-from ctsid.pipelines.jobs import job_for
+from ctsid.pipelines.jobs import check_workers, job_for
 from ctsid.pipelines.presenting import Presented
 from ctsid.results.base import ModelResult, Result
 from ctsid.runtime import codec
@@ -33,12 +33,14 @@ def start(
     job_for(kind).check(data, settings)
     if location is None:
         with execution.pool() as pool:
+            check_workers(kind, settings, pool)
             return _perform(kind, data, settings, None, pool, execution)
     header = new_header(kind, recorded(kind, settings), fingerprint(data))
     run = Run.find(location)
     if run is not None:
         run.require(header)
     with execution.pool() as pool:
+        check_workers(kind, settings, pool)
         run = run or Run.claim(location, header)
         if run.stored_data() is None:
             run.commits.commit(("data",), Dataset, data)

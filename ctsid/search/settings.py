@@ -3,6 +3,7 @@
 from typing import Literal
 
 from ctsid.data.holds import Hold
+from ctsid.engine.devices import Device
 from ctsid.errors import InputError
 from ctsid.expr.library import Basis
 from ctsid.model.equations import MAX_ORDER
@@ -37,6 +38,8 @@ class Settings(Knowledge, frozen=True, kw_only=True, forbid_unknown_fields=True)
     variance_limit: float | None = None
     """The paper's β: two-stage leaves a term whose variance is above it to the BIC search."""
     seed: int = 0
+    device: Device = "cpu"
+    """A setting because it decides the draws: a card takes larger blocks, and each has its own stream."""
 
     def __post_init__(self) -> None:
         orders = self.order.values() if isinstance(self.order, dict) else self.order

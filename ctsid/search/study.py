@@ -156,7 +156,7 @@ class Study:
         if (key := (id(data), family.holds, family.wiring)) not in self._samples:
             self._samples[key] = Samples.of(data.records, family.holds, family.wiring)
         return self._objectives.setdefault(
-            (family, self._samples[key]), Objective(family, self._samples[key])
+            (family, self._samples[key]), Objective(family, self._samples[key], self.settings.device)
         )
 
     def require_few_candidates(self) -> None:

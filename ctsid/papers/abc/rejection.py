@@ -20,7 +20,7 @@ BLOCK = 256
 """Simulations per work item. It fixes the random streams, so it must not depend on the cluster."""
 
 _MOST_DRAWS = 32
-"""Times `BLOCK`: what a block may draw in search of particles inside the prior."""
+"""Times its size: what a block may draw in search of particles inside the prior."""
 
 
 class Round(Struct, frozen=True, eq=False):
@@ -66,6 +66,7 @@ def abc_round(
     key: Key,
     work: Work,
     expected_acceptance: float = 1.0,
+    block: int = BLOCK,
 ) -> Round:
     """Blocks of particles, until `wanted` are accepted or `budget` simulations are spent.
 
@@ -73,31 +74,31 @@ def abc_round(
     blocks before them, and they are joined in their own order, so workers and timing change nothing.
     """
     blocks: list[Round] = []
-    most, accepted, acceptance = math.ceil(budget / BLOCK), 0, expected_acceptance
+    most, accepted, acceptance = math.ceil(budget / block), 0, expected_acceptance
     while accepted < wanted and len(blocks) < most:
-        last = min(len(blocks) + math.ceil((wanted - accepted) / acceptance / BLOCK), most)
-        items = [(prior, proposal, threshold, (*key, number)) for number in range(len(blocks), last)]
+        last = min(len(blocks) + math.ceil((wanted - accepted) / acceptance / block), most)
+        items = [(prior, proposal, threshold, block, (*key, number)) for number in range(len(blocks), last)]
         blocks += work.map(_block, distance, items)
         accepted = sum(map(len, blocks))
-        acceptance = (accepted + 1) / (len(blocks) * BLOCK)
+        acceptance = (accepted + 1) / (len(blocks) * block)
     return Round.joined(blocks)
 
 
-def _block(distance: Distance, item: tuple[Box, Proposal, float, Key]) -> Round:
-    prior, proposal, threshold, key = item
-    particles, drawn = _inside(prior, proposal, keyed_rng(*key))
+def _block(distance: Distance, item: tuple[Box, Proposal, float, int, Key]) -> Round:
+    prior, proposal, threshold, block, key = item
+    particles, drawn = _inside(prior, proposal, block, keyed_rng(*key))
     distances, diverged = distance(particles, threshold)
     kept = ~diverged & np.isfinite(distances) & (distances <= threshold)
     population = Population(particles[kept], proposal.log_weights(particles[kept]))
     return Round(population, distances[kept], drawn, len(particles), int(diverged.sum()))
 
 
-def _inside(prior: Box, proposal: Proposal, rng: np.random.Generator) -> tuple[np.ndarray, int]:
+def _inside(prior: Box, proposal: Proposal, block: int, rng: np.random.Generator) -> tuple[np.ndarray, int]:
     """Up to a block of particles inside the prior, and the number of draws that they took."""
-    particles = proposal.draw(rng, 2 * BLOCK)
+    particles = proposal.draw(rng, 2 * block)
     inside = np.flatnonzero(prior.holds(particles))
-    if len(inside) < BLOCK:
-        needed = min(math.ceil(1.2 * BLOCK * len(particles) / (len(inside) + 1)), _MOST_DRAWS * BLOCK)
+    if len(inside) < block:
+        needed = min(math.ceil(1.2 * block * len(particles) / (len(inside) + 1)), _MOST_DRAWS * block)
         particles = np.concatenate([particles, proposal.draw(rng, needed - len(particles))])
         inside = np.flatnonzero(prior.holds(particles))
-    return particles[inside[:BLOCK]], int(inside[BLOCK - 1] + 1) if len(inside) >= BLOCK else len(particles)
+    return particles[inside[:block]], int(inside[block - 1] + 1) if len(inside) >= block else len(particles)

@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from ctsid.numerics.population import Generation, Population, Sample, effective_size
 from ctsid.papers.abc.proposals import Box, Middle, Walk
-from ctsid.papers.abc.rejection import Distance, Round, abc_round
+from ctsid.papers.abc.rejection import BLOCK, Distance, Round, abc_round
 from ctsid.papers.abc.schedules import AdaptiveSchedule, Schedule, Stop
 from ctsid.work import Key, Work
 
@@ -27,6 +27,7 @@ class Plan(NamedTuple):
     """A generation's budget, in simulations per particle."""
     lifetime: float = math.inf
     """No generation starts once the run has spent this many simulations per particle."""
+    block: int = BLOCK
 
     @property
     def budget(self) -> int:
@@ -99,9 +100,8 @@ def compare_models(
         distance, prior, sample = models[index]
         walk = Walk.around(sample.population, prior)
         wanted, budget = 5 * plan.particles, 50 * plan.particles
-        return abc_round(
-            distance, prior, walk, threshold, wanted=wanted, budget=budget, key=(*key, index), work=work
-        )
+        draw = partial(abc_round, wanted=wanted, budget=budget, work=work, block=plan.block)
+        return draw(distance, prior, walk, threshold, key=(*key, index))
 
     return [work.checkpoint(f"{key[-1]}-{i}", Round, partial(last_round, i)) for i in range(len(models))]
 
@@ -112,7 +112,7 @@ def _pilots(distance: Distance, prior: Box, plan: Plan, key: Key, work: Work) ->
     That only gives the walk somewhere to start: later generations may go anywhere in the prior.
     """
     pilots: list[Round] = []
-    draw = partial(abc_round, wanted=plan.particles, budget=plan.budget // 5, work=work)
+    draw = partial(abc_round, wanted=plan.particles, budget=plan.budget // 5, work=work, block=plan.block)
     for number, share in enumerate(_PILOT_SHARES):
         compute = partial(draw, distance, prior, Middle(prior, share), math.inf, key=(*key, "pilot", number))
         pilots.append(work.checkpoint(f"{key[-1]}-pilot-{number}", Round, compute))
@@ -138,6 +138,7 @@ def _next_round(
         threshold,
         wanted=plan.particles,
         budget=plan.budget,
+        block=plan.block,
         key=key,
         work=work,
         expected_acceptance=earlier[-1].acceptance,

@@ -8,9 +8,9 @@ from ctsid.analysis.scoring import free_run_fit, relative_error
 from ctsid.data.records import Dataset
 from ctsid.errors import CtsidError, InputError
 from ctsid.pipelines.campaign.plan import Cell
-from ctsid.pipelines.jobs import job_for
+from ctsid.pipelines.jobs import check_workers, job_for
 from ctsid.results.base import ModelResult, Result
-from ctsid.work import Stages
+from ctsid.work import Stages, Work
 
 
 class Score(Struct, frozen=True, kw_only=True):
@@ -44,6 +44,7 @@ def run_cell(datasets: dict[str, Dataset], assignment: Assignment) -> tuple[Resu
         if result is None:
             job, data = job_for(cell.kind), datasets[cell.subject.fitted]
             job.check(data, cell.settings)
+            check_workers(cell.kind, cell.settings, Work())
             result = job.run(Stages(), data, cell.settings)
         if not isinstance(result, ModelResult):
             return result, Score(seconds=time.perf_counter() - started, warnings=result.warnings)
