@@ -14,11 +14,15 @@ from ctsid.inference.objective import Fit, Objective
 from ctsid.inference.posterior import Chart, Mode, Posterior
 from ctsid.numerics.moves import CrankNicolson, Differences, Move, Student
 from ctsid.numerics.population import Population, Sample, log_sum_exp
-from ctsid.numerics.tempering import Budget, Scheme, sample_tempered
+from ctsid.numerics.tempering import LARGEST_BLOCK, Budget, Scheme, block_size, sample_tempered
 from ctsid.work import Key, Work, keyed_rng
 
 _SWEEPS_EXPECTED = 100
-_COMPILES_FOR_FLOAT32 = 30
+_COMPILES_FOR_FLOAT32 = 1
+_SWEEPS_FROM_A_MODE, _SWEEPS_FROM_THE_PRIOR = 3, 100
+"""The fewest that are usual."""
+_COMPILES_A_BLOCK = 0.01
+"""A sweep of a block should simulate for this long, since proposing and weighing it costs a third as much."""
 _PROBES = 32
 _ROUNDING_ALLOWED = 0.5
 """What float32 may do to a posterior mean, in Monte Carlo standard errors."""
@@ -123,7 +127,8 @@ def _from_modes(
             scheme = Scheme.around(_Basin(posterior, modes, own), guess, _for_device(posterior, budget))
             return sample_tempered(scheme, (*key[:-1], f"{key[-1]}{f'-mode-{own}' * bool(own)}{name}"), work)
 
-        sample = _in_quickest_precision(sampled, mode, budget, key)
+        exact = replace(mode.posterior, simulations=_SWEEPS_EXPECTED * budget.particles)
+        sample = _in_quickest_precision(sampled, exact, mode, _SWEEPS_FROM_A_MODE, budget, key)
         # Only named parameters count: an initial state may be far from Gaussian, and hides no other mode.
         named = mode.posterior.objective.family.of_kind("named")[mode.posterior.fit.free]
         root = np.linalg.qr(mode.shape.root[named].T).R.T
@@ -149,11 +154,16 @@ def _from_prior(mode: Mode, budget: Budget, key: Key, work: Work) -> Sample | No
         others = [Differences(anchors, named & logs, none), Differences(anchors, none, named & ~logs)]
         return [CrankNicolson(Student.fitted_to(population)), Differences(anchors, none, none), *others]
 
-    scheme, islands = Scheme(posterior, posterior.prior, moves, _for_device(posterior, budget)), []
+    sized, islands = _for_device(posterior, _for_many_sweeps(objective, budget)), []
     peak = posterior(posterior.chart.points(fit.theta[fit.free])[None])[0]
     for island in range(_ISLANDS):
+
+        def sampled(target: Posterior, name: str, island: int = island) -> Sample:
+            scheme = Scheme(target, posterior.prior, moves, sized)
+            return sample_tempered(scheme, (*key[:-1], f"{key[-1]}-island-{island}{name}"), work)
+
         try:
-            sample = sample_tempered(scheme, (*key[:-1], f"{key[-1]}-island-{island}"), work)
+            sample = _in_quickest_precision(sampled, posterior, mode, _SWEEPS_FROM_THE_PRIOR, budget, key)
         except CtsidError:  # Every draw from the prior diverges.
             continue
         if (
@@ -177,7 +187,14 @@ def _from_prior(mode: Mode, budget: Budget, key: Key, work: Work) -> Sample | No
 
 
 def _for_device(posterior: Posterior, budget: Budget) -> Budget:
-    return budget._replace(block=card_batch(posterior.objective.device, budget.particles))
+    return budget._replace(block=card_batch(posterior.objective.device, budget.particles) or budget.block)
+
+
+def _for_many_sweeps(objective: Objective, budget: Budget) -> Budget:
+    """On a short record, the usual blocks would spend their time in Python."""
+    usual = block_size(budget.particles)
+    times = math.ceil(_COMPILES_A_BLOCK / objective.compiles_repaid(usual))
+    return budget._replace(block=min(times * usual, LARGEST_BLOCK))
 
 
 def _gap(first: np.ndarray, second: np.ndarray) -> float:
@@ -211,14 +228,19 @@ def _pooled(samples: Sequence[Sample], log_weights: np.ndarray, key: Key) -> Sam
 
 
 def _in_quickest_precision(
-    sampled: Callable[[Posterior, str], Sample], mode: Mode, budget: Budget, key: Key
+    sampled: Callable[[Posterior, str], Sample],
+    exact: Posterior,
+    mode: Mode,
+    sweeps: int,
+    budget: Budget,
+    key: Key,
 ) -> Sample:
     """Long work is done in float32, which is twice as quick, if float64 confirms it before and after."""
-    exact = replace(mode.posterior, simulations=_SWEEPS_EXPECTED * budget.particles)
-    if exact.objective.compiles_repaid(exact.simulations) > _COMPILES_FOR_FLOAT32:
+    if exact.objective.compiles_repaid(sweeps * budget.particles) > _COMPILES_FOR_FLOAT32:
         quick, rng = replace(exact, precision="float32"), keyed_rng(*key, "probes")
         tolerance = _ROUNDING_ALLOWED / np.sqrt(budget.particles)
-        if _rounding(quick, exact, mode.shape.draw(rng, _PROBES))[1] < tolerance:
+        probes = exact.chart.points(mode.posterior.chart.values(mode.shape.draw(rng, _PROBES)))
+        if _rounding(quick, exact, probes)[1] < tolerance:
             sample = sampled(quick, "-float32")
             offset, scatter = _rounding(quick, exact, rng.choice(sample.population.particles, _PROBES))
             if scatter < tolerance:

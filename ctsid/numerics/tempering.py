@@ -28,6 +28,8 @@ from ctsid.numerics.moves import (
 from ctsid.numerics.population import Generation, Population, Sample, effective_size, log_sum_exp
 from ctsid.work import Key, Work, keyed_rng
 
+LARGEST_BLOCK = 2048
+"""Its arrays stay in the processor's cache."""
 _FINAL_MEMORY = 0.1
 _PASSING_MEMORY = 0.4
 
@@ -144,9 +146,13 @@ def next_generation(state: Tempered, scheme: Scheme, key: Key, work: Work) -> Te
     )
 
 
+def block_size(particles: int) -> int:
+    return min(256 * math.ceil(particles / 8192), LARGEST_BLOCK)
+
+
 def _in_blocks(rows: np.ndarray, budget: Budget) -> list[np.ndarray]:
     """Work items. They fix the random streams, so their size must not depend on the cluster."""
-    size = budget.block or min(256 * math.ceil(len(rows) / 8192), 2048)
+    size = budget.block or block_size(len(rows))
     # Contiguous, or the way to a worker would reorder a block, and so change the rounding of its sums.
     return [np.asfortranarray(block) for block in np.split(rows, range(size, len(rows), size))]
 
