@@ -33,6 +33,8 @@ def require_free(location: Location, result: Result, *, report_of: str | None = 
         _require_outside_stores(location, spelling, report_of)
     if not is_remote(target) and not Path(target).exists():
         return
+    if PurePosixPath(target).suffix.lower() == ".fmu":  # An archive, which is no table of any kind.
+        return
     if not is_text_table(target):
         raise InputError(f"{location} leads to the data file {target}. Choose another file.")
     if any(holds_a_record_of(target, data) for data in result.datasets()):

@@ -25,12 +25,25 @@ class Presented(Result, frozen=True):
         """Write one offline HTML page, by default report.html in the run, and return where it is."""
         return save_report(self.current(), path)
 
-    def export(self, to: str, path: Location | None = None, *, name: str | None = None) -> str:
-        """The model as latex, sympy, json, python, matlab or c text, also written to `path` if given.
+    def export(
+        self,
+        to: str,
+        path: Location | None = None,
+        *,
+        name: str | None = None,
+        draws: int | None = None,
+        fmi_type: str | None = None,
+    ) -> str:
+        """The model as latex, sympy, json, python, casadi, matlab or c text, also written to `path` if given.
 
-        `name` is the MATLAB function's, and the prefix of the C functions'.
+        An fmu needs the `path`, and returns its model description.
+
+        Args:
+            name: The MATLAB function's, the prefix of the C functions', and the FMU's.
+            draws: How many draws from the posterior to include. By default 100.
+            fmi_type: "co-simulation" or "model-exchange", for an FMU that offers this one only.
         """
-        return save_export(self.current(), to, path, name)
+        return save_export(self.current(), to, path, name, draws=draws, fmi_type=fmi_type)
 
     def _repr_html_(self) -> str:
         from ctsid.report.overviews import notebook_html  # A job that shows no page need not load it.
@@ -39,8 +52,8 @@ class Presented(Result, frozen=True):
 
 
 class PresentedModel(Presented, ModelResult, frozen=True):
-    def to_sympy(self) -> list[Any]:
-        """The equations in the measured signals, as SymPy objects."""
+    def to_sympy(self, *, named: bool = False) -> list[Any]:
+        """The equations in the measured signals, as SymPy objects. `named` keeps parameters as symbols."""
         from ctsid.report.export.symbolic import to_sympy
 
-        return to_sympy(self)
+        return to_sympy(self, named)

@@ -2,6 +2,7 @@
 
 import os
 from pathlib import PurePath
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -29,21 +30,25 @@ def save_report(result: Result, path: Location | None) -> str:
     return location
 
 
-def save_export(result: Result, to: str, path: Location | None, name: str | None) -> str:
+def save_export(result: Result, to: str, path: Location | None, name: str | None, **options: Any) -> str:
     """Returns the text. A file lends its name to the functions in it."""
-    from ctsid.report.export import SUFFIXES, export, export_format
+    from ctsid.report.export import SUFFIXES, Options, export, export_format
     from ctsid.report.export.code import is_identifier
 
     # JSON names the run, whose folder's name need not be UTF-8.
     printable = replace(result, run=result.run and result.run.encode(errors="backslashreplace").decode())
+    to = export_format(to)
+    if path is None and to == "fmu":
+        raise InputError("An FMU is an archive, so it needs a file to go in, such as plant.fmu.")
     if path is None:
-        return export(printable, to, name)
-    to, stem = export_format(to), PurePath(path).stem
+        return export(printable, to, Options(name, **options)).text
+    stem = PurePath(path).stem
     _require_suffix(path, f"An export to {to}", SUFFIXES[to])
     require_free(path, result)
     # MATLAB calls a function by its file's name, so there an unfit one is refused.
-    text = export(printable, to, name or (stem if to == "matlab" or is_identifier(stem) else None))
-    replace_file(path, text.encode())
+    name = name or (stem if to == "matlab" or is_identifier(stem) else None)
+    text, content = export(printable, to, Options(name, **options))
+    replace_file(path, content)
     return text
 
 

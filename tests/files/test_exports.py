@@ -12,6 +12,8 @@ from scipy.integrate import solve_ivp
 from ctsid.errors import InputError
 from tests.files.helpers import estimates, fit, positive
 from tests.report.test_code import every_language
+from tests.report.test_estimator import estimated
+from tests.report.test_fmu import exported, simulated
 
 DOSE = "dose */ \\"
 """It would end a comment, or continue one."""
@@ -56,6 +58,22 @@ def test_the_code_follows_it_from_the_start_and_from_the_first_row(result, langu
     arguments, exact = {"t": TIME, "u": INPUTS}, response(**estimates(result))
     for given in (arguments, arguments | {"x0": result.model.initial_states(result.data, 0)[0]}):
         np.testing.assert_allclose(language(result, given, tmp_path, program).ravel(), exact, atol=1e-4)
+
+
+def test_the_fmu_follows_it(result, tmp_path, program, monkeypatch):
+    monkeypatch.setenv("CC", program("gcc"))
+    path, values = exported(result, tmp_path), {"a": 0.3, "lag": 1.1, "x0": 1.0, "bias": 0.0}
+    for interval in (0.25, 0.05):
+        outputs = simulated(path, result.data, start_values=values, output_interval=interval)
+        np.testing.assert_allclose(outputs.ravel(), response(**values), atol=1e-5)
+
+
+def test_the_estimator_has_the_innovations_of_the_fit(result, tmp_path, program):
+    """The fit knows the initial state, so the estimator is told it too."""
+    [record], start = result.data.records, result.model.initial_states(result.data, 0)[0, 0]
+    setting = f"e.x[0] = {start}, e.covariance[0][0] = 0;"
+    innovations = estimated(result, record, tmp_path, program, setting=setting)[1:, -2]
+    np.testing.assert_allclose(innovations, result.model.residuals(result.data)[0][:, 0], atol=1e-3)
 
 
 def test_the_documents_hold_the_paths_the_time_and_the_start(result, tmp_path):

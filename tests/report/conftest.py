@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 from scipy.integrate import solve_ivp
-from scipy.signal import lfilter
+from scipy.signal import lfilter, lsim
 
 import ctsid
 from ctsid.pipelines.demo import paper_record
@@ -138,6 +138,18 @@ def servo():
     data = {"t": time, "u": np.sin(2 * time), "y": 0.5 * np.sin(2 * time - 2.3) + 0.01 * np.cos(91 * time**2)}
     known = {"fix": {"delay(u)": 0.125}, "forbid": "offset(y)", "particles": 64, "generations": 3}
     return ctsid.identify(data, input="u", output="y", time="t", model=model, workers=0, **known)
+
+
+@pytest.fixture(scope="session")
+def stiff_motor():
+    """The winding is 200 times as quick as the log."""
+    rng, time = np.random.default_rng(0), 0.01 * np.arange(300)
+    volts = np.repeat(rng.uniform(-10, 10, 15), 20)
+    speed = lsim(([[-2e4, -500], [500, -2]], [[1e4], [0]], [[0, 1]], [[0]]), volts, time, interp=False)[1]
+    states = {"i": "(u - 2*i - 0.05*y)/1e-4", "y": "(0.05*i - b*y)/J"}
+    model = {"parameters": {"J": {"guess": 2e-4, "min": 0}, "b": {"guess": 1e-4, "min": 0}}, "states": states}
+    data, options = {"u": volts, "y": speed + rng.normal(size=300)}, {"hold": "zero", "particles": 64}
+    return ctsid.identify(data, input="u", output="y", dt=0.01, model=model, workers=0, **options)
 
 
 @pytest.fixture(scope="session")

@@ -1,5 +1,6 @@
 """Exported code is run, by Python, gcc and Octave, and set against `simulate`."""
 
+import re
 import runpy
 import subprocess
 
@@ -7,7 +8,6 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 from scipy.linalg import expm
-from scipy.signal import lsim
 
 import ctsid
 from ctsid.data.records import Record
@@ -173,18 +173,6 @@ def test_the_tank_does_reach_its_limit(tanks, tmp_path, program):
 
 
 @pytest.fixture(scope="module")
-def stiff_motor():
-    """The winding is 200 times as quick as the log."""
-    rng, time = np.random.default_rng(0), 0.01 * np.arange(300)
-    volts = np.repeat(rng.uniform(-10, 10, 15), 20)
-    speed = lsim(([[-2e4, -500], [500, -2]], [[1e4], [0]], [[0, 1]], [[0]]), volts, time, interp=False)[1]
-    states = {"i": "(u - 2*i - 0.05*y)/1e-4", "y": "(0.05*i - b*y)/J"}
-    model = {"parameters": {"J": {"guess": 2e-4, "min": 0}, "b": {"guess": 1e-4, "min": 0}}, "states": states}
-    data, options = {"u": volts, "y": speed + rng.normal(size=300)}, {"hold": "zero", "particles": 64}
-    return ctsid.identify(data, input="u", output="y", dt=0.01, model=model, workers=0, **options)
-
-
-@pytest.fixture(scope="module")
 def stiff_chain():
     """A reaction with a short-lived intermediate, and no input."""
     time, matrix = np.linspace(0, 204, 60), np.array([[-1, 200, 0], [1, -203, 0], [0, 3, 0]])
@@ -233,14 +221,19 @@ def test_narmax_prediction_uses_its_noise_terms(narmax, tmp_path):
     assert predict(record.outputs, record.inputs, errors, 500) == pytest.approx(expected[500], rel=1e-12)
 
 
-@pytest.mark.parametrize(("to", "comment"), [("python", "#"), ("matlab", "%"), ("c", "//")])
+STRING = r""""(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'"""
+
+
+@pytest.mark.parametrize(
+    ("to", "inert"),
+    [("python", f"#.*|{STRING}"), ("casadi", f"#.*|{STRING}"), ("matlab", "%.*"), ("c", f"//.*|{STRING}")],
+    ids=["python", "casadi", "matlab", "c"],
+)
 @pytest.mark.parametrize("name", ["awkward_ode", "awkward_narmax"])
-def test_names_stay_in_comments(name, to, comment, request):
-    lines = request.getfixturevalue(name).export(to).splitlines()
-    named = [
-        line for line in lines if any(part in line for part in ("<b>", "=1+1", "a_b%", 'break "', "nbreak"))
-    ]
-    assert named and all(line.startswith(comment) and not line.endswith("\\") for line in named)
+def test_names_stay_in_comments_and_strings(name, to, inert, request):
+    text, parts = request.getfixturevalue(name).export(to), ("<b>", "=1+1", "a_b%", 'break "', "$a$")
+    assert "<b>" in text and "\\\n" not in text
+    assert not [part for part in parts if part in re.sub(inert, "", text)]
 
 
 @pytest.mark.parametrize(
@@ -250,6 +243,8 @@ def test_names_stay_in_comments(name, to, comment, request):
         ("c", None, "f(); g", "cannot name a function"),
         ("matlab", "my model.m", None, "cannot name a function"),
         ("c", "record.csv", None, r"goes in a \.c file"),
+        ("fmu", None, None, "needs a file"),
+        ("fmu", "plant.fmu", "../plant", "cannot name a function"),
     ],
 )
 def test_refusals(ode, tmp_path, to, file, name, cause):

@@ -1,34 +1,24 @@
-"""Standalone Python, MATLAB and C. A table spells the expressions, and a template holds the rest.
+"""Standalone Python, CasADi, MATLAB and C. A table spells the expressions, and a template holds the rest.
 
-Users' names appear in comments only.
+Users' names appear in comments and in escaped strings. An identifier keeps only their letters and digits.
 """
 
 import re
 from typing import Any, NamedTuple
 
-import numpy as np
-from msgspec import structs
-
-from ctsid.engine.kernel import Keep
-from ctsid.engine.samples import Samples
-from ctsid.engine.simulator import Simulator, Solver
-from ctsid.engine.solvers import GAMMA, RODAS
-from ctsid.engine.stepping import SHORTEST_STEP
 from ctsid.errors import InputError
-from ctsid.expr.expressions import Role, Variable, evaluate
+from ctsid.expr.expressions import Role, Variable, variables
 from ctsid.expr.notation import Notation
-from ctsid.report.formulas import data_of, formulas, switches
+from ctsid.expr.printing import to_text
+from ctsid.report.export.estimator import estimator_of
+from ctsid.report.export.parameters import Parameters, identifiers, right_sides
+from ctsid.report.export.plant import Plant
+from ctsid.report.formulas import data_of, switches
 from ctsid.report.text import templates
 from ctsid.results.base import ModelResult
 from ctsid.results.ode import OdeResult
 
 DEFAULT_NAME = "ctsid_model"
-_TOLERANCE = 1e-6
-"""The RK4 error allowed on the training inputs, as a share of each output's deviation."""
-_STIFF_TOLERANCE = 1e-7
-_MOST_STEPS = 64
-"""For each sample, where a switch keeps the error from falling fast."""
-_ROWS_TO_CHOOSE_STEP = 20_000
 _LETTERS = {Role.STATE: "x", Role.OUTPUT: "y", Role.INPUT: "u", Role.NOISE: "e"}
 _MATLAB_WORDS = (
     "arguments break case catch classdef continue do else elseif end end_try_catch end_unwind_protect "
@@ -44,9 +34,12 @@ class _Language(NamedTuple):
     first_index: int
     element: str
     lagged: str
+    parameter: str
     infinity: str
     spelling: dict[str, Any]
     """What differs from `Notation`'s defaults."""
+    reserved: str = ""
+    """The words that cannot name a parameter."""
 
 
 _LANGUAGES = {
@@ -55,6 +48,7 @@ _LANGUAGES = {
         0,
         "{letter}[{index}]",
         "{letter}[{row}, {index}]",
+        "p[{name!r}]",
         "np.inf",
         {
             "power": "{}**{}",
@@ -62,53 +56,113 @@ _LANGUAGES = {
             "special_calls": {"min": "np.minimum({})", "max": "np.maximum({})"},
         },
     ),
-    "matlab": _Language("m", 1, "{letter}({index})", "{letter}({row}, {index})", "Inf", {}),
+    "casadi": _Language(
+        "casadi.py",
+        0,
+        "{letter}[{index}]",
+        "{letter}[{index}][{shift}]",
+        "p[{name!r}]",
+        "ca.inf",
+        {
+            "power": "{}**{}",
+            "call": "ca.{}({})",
+            "special_calls": {
+                "abs": "ca.fabs({})",
+                "min": "ca.fmin({})",
+                "max": "ca.fmax({})",
+                "sign": "sign({})",
+            },
+        },
+    ),
+    "matlab": _Language(
+        "m", 1, "{letter}({index})", "{letter}({row}, {index})", "p.{identifier}", "Inf", {}, _MATLAB_WORDS
+    ),
     "c": _Language(
         "c",
         0,
         "{letter}[{index}]",
         "{letter}[({row}) * {width} + {index}]",
+        "p[P_{identifier}]",
         "INFINITY",
         {"power": "pow({}, {})", "special_calls": {"abs": "fabs({})", "min": "fmin({})", "max": "fmax({})"}},
     ),
 }
 
 
-def source(result: ModelResult, to: str, name: str | None) -> str:
-    name = DEFAULT_NAME if name is None else name
-    if not is_identifier(name):
-        raise InputError(f"{name!r} cannot name a function: use a letter, then letters, digits or _.")
-    language, data = _LANGUAGES[to], data_of(result)
-    notation = Notation(variable=lambda v: _variable_text(v, result, language), **language.spelling)
+class _Spelt(NamedTuple):
+    """A parameter as a template sees it."""
 
-    def numbers(values: Any) -> str:
-        return ", ".join(repr(float(value)).replace("inf", language.infinity) for value in values)
+    name: str
+    identifier: str
+    value: float
 
-    if isinstance(result, OdeResult):
-        space = result.model.state_space
-        kind, parts, sides = "ode", _ode_parts(result), (*space.drift, *space.outputs)
-    else:
-        kind, parts, sides = "narmax", {}, tuple(formula.rhs() for formula in formulas(result))
-    text = (
-        templates()
-        .get_template(f"{kind}.{language.suffix}.jinja")
-        .render(
-            name=name,
-            model=result.model,
-            header=_header(result),
-            inputs=_signals(result),
-            channels=len(data.input_names),
-            outputs=len(data.output_names),
-            sides=sides,
-            switches=switches(sides),
-            terms=notation.signed_terms,
-            numbers=numbers,
-            **parts,
-        )
-    )
+
+def source(result: ModelResult, to: str, name: str | None, parameters: Parameters) -> str:
+    name = checked_name(name)
+    kind = "ode" if isinstance(result, OdeResult) else "narmax"
+    template = templates().get_template(f"{kind}.{_LANGUAGES[to].suffix}.jinja")
+    text = template.render(context(result, to, name, parameters))
     if to == "matlab" and _taken_in_matlab(name, text):
         raise InputError(f"{name!r} cannot name a MATLAB function: the language or the file itself uses it.")
     return text
+
+
+def context(
+    result: ModelResult, to: str, name: str, parameters: Parameters, for_fmu: bool = False
+) -> dict[str, Any]:
+    """The variables of a template. An FMU needs no estimator, and a solver that suits any parameters."""
+    language, data, named = _LANGUAGES[to], data_of(result), parameters.named
+    plant, estimator = None, None
+    if isinstance(result, OdeResult):
+        plant = Plant(result, named, adaptive=for_fmu)
+        estimator = estimator_of(plant, named) if to == "c" and not for_fmu else None
+    sides = plant.space.expressions if plant else right_sides(result)
+    listed = (*named, *(estimator.noises if estimator else ()))
+    words = identifiers((each.name for each in listed), language.reserved.split())
+    spelt = {p.variable: _Spelt(p.name, word, p.value) for p, word in zip(listed, words, strict=True)}
+
+    def variable_text(variable: Variable) -> str:
+        if variable.role is Role.PARAMETER:
+            return language.parameter.format(**spelt[variable]._asdict())
+        return _signal_text(variable, result, language)
+
+    def number(value: float) -> str:
+        return repr(value).replace("inf", language.infinity)
+
+    notation = Notation(variable=variable_text, number=number, **language.spelling)
+    noises = (*estimator.sensors, *estimator.model.diffusion) if estimator else ()
+    return {
+        "name": name,
+        "model": result.model,
+        "plant": plant,
+        "estimator": estimator,
+        "header": _header(result),
+        "inputs": _signals(result),
+        "channels": len(data.input_names),
+        "outputs": len(data.output_names),
+        "sides": sides,
+        "past": [] if plant else _past(result),
+        "parameters": list(spelt.values())[: len(named)],
+        "noises": list(spelt.values())[len(named) :],
+        "draws": parameters.draws,
+        "switches": switches((*sides, *noises)),
+        "terms": notation.signed_terms,
+        "text": notation.text,
+        "listed": lambda sides, between=", ": between.join(map(notation.text, sides)),
+        "numbers": lambda values: ", ".join(number(float(value)) for value in values),
+        "quoted": _c_string if to == "c" else repr,
+    }
+
+
+def checked_name(name: str | None) -> str:
+    if name is not None and not is_identifier(name):
+        raise InputError(f"{name!r} cannot name a function: use a letter, then letters, digits or _.")
+    return name or DEFAULT_NAME
+
+
+def is_identifier(name: str) -> bool:
+    """In both C and MATLAB."""
+    return bool(re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,62}", name))
 
 
 def _taken_in_matlab(name: str, text: str) -> bool:
@@ -118,9 +172,10 @@ def _taken_in_matlab(name: str, text: str) -> bool:
     return bool(called) or name in _MATLAB_WORDS.split()
 
 
-def is_identifier(name: str) -> bool:
-    """In both C and MATLAB."""
-    return bool(re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,62}", name))
+def _c_string(text: str) -> str:
+    """In UTF-8. A question mark is escaped too, since two of them may begin a trigraph."""
+    plain = set(range(32, 127)) - set(b'"\\?')
+    return '"' + "".join(chr(b) if b in plain else f"\\{b:03o}" for b in text.encode(errors="replace")) + '"'
 
 
 def _signals(result: ModelResult) -> int:
@@ -128,13 +183,26 @@ def _signals(result: ModelResult) -> int:
     return len(result.model.vocabulary.names(Role.INPUT))
 
 
-def _variable_text(variable: Variable, result: ModelResult, language: _Language) -> str:
-    letter, index = _LETTERS[variable.role], variable.index + language.first_index
+def _signal_text(variable: Variable, result: ModelResult, language: _Language) -> str:
+    letter, index, shift = _LETTERS[variable.role], variable.index + language.first_index, variable.shift
     if isinstance(result, OdeResult):
-        return language.element.format(letter=letter, index=index + variable.shift * _signals(result))
-    row = f"k - {variable.shift}" if variable.shift else "k"
+        return language.element.format(letter=letter, index=index + shift * _signals(result))
+    row = f"k - {shift}" if shift else "k"
     width = "INPUTS" if variable.role is Role.INPUT else "OUTPUTS"
-    return language.lagged.format(letter=letter, row=row, index=index, width=width)
+    return language.lagged.format(letter=letter, row=row, index=index, width=width, shift=shift)
+
+
+def _past(result: ModelResult) -> list[list[list[str]]]:
+    """For a NARMAX model's outputs and then its inputs: each one's past, as far back as it is read."""
+    read, vocabulary = {v for side in right_sides(result) for v in variables(side)}, result.model.vocabulary
+
+    def names(role: Role, index: int) -> list[str]:
+        longest = max((v.shift for v in read if (v.role, v.index) == (role, index)), default=0)
+        return [to_text(Variable(role, index, lag), vocabulary) for lag in range(1, longest + 1)]
+
+    return [
+        [names(role, i) for i in range(len(vocabulary.names(role)))] for role in (Role.OUTPUT, Role.INPUT)
+    ]
 
 
 def _header(result: ModelResult) -> list[str]:
@@ -149,60 +217,3 @@ def _header(result: ModelResult) -> list[str]:
         groups["States x"] = result.model.family.state_names
     lines += ["", *(f"{title}: {', '.join(map(repr, names)) or 'none'}." for title, names in groups.items())]
     return lines + [f"Sample time in training: {data.dt!r}."] * bool(data.dt)
-
-
-def _ode_parts(result: OdeResult) -> dict[str, Any]:
-    model = result.model
-    space = model.state_space
-    low, high = np.full(len(space.drift), -np.inf), np.full(len(space.drift), np.inf)
-    for limit in space.limits:
-        for ends, end in ((low, limit.low), (high, limit.high)):
-            if end is not None:
-                ends[limit.state] = evaluate(end, lambda _: np.nan)
-    step, wiring, channels = _explicit_step(result), model.family.wiring, len(model.family.holds)
-    holds, sources = wiring.holds(model.family.holds), wiring.sources(channels)
-    shortest = 1 / _MOST_STEPS if space.switches else SHORTEST_STEP
-    rosenbrock = {"stages": RODAS, "gamma": GAMMA, "tolerance": _STIFF_TOLERANCE, "shortest": shortest}
-    return {
-        "space": space,
-        "start": model.initial_state,
-        "holds": list(holds),
-        "channel_holds": model.family.holds,
-        # The time is the column after the channels.
-        "sources": [channels if each is None else each for each in sources] if wiring.derived else None,
-        "clock": sources.index(None) if None in sources else None,
-        "origin": wiring.start,
-        "scales": [float(f"{scale:.2g}") for scale in model.family.state_scales],
-        "limits": (low, high) if space.limits else None,
-        "derivatives": max((variable.shift for variable in space.used(Role.INPUT)), default=0),
-        "step": step,
-        "stiff": None if step else rosenbrock,
-    }
-
-
-def _explicit_step(result: OdeResult) -> float | None:
-    """A Runge-Kutta step that halving no longer improves on the training inputs. None for a stiff model."""
-    model = result.model
-    if "explicit" not in model.fit.solver.methods:
-        return None
-    head = data_of(result).records[0].rows(0, _ROWS_TO_CHOOSE_STEP)
-    samples = Samples.of([head], model.family.holds, model.family.wiring)
-    # The exported code steps onto each delayed sample, so a dead time adds no error to it.
-    space, spreads = structs.replace(model.state_space, delays=()), np.array(model.family.spreads)
-
-    def outputs(steps: int) -> np.ndarray:
-        unjudged, solver = np.full(len(space.drift), np.inf), Solver(least_steps=steps, methods=("explicit",))
-        values = Simulator(space, samples, spreads, unjudged, solver).along(model.fit.theta, Keep.OUTPUTS)
-        return (np.log(values) if model.family.space.logarithmic else values) / spreads
-
-    with np.errstate(all="ignore"):
-        # The kernel finds where a state sticks. The exported code chatters there instead.
-        steps = _MOST_STEPS if space.sticking else 1
-        coarse = outputs(steps)
-        while steps < _MOST_STEPS and not np.abs((fine := outputs(2 * steps)) - coarse).max() < _TOLERANCE:
-            steps, coarse = 2 * steps, fine
-    if not np.isfinite(coarse).all():
-        return None
-    # Where time is uneven, the short intervals are those in which the most happens.
-    intervals = samples.intervals[samples.intervals > 0]
-    return float(f"{(np.quantile(intervals, 0.25) if len(intervals) else samples.interval) / steps:.10g}")

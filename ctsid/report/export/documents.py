@@ -1,20 +1,24 @@
 """A model as LaTeX and as JSON."""
 
+from collections.abc import Callable
 from functools import singledispatch
 from typing import Any
 
 import msgspec
+from msgspec import structs
 
-from ctsid.analysis.narmax_model import FittedNarmax
-from ctsid.analysis.ode_model import OdeModel
 from ctsid.expr.equations import Estimate
-from ctsid.expr.expressions import Expr, Number, Role, Variable
+from ctsid.expr.expressions import Expr, Number, Role, Variable, substitute
 from ctsid.expr.notation import Notation
 from ctsid.expr.printing import to_text
 from ctsid.expr.vocabulary import Vocabulary
+from ctsid.model.state_space import StateSpace
+from ctsid.report.export.parameters import Parameters, parameters_of, right_sides
+from ctsid.report.export.plant import Plant
 from ctsid.report.formulas import data_of, formulas
 from ctsid.report.typesetting import latex, right_side, rounded
 from ctsid.results.base import ModelResult, Result
+from ctsid.results.narmax import NarmaxResult
 from ctsid.results.ode import OdeResult
 
 _LINE_WIDTH = 75
@@ -68,55 +72,80 @@ def _broken(terms: list[str]) -> str:
     return " \\\\\n  &\\quad".join(lines)
 
 
-def json_text(result: Result) -> str:
+def json_text(result: Result, draws: int) -> str:
     """What `--json` prints and, for a model, all that it takes to simulate it, with every digit."""
     content = result.summary()
     if isinstance(result, ModelResult):
         data = data_of(result)
         channels = {"inputs": data.input_names, "outputs": data.output_names, "dt": data.dt}
-        content["model"] = channels | _description(result.model)
+        content["model"] = channels | _description(result, parameters_of(result, draws))
     encoded = msgspec.json.encode(content, enc_hook=lambda array: array.tolist())
     return msgspec.json.format(encoded).decode() + "\n"
 
 
 @singledispatch
-def _description(model: object) -> dict[str, Any]:
+def _description(result: ModelResult, parameters: Parameters) -> dict[str, Any]:
     return {}
 
 
 @_description.register
-def _ode(model: OdeModel) -> dict[str, Any]:
-    system = model.state_space
+def _ode(result: OdeResult, parameters: Parameters) -> dict[str, Any]:
+    model, named = result.model, Plant(result, parameters.named).space
     # A black box's states are named y and y', which would read as a channel and its derivative.
-    states = tuple(f"x{index + 1}" for index in range(len(system.drift)))
+    states = tuple(f"x{index + 1}" for index in range(len(named.drift)))
     inputs = tuple(f"u{index + 1}" for index in range(len(model.delays)))
+    table, text = _named(parameters, Vocabulary(inputs=inputs, states=states))
 
-    def text(expr: Expr | None) -> str | None:
-        return None if expr is None else to_text(expr, Vocabulary(inputs=inputs, states=states))
+    def equations(space: StateSpace) -> dict[str, Any]:
+        return {
+            "rates": list(map(text, space.drift)),
+            "measurements": list(map(text, space.outputs)),
+            "limits": [
+                {
+                    "state": states[limit.state],
+                    "low": limit.low and text(limit.low),
+                    "high": limit.high and text(limit.high),
+                }
+                for limit in space.limits
+            ],
+        }
 
     wiring = model.family.wiring
     derived = ["t" if source is None else inputs[source] for source in wiring.derived]
+    constants = {"delays": list(map(text, named.delays)), "initial_state": list(map(text, named.initial))}
     return {
         **({"derived_inputs": derived} if derived else {}),
         **({} if wiring.start is None else {"start": wiring.start}),
         "states": model.family.state_names,
-        "rates": list(map(text, system.drift)),
-        "measurements": list(map(text, system.outputs)),
-        "limits": [
-            {
-                "state": text(Variable(Role.STATE, limit.state)),
-                "low": text(limit.low),
-                "high": text(limit.high),
-            }
-            for limit in system.limits
-        ],
+        **equations(model.state_space),
         "delays": model.delays,
         "hold": model.hold,
         "initial_state": model.initial_state,
+        "named": equations(named) | constants,
+        **table,
     }
 
 
 @_description.register
-def _narmax(model: FittedNarmax) -> dict[str, Any]:
-    sides = [to_text(side, model.vocabulary) for side in model.predictions]
-    return {"predictions": sides, "lag": model.lag, "covariance": model.covariance}
+def _narmax(result: NarmaxResult, parameters: Parameters) -> dict[str, Any]:
+    model = result.model
+    table, text = _named(parameters, model.vocabulary)
+    return {
+        "predictions": list(map(text, model.predictions)),
+        "lag": model.lag,
+        "covariance": model.covariance,
+        "named": {"predictions": list(map(text, right_sides(result)))},
+        **table,
+    }
+
+
+def _named(parameters: Parameters, signals: Vocabulary) -> tuple[dict[str, Any], Callable[[Expr], str]]:
+    """The parameters' values and draws by name, and what writes an expression in those names."""
+    names = parameters.names(signals.by_name())
+    vocabulary = structs.replace(signals, parameters=tuple(names))
+    places = {each.variable: Variable(Role.PARAMETER, place) for place, each in enumerate(parameters.named)}
+    table = {
+        "parameters": {name: each.value for name, each in zip(names, parameters.named, strict=True)},
+        "draws": dict(zip(names, parameters.draws.T, strict=True)),
+    }
+    return table, lambda expr: to_text(substitute(expr, lambda v: places.get(v, v)), vocabulary)

@@ -1,10 +1,11 @@
 """A model as SymPy equations in the measured signals, offsets and dead times included."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import singledispatch
 from typing import Any
 
 from ctsid.expr.expressions import Call, Expr, Number, Power, Product, Role, Sum, Variable, children
+from ctsid.report.export.parameters import Parameters, parameters_of, right_sides
 from ctsid.report.formulas import formulas
 from ctsid.results.base import ModelResult
 from ctsid.results.ode import OdeResult
@@ -12,11 +13,12 @@ from ctsid.results.ode import OdeResult
 _SPELLING = {"abs": "Abs", "min": "Min", "max": "Max"}
 
 
-def to_sympy(result: ModelResult) -> list[Any]:
+def to_sympy(result: ModelResult, named: bool = False) -> list[Any]:
     """One `Eq` for each equation, then an inequality for each limit. Signals are functions of t, or of k."""
     import sympy
 
-    signal = _signals(result)
+    symbols = _symbols(result, parameters_of(result, 0)) if named else {}
+    signal = _signals(result, symbols)
 
     def converted(expr: Expr) -> Any:
         parts = [converted(child) for child in children(expr)]
@@ -24,22 +26,36 @@ def to_sympy(result: ModelResult) -> list[Any]:
             case Number(value):
                 return sympy.Integer(value) if value.is_integer() and abs(value) < 1e6 else sympy.Float(value)
             case Variable():
-                return signal(expr)
+                return symbols[expr] if expr in symbols else signal(expr, converted)
             case Call(function):
                 return getattr(sympy, _SPELLING.get(function, function))(*parts)
         return {Sum: sympy.Add, Product: sympy.Mul, Power: sympy.Pow}[type(expr)](*parts)
 
-    equations = [sympy.Eq(converted(f.lhs), converted(f.rhs()), evaluate=False) for f in formulas(result)]
+    trees = formulas(result)
+    sides = zip(trees, right_sides(result) if named else [tree.rhs() for tree in trees], strict=True)
+    equations = [sympy.Eq(converted(tree.lhs), converted(side), evaluate=False) for tree, side in sides]
     return equations + [sympy.Le(*map(converted, pair)) for pair in result.model.inequalities]
 
 
-def sympy_text(result: ModelResult) -> str:
-    """A Python module that builds the same equations."""
+def _clock(result: ModelResult) -> str:
+    return "t" if isinstance(result, OdeResult) else "k"
+
+
+def _symbols(result: ModelResult, parameters: Parameters) -> dict[Variable, Any]:
     from sympy import Symbol
+
+    vocabulary = result.model.vocabulary
+    names = parameters.names((_clock(result), *vocabulary.inputs, *vocabulary.outputs, *vocabulary.states))
+    return {each.variable: Symbol(name) for each, name in zip(parameters.named, names, strict=True)}
+
+
+def sympy_text(result: ModelResult, draws: int) -> str:
+    """A Python module that builds the same equations, with the parameters as symbols and as numbers."""
     from sympy.core.function import AppliedUndef
     from sympy.printing.str import StrPrinter
 
-    equations = to_sympy(result)
+    equations, parameters, clock = to_sympy(result, True), parameters_of(result, draws), _clock(result)
+    symbols = {symbol: f"p{n}" for n, symbol in enumerate(_symbols(result, parameters).values(), 1)}
     names = sorted({call.name for equation in equations for call in equation.atoms(AppliedUndef)})
 
     class Printer(StrPrinter):
@@ -48,6 +64,9 @@ def sympy_text(result: ModelResult) -> str:
             return f"{own}({self.stringify(call.args, ', ')})"
 
         _print_LatticeOp = _print_Function
+
+        def _print_Symbol(self, symbol: Any) -> str:
+            return symbols.get(symbol, clock)
 
         def _print_Derivative(self, derivative: Any) -> str:
             return f"sp.Derivative({self._print(derivative.expr)}, t, {derivative.derivative_count})"
@@ -67,40 +86,54 @@ def sympy_text(result: ModelResult) -> str:
         def _print_Float(self, number: Any) -> str:
             return repr(float(number))
 
-    [clock] = {symbol.name for equation in equations for symbol in equation.atoms(Symbol)}
     lines = ['"""A model identified by ctsid, as SymPy equations."""', "", "import sympy as sp", ""]
     lines.append(f"{clock} = sp.Symbol({clock!r})")
     lines += [f"s{number} = sp.Function({name!r})" for number, name in enumerate(names, 1)]
-    lines += ["", "equations = [", *(f"    {Printer().doprint(each)}," for each in equations), "]", ""]
-    return "\n".join(lines)
+    lines += [f"{own} = sp.Symbol({symbol.name!r})" for symbol, own in symbols.items()]
+    values = zip(symbols.values(), parameters.named, strict=True)
+    lines += ["", "parameters = {", *(f"    {own}: {each.value!r}," for own, each in values), "}"]
+    lines += ["", "named_equations = [", *(f"    {Printer().doprint(each)}," for each in equations), "]"]
+    lines += [
+        "_estimates = {symbol: sp.Float(value) for symbol, value in parameters.items()}",
+        "equations = [each.xreplace(_estimates) for each in named_equations]",
+        "",
+    ]
+    lines += ["# From the posterior, equally weighted.", "draws = [dict(zip(parameters, row)) for row in ["]
+    return "\n".join([*lines, *(f"    {row}," for row in parameters.draws.tolist()), "]]", ""])
+
+
+_Signal = Callable[[Variable, Callable[[Expr], Any]], Any]
+"""A variable in SymPy, given what converts any expression."""
 
 
 @singledispatch
-def _signals(result: ModelResult) -> Callable[[Variable], Any]:
+def _signals(result: ModelResult, symbols: Mapping[Variable, Any]) -> _Signal:
     import sympy
 
-    return lambda v: sympy.Function(result.model.vocabulary.name(v))(sympy.Symbol("k") - v.shift)
+    return lambda v, _: sympy.Function(result.model.vocabulary.name(v))(sympy.Symbol("k") - v.shift)
 
 
 @_signals.register
-def _signals_in_time(result: OdeResult) -> Callable[[Variable], Any]:
+def _signals_in_time(result: OdeResult, symbols: Mapping[Variable, Any]) -> _Signal:
     import sympy
 
     t, vocabulary = sympy.Symbol("t"), result.model.vocabulary
-    offsets, delays = ({row.name: row.estimate for row in rows} for rows in (result.offsets, result.delays))
+    family = result.model.family
+    by_name = {family.parameters[variable.index].name: symbol for variable, symbol in symbols.items()}
+    offsets = {row.name: by_name.get(f"offset({row.name})", row.estimate) for row in result.offsets}
     # A state that is an output under the same name is that output, less its offset.
     modelled = {vocabulary.name(f.lhs) for f in formulas(result)[len(result.equations) :]}
 
-    def signal(variable: Variable) -> Any:
-        name = vocabulary.name(variable)
+    def signal(variable: Variable, converted: Callable[[Expr], Any]) -> Any:
         if variable.role is Role.PARAMETER:
             return sympy.Float(result.model.fit.theta[variable.index])
-        moment = t - delays.get(name, 0)
+        name = vocabulary.name(variable)
+        moment = t - converted(family.space.delays[variable.index]) if variable.role is Role.INPUT else t
         if variable.role is Role.INPUT and name in vocabulary.derived:
-            source = result.model.family.wiring.derived[vocabulary.derived.index(name)]
+            source = family.wiring.derived[vocabulary.derived.index(name)]
             if source is None:
                 return t
-            name, moment = vocabulary.inputs[source], t - float(result.model.delays[variable.index])
+            name = vocabulary.inputs[source]
         hidden = variable.role is Role.STATE and name in modelled
         value = sympy.Function(f"{name} (state)" if hidden else name)(moment)
         if variable.shift:

@@ -1,0 +1,121 @@
+"""What the templates need to know of a differential equation: its expressions, its inputs and its solver."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from msgspec import structs
+
+from ctsid.engine.kernel import Keep
+from ctsid.engine.samples import Samples
+from ctsid.engine.simulator import Simulator, Solver
+from ctsid.engine.solvers import GAMMA, RODAS
+from ctsid.engine.stepping import SHORTEST_STEP
+from ctsid.expr.expressions import Expr, Number, Role
+from ctsid.report.export.parameters import Parameter, with_only
+from ctsid.report.formulas import data_of
+from ctsid.results.ode import OdeResult
+
+_TOLERANCE = 1e-6
+"""The RK4 error allowed on the training inputs, as a share of each output's deviation."""
+_STIFF_TOLERANCE = 1e-7
+_MOST_STEPS = 64
+"""For each sample, where a switch keeps the error from falling fast."""
+_ROWS_TO_TUNE_ON = 20_000
+
+
+class Plant:
+    """`adaptive` asks for the solver that chooses its own steps, wherever no switch would stall it."""
+
+    def __init__(self, result: OdeResult, named: Sequence[Parameter], adaptive: bool = False) -> None:
+        self.model = model = result.model
+        self._data, family = data_of(result), model.family
+        self.space = family.space.noise_free.transformed(lambda e: with_only(e, named, model.fit.theta))
+        self.holds = list(family.wiring.holds(family.holds))
+        self.sources = family.wiring.sources(len(family.holds))
+        """Each input's channel. None is the time."""
+        self.derivatives = max((variable.shift for variable in self.space.used(Role.INPUT)), default=0)
+        self._adaptive = adaptive and not self.space.switches
+
+    @property
+    def columns(self) -> list[int]:
+        """Each input's column of the samples. The time follows the channels."""
+        return [len(self.model.family.holds) if each is None else each for each in self.sources]
+
+    @property
+    def clock(self) -> int | None:
+        """The input that is the time."""
+        return self.sources.index(None) if None in self.sources else None
+
+    @property
+    def signals(self) -> list[str]:
+        """The names of all that the rates find in u."""
+        names = self.model.vocabulary.names(Role.INPUT)
+        return [name + "'" * order for order in range(self.derivatives + 1) for name in names]
+
+    @property
+    def lows(self) -> list[Expr]:
+        ends = {limit.state: limit.low for limit in self.space.limits}
+        return [ends.get(state) or Number(-np.inf) for state in range(len(self.space.drift))]
+
+    @property
+    def highs(self) -> list[Expr]:
+        ends = {limit.state: limit.high for limit in self.space.limits}
+        return [ends.get(state) or Number(np.inf) for state in range(len(self.space.drift))]
+
+    @property
+    def origin(self) -> float | None:
+        return self.model.family.wiring.start
+
+    @property
+    def scales(self) -> list[float]:
+        return [float(f"{scale:.2g}") for scale in self.model.family.state_scales]
+
+    @cached_property
+    def samples(self) -> Samples:
+        """The beginning of the training data."""
+        head, family = self._data.records[0].rows(0, _ROWS_TO_TUNE_ON), self.model.family
+        return Samples.of([head], family.holds, family.wiring)
+
+    @property
+    def interval(self) -> float:
+        """Where time is uneven, the short intervals are those in which the most happens."""
+        intervals = self.samples.intervals[self.samples.intervals > 0]
+        return self._data.dt or float(
+            np.quantile(intervals, 0.25) if len(intervals) else self.samples.interval
+        )
+
+    @property
+    def stiff(self) -> dict[str, Any] | None:
+        """The linearly implicit solver's settings, where there is no `step`."""
+        shortest = 1 / _MOST_STEPS if self.space.switches else SHORTEST_STEP
+        settings = {"stages": RODAS, "gamma": GAMMA, "tolerance": _STIFF_TOLERANCE, "shortest": shortest}
+        return None if self.step else settings
+
+    @cached_property
+    def step(self) -> float | None:
+        """A Runge-Kutta step that halving no longer improves on the training inputs. None if it is stiff."""
+        model = self.model
+        if self._adaptive or "explicit" not in model.fit.solver.methods:
+            return None
+        # The exported code steps onto each delayed sample, so a dead time adds no error to it.
+        space, spreads = structs.replace(model.state_space, delays=()), np.array(model.family.spreads)
+
+        def outputs(steps: int) -> np.ndarray:
+            unjudged = np.full(len(space.drift), np.inf)
+            solver = Solver(least_steps=steps, methods=("explicit",))
+            values = Simulator(space, self.samples, spreads, unjudged, solver).along(
+                model.fit.theta, Keep.OUTPUTS
+            )
+            return (np.log(values) if model.family.space.logarithmic else values) / spreads
+
+        with np.errstate(all="ignore"):
+            # The kernel finds where a state sticks. The exported code chatters there instead.
+            steps = _MOST_STEPS if space.sticking else 1
+            coarse = outputs(steps)
+            while steps < _MOST_STEPS:
+                if np.abs((fine := outputs(2 * steps)) - coarse).max() < _TOLERANCE:
+                    break
+                steps, coarse = 2 * steps, fine
+        return float(f"{self.interval / steps:.10g}") if np.isfinite(coarse).all() else None
