@@ -4,8 +4,8 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from ctsid.analysis.linear import Linear
-from ctsid.analysis.linearising import Levels
+from ctsid.analysis.dynamics import Dynamics
+from ctsid.data.holds import Hold
 from ctsid.data.records import Dataset, Record
 from ctsid.expr.expressions import Expr, Variable
 from ctsid.expr.vocabulary import Vocabulary
@@ -42,6 +42,10 @@ class FittedModel(Protocol):
     def logarithmic(self) -> bool:
         """Whether its residuals are those of the outputs' logarithms."""
 
+    @property
+    def holds(self) -> tuple[Hold, ...]:
+        """What each input does between samples. Empty for a model of the samples themselves."""
+
     def experiments(self, data: Dataset) -> Dataset:
         """The records as the model was fitted to them."""
 
@@ -59,4 +63,5 @@ class FittedModel(Protocol):
     def residuals(self, training: Dataset) -> list[np.ndarray]:
         """Each record's errors: one step ahead where noise drives the model, and otherwise in free run."""
 
-    def linearise(self, training: Dataset, inputs: Levels, near: Levels) -> Linear: ...
+    def dynamics(self, training: Dataset) -> Dynamics:
+        """What equilibria, linear models and frequency responses are computed from."""

@@ -2,15 +2,16 @@
 
 import warnings
 from collections.abc import Sequence
+from itertools import compress
 
 import numpy as np
 from msgspec.structs import replace
 from scipy.special import stdtrit
 
-from ctsid.analysis import linearising
+from ctsid.analysis.dynamics import DRAWS, SAMPLED_ROWS, Dynamics, Region
 from ctsid.analysis.fitted import EquationTree
-from ctsid.analysis.linear import Linear
-from ctsid.analysis.linearising import Levels
+from ctsid.analysis.intervals import normal_reach, require_level
+from ctsid.data.holds import Hold
 from ctsid.data.records import Dataset, Record
 from ctsid.discrete.estimation import UNBOUNDED, Limits
 from ctsid.discrete.grid import on_grid
@@ -18,12 +19,16 @@ from ctsid.discrete.model import NarmaxModel, term_name
 from ctsid.discrete.recursion import advance
 from ctsid.errors import InputError
 from ctsid.expr.equations import Equation, Estimate
-from ctsid.expr.expressions import ZERO, Expr, Number, Role, Variable, add, multiply
+from ctsid.expr.expressions import ZERO, Expr, Number, Role, Variable, add, multiply, substitute
 from ctsid.expr.printing import to_text
 from ctsid.numerics.bands import Bands, central_interval
 from ctsid.work import keyed_rng
 
 _BAND_CHUNK_ROWS = 4096
+_PREDICTION_DRAWS = 32
+_MOST_DRAWN_STATES = 48
+_ERROR_ROWS = 50_000
+"""Of each training record. They are enough for the quantiles of its errors."""
 
 
 class FittedNarmax(NarmaxModel, frozen=True, eq=False):
@@ -64,6 +69,10 @@ class FittedNarmax(NarmaxModel, frozen=True, eq=False):
     def logarithmic(self) -> bool:
         return False
 
+    @property
+    def holds(self) -> tuple[Hold, ...]:
+        return ()
+
     def experiments(self, data: Dataset) -> Dataset:
         return data
 
@@ -85,9 +94,41 @@ class FittedNarmax(NarmaxModel, frozen=True, eq=False):
         with np.errstate(all="ignore"):
             return [record.outputs - predicted for record, predicted in pairs]
 
-    def linearise(self, training: Dataset, inputs: Levels, near: Levels) -> Linear:
-        lag = max(self.without_noise().lag, 1)
-        return linearising.discrete(self.predictions, lag, self.dt, training, inputs, near)
+    def dynamics(self, training: Dataset) -> Dynamics:
+        def as_state(v: Variable) -> Expr:
+            return (
+                ZERO if v.role is Role.NOISE else replace(v, role=Role.STATE) if v.role is Role.OUTPUT else v
+            )
+
+        terms = [
+            multiply(Variable(Role.PARAMETER, n), substitute(t.expr, as_state))
+            for n, t in enumerate(self.terms)
+        ]
+        states = tuple(Variable(Role.STATE, output) for output in range(self.outputs))
+        outputs, inputs = (
+            np.concatenate([getattr(r, kind) for r in training.records]) for kind in ("outputs", "inputs")
+        )
+        stride, size = len(outputs) // SAMPLED_ROWS + 1, self.outputs * self.without_noise().lag
+        # A long lag makes a large matrix of each draw.
+        count = DRAWS if size <= _MOST_DRAWN_STATES else 19
+        return Dynamics(
+            rates=tuple(
+                add(*compress(terms, (t.output == state.index for t in self.terms))) for state in states
+            ),
+            outputs=states,
+            readings=states,
+            delays=(ZERO,) * inputs.shape[1],
+            discrete=True,
+            dt=self.dt,
+            thetas=np.array([m.coefficients for m in (self, *self.drawn(count, keyed_rng("linear")))]),
+            state_names=training.output_names,
+            output_names=training.output_names,
+            input_names=training.input_names,
+            sources=tuple(range(inputs.shape[1])),
+            guess=np.nanmean(outputs, axis=0),
+            scales=np.nanstd(outputs, axis=0),
+            region=Region.of(training, outputs[::stride], inputs[::stride]),
+        )
 
     def equations(self, rows: int, limits: Limits) -> tuple[Equation, ...]:
         """With 90% intervals by Student's t for a fit to `rows` rows, cut off at any bounds."""
@@ -109,8 +150,7 @@ class FittedNarmax(NarmaxModel, frozen=True, eq=False):
         For the predictive band, Gaussian noise drives each run as e[k] or, if the model was fitted in free
         run, is added to its outputs.
         """
-        if not 0 < level <= 0.999:
-            raise InputError(f"A band's level is a probability above 0 and at most 0.999, not {level}.")
+        require_level(level)
         grid, rng = on_grid(data, self.dt), keyed_rng("bands")
         models = self.drawn(int(max(min(20_000_000 // data.rows, 399), 4 / (1 - level) - 1)), rng)
         silent = np.zeros(self.outputs)
@@ -121,6 +161,33 @@ class FittedNarmax(NarmaxModel, frozen=True, eq=False):
             credible = _quantiles(models, start, (silent, silent), level, rng)
             limits.append((*credible, *_quantiles(models, start, noisy, level, rng)))
         return Bands(level, *(tuple(grid.own_rows(edge)) for edge in zip(*limits, strict=True)))
+
+    @np.errstate(all="ignore")
+    def prediction_bands(self, data: Dataset, training: Dataset, horizon: int, level: float) -> Bands:
+        """The credible band holds the true coefficients' prediction. The predictive one adds the errors.
+
+        Those are the training data's at this horizon, which hold whether or not the noise is as modelled.
+        """
+        require_level(level)
+        heads = tuple(record.rows(0, _ERROR_ROWS) for record in training.records)
+        known = zip(heads, self.predict(replace(training, records=heads), horizon), strict=True)
+        errors = np.concatenate([record.outputs - values for record, values in known])
+        counts = np.count_nonzero(~np.isnan(errors), axis=0)
+        if counts.min() < 2 / (1 - level):
+            raise InputError(f"The training data is too short to show the errors {horizon:,} steps ahead.")
+        # Fitting leaves the errors a little smaller than new ones.
+        tails = np.nanquantile(errors, [(1 - level) / 2, (1 + level) / 2], axis=0, method="nearest")
+        tails = tails**2 * counts / np.maximum(counts - len(self.terms) / self.outputs, 1)
+        centres = self.predict(data, horizon)
+        squares = [np.zeros_like(centre) for centre in centres]
+        for model in self.drawn(_PREDICTION_DRAWS, keyed_rng("predictions")):
+            for total, values, centre in zip(squares, model.predict(data, horizon), centres, strict=True):
+                total += (values - centre) ** 2 * (normal_reach(level) ** 2 / _PREDICTION_DRAWS)
+        edges = (
+            tuple(c + side * np.sqrt(s + tail) for c, s in zip(centres, squares, strict=True))
+            for side, tail in ((-1, 0), (1, 0), (-1, tails[0]), (1, tails[1]))
+        )
+        return Bands(level, *edges)
 
     def drawn(self, count: int, rng: np.random.Generator) -> list[NarmaxModel]:
         covariance = np.nan_to_num(self.covariance)

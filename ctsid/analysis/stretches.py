@@ -1,7 +1,7 @@
 """The rows of new data that a model of any kind can honestly predict, and its free run on those."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
@@ -29,13 +29,17 @@ class Stretches:
     """A data set cut at its input gaps. The state is lost in a gap, so a new warm-up follows each.
 
     `warmup` is by default `WARMUP` rows, or a quarter of a stretch that those would fill. Rows that cannot
-    be predicted are NaN, `notes` says why, and data without any other rows is refused.
+    be predicted are NaN, `notes` says why, and data without any other rows is refused. `opening` takes the
+    model's place from each record's first row, to start it at a given state.
     """
 
-    def __init__(self, model: FittedModel, data: Dataset, warmup: int | None) -> None:
+    def __init__(
+        self, model: FittedModel, data: Dataset, warmup: int | None, opening: FittedModel | None = None
+    ) -> None:
         if warmup is not None and warmup < 0:
             raise InputError(f"The warm-up is a number of samples and cannot be {warmup}.")
         self._model, self._data, self._warmup = model, data, warmup
+        self._opening = model if opening is None else opening
         self._legs: list[_Leg] = []
         self.notes: list[str] = []
         for number, record in enumerate(data.records):
@@ -45,7 +49,7 @@ class Stretches:
 
     def simulate(self) -> list[np.ndarray]:
         """Each record's free run, (rows, outputs)."""
-        return self._joined(lambda data, warmup: [self._model.simulate(data, warmup)])[0]
+        return self.joined(lambda model, data, warmup: model.simulate(data, warmup))[0]
 
     def divergences(self, outputs: Sequence[np.ndarray]) -> Iterator[str]:
         """Why `simulate` has no values in rows that it covers."""
@@ -57,11 +61,11 @@ class Stretches:
                 )
 
     def bands(self, level: float) -> Bands:
-        def edges(data: Dataset, warmup: int) -> list[Sequence[np.ndarray]]:
-            bands = self._model.bands(data, warmup, level)
-            return [getattr(bands, edge) for edge in EDGES]
+        def edges(model: FittedModel, data: Dataset, warmup: int) -> list[np.ndarray]:
+            bands = model.bands(data, warmup, level)
+            return [getattr(bands, edge)[0] for edge in EDGES]
 
-        return Bands(level, *map(tuple, self._joined(edges)))
+        return Bands(level, *map(tuple, self.joined(edges)))
 
     def covered(self, *, warmups: bool) -> list[np.ndarray]:
         """For each record, which rows are simulated. Without the warm-ups, those are the predictions."""
@@ -73,19 +77,18 @@ class Stretches:
     def _label(self, number: int) -> str:
         return f"Experiment {number + 1}: " * (len(self._data.records) > 1)
 
-    def _joined(
-        self, respond: Callable[[Dataset, int], Sequence[Sequence[np.ndarray]]]
-    ) -> list[list[np.ndarray]]:
-        """Some quantities, each with an array for every leg, as an array for every record."""
+    def joined(self, respond: Callable[[Any, Dataset, int], Sequence[np.ndarray]]) -> list[list[np.ndarray]]:
+        """Some quantities, each as an array for every record.
+
+        `respond` gives them for a model, the data of one leg, and its warm-up.
+        """
         records, joined = self._data.records, list[list[np.ndarray]]()
-        for warmup in dict.fromkeys(leg.warmup for leg in self._legs):
-            legs = [leg for leg in self._legs if leg.warmup == warmup]
-            pieces = tuple(records[leg.record].rows(leg.rows.start, leg.rows.stop) for leg in legs)
-            quantities = respond(replace(self._data, records=pieces), warmup)
-            joined = joined or [[np.full(r.outputs.shape, np.nan) for r in records] for _ in quantities]
-            for whole, parts in zip(joined, quantities, strict=True):
-                for leg, part in zip(legs, parts, strict=True):
-                    whole[leg.record][leg.rows] = part
+        for leg in self._legs:
+            piece = replace(self._data, records=(records[leg.record].rows(leg.rows.start, leg.rows.stop),))
+            parts = respond(self._model if leg.rows.start else self._opening, piece, leg.warmup)
+            joined = joined or [[np.full((len(r), part.shape[1]), np.nan) for r in records] for part in parts]
+            for whole, part in zip(joined, parts, strict=True):
+                whole[leg.record][leg.rows] = part
         return joined
 
     def _lay_out(self, number: int, record: Record) -> list[str]:
@@ -140,6 +143,13 @@ class Stretches:
         return getattr(self._model, "lag", None)
 
 
+class Followed(Stretches):
+    """For an estimator, which reads every output and so needs no warm-up."""
+
+    def _warmup_for(self, record: Record, rows: slice) -> int | None:
+        return None if rows.start and np.isnan(record.outputs[rows]).all() else 0
+
+
 def _gap_note(length: int, stretches: list[slice], legs: list[_Leg]) -> str:
     stops, starts = [0, *(rows.stop for rows in stretches)], [*(rows.start for rows in stretches), length]
     gaps = [
@@ -148,7 +158,9 @@ def _gap_note(length: int, stretches: list[slice], legs: list[_Leg]) -> str:
         if stop < start or 0 < start < length
     ]
     note = f"The inputs are missing {_some(gaps)}. No output is given across such a gap."
-    if warmups := [f"{leg.rows.start}:{leg.rows.start + leg.warmup}" for leg in legs if leg.rows.start]:
+    if warmups := [
+        f"{leg.rows.start}:{leg.rows.start + leg.warmup}" for leg in legs if leg.rows.start and leg.warmup
+    ]:
         note += f" A new warm-up, in rows {_some(warmups)}, sets the state again."
     simulated = {leg.rows.start for leg in legs}
     if lost := [f"{rows.start}:{rows.stop}" for rows in stretches if rows.start not in simulated]:

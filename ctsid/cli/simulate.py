@@ -6,7 +6,7 @@ import click
 from click.core import ParameterSource
 
 import ctsid
-from ctsid.cli.options import LOCATION, data_options, json_option, run_argument, warmup_option
+from ctsid.cli.options import LOCATION, assignments, data_options, json_option, run_argument, warmup_option
 from ctsid.cli.output import examples, print_bytes, print_json, print_text, warn
 from ctsid.errors import InputError
 
@@ -17,6 +17,7 @@ from ctsid.errors import InputError
         "ctsid simulate runs/first test.csv --out simulated.csv",
         "ctsid simulate runs/first record.mat --rows 5000: --bands --out bands.csv",
         "ctsid simulate runs/arm arm.dat --names u,y --horizon 5 --json",
+        'ctsid simulate runs/cell cycle.csv --initial "charge=0.5" --states',
     ),
 )
 @run_argument
@@ -27,7 +28,16 @@ from ctsid.errors import InputError
     "--out", type=LOCATION, metavar="FILE.csv", help="The table's file.  [default: standard output]"
 )
 @click.option("--bands", is_flag=True, help="Add 90% credible and predictive bands.")
-@click.option("--horizon", type=click.IntRange(min=1), help="Predict this many steps ahead instead (NARMAX).")
+@click.option(
+    "--horizon",
+    type=click.IntRange(min=1),
+    metavar="K",
+    help="Predict each row from the outputs measured K or more rows earlier.",
+)
+@click.option(
+    "--states", is_flag=True, help="Add an ODE's states, estimated from all outputs, with 90% bands."
+)
+@assignments("--initial", "initial", "STATE=VALUE", float, "An ODE's state at the first row. Repeatable.")
 @json_option
 def command(run: str, data: str, out: str | None, bands: bool, as_json: bool, **options: Any) -> None:
     """Simulate a run's model on the inputs in DATA.

@@ -19,8 +19,8 @@ from matplotlib.ticker import MaxNLocator
 from ctsid.report.plots.drawing import INK, legend
 
 _FONT_SIZE = 9.0
-_PANEL, _FULL = 250.0, 768.0
-"""Widths in points: a third of the page, which is also a whole phone, and all of it."""
+_PANEL, _HALF, _FULL = 250.0, 400.0, 768.0
+"""Widths in points: a third of the page, which is also a whole phone; about half; and all of it."""
 
 STYLE: dict[Any, Any] = {
     "svg.fonttype": "none",
@@ -50,6 +50,8 @@ class Chart(NamedTuple):
     wide: bool = False
     height: float = 105.0
     """Of the axes, in points."""
+    square: bool = False
+    """Its height follows its width, and if it is wide it takes half of the page."""
 
 
 @contextmanager
@@ -68,8 +70,8 @@ def drawn(chart: Chart, number: int) -> list[Markup]:
     ax = figure.add_axes((0.2, 0.2, 0.7, 0.7))
     chart.draw(ax)
     pictures = []
-    for width in (_FULL, _PANEL) if chart.wide else (_PANEL,):
-        _lay_out(figure, ax, width, chart.height)
+    for width in (_HALF if chart.square else _FULL, _PANEL) if chart.wide else (_PANEL,):
+        _lay_out(figure, ax, width, 0.72 * width if chart.square else chart.height)
         # Clip paths are named by a salted hash, and each picture on the page needs its own.
         matplotlib.rcParams["svg.hashsalt"] = f"{number} {width}"
         text = io.StringIO()
@@ -127,7 +129,7 @@ def _inline(svg: str, caption: str) -> Markup:
     _, box, body = re.split(r'<svg [^>]*(viewBox="[^"]*")[^>]*>', svg)
     body = re.sub(r'<g id="[^"]*"', "<g", re.sub(r"<style.*?</style>", "", body))
     # A hundredth of a point is finer than any screen, and takes half the space.
-    body = re.sub(r'<path [^>]*?d="M[^"]*"', lambda path: _shortened(path[0]), body)
+    body = re.sub(r'<path [^>]*?d="M[^"]*"|<use [^>]*? y="[^"]*"', lambda path: _shortened(path[0]), body)
     return Markup('<svg role="img" aria-label="{}" ').format(caption) + Markup(f"{box}>{body}")
 
 

@@ -55,6 +55,8 @@ class Section:
     text: str
     charts: Sequence["Chart"] = ()
     tables: Sequence[Table] = ()
+    folded: bool = False
+    """It is about the method rather than the system, and opens on a click."""
 
 
 def described(data: Dataset) -> str:

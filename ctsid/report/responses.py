@@ -7,12 +7,18 @@ from typing import NamedTuple
 import numpy as np
 from msgspec import structs
 
+from ctsid.analysis.intervals import Interval
+from ctsid.analysis.linear import Linear
+from ctsid.analysis.spectra import Spectra, spectra
+from ctsid.analysis.states import training_states
+from ctsid.analysis.static import StaticCurve
 from ctsid.analysis.stretches import Stretches
 from ctsid.data.records import Dataset, Record
 from ctsid.numerics.bands import Bands
 from ctsid.report.formulas import data_of
 from ctsid.results.base import ModelResult
 from ctsid.results.narmax import NarmaxResult
+from ctsid.results.ode import OdeResult
 
 
 class Response(NamedTuple):
@@ -55,6 +61,21 @@ def residuals_of(result: ModelResult) -> list[np.ndarray]:
 @lru_cache(maxsize=1)
 def one_step_outputs(result: NarmaxResult) -> list[np.ndarray]:
     return result.model.predict(data_of(result), 1)
+
+
+@lru_cache(maxsize=1)
+def spectra_of(result: ModelResult) -> Spectra:
+    return spectra(data_of(result), _fitted_outputs(result), result.model.holds)
+
+
+@lru_cache(maxsize=8)
+def static_curve_of(result: ModelResult, at: Linear, input: str) -> StaticCurve:
+    return result.static_curve(input, at=at)
+
+
+@lru_cache(maxsize=1)
+def states_of(result: OdeResult, record: int, rows: int | None) -> Interval:
+    return training_states(result.model, data_of(result), record, rows, 0.9)
 
 
 @lru_cache(maxsize=1)

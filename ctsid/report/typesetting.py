@@ -25,7 +25,7 @@ _GREEK = {
         "mu nu xi rho sigma tau phi chi psi omega",
     )
 }
-_LONGEST_NAME = 14
+_LONGEST_NAME, _LONGEST_NUMERATOR = 14, 22
 _LETTERS = {Role.OUTPUT: "y", Role.INPUT: "u", Role.STATE: "x", Role.PARAMETER: "p", Role.NOISE: "e"}
 _SYMBOL = re.compile(rf"([A-Za-z]|{'|'.join((*_GREEK, *_GREEK.values()))})([0-9]*)")
 _LATEX_LETTERS = {text: rf"\{name}" for name, letter in _GREEK.items() for text in (name, letter)}
@@ -150,7 +150,18 @@ def math_elements(content: str) -> Markup:
             pieces.append("")
         pieces[-1] += token
         depth += -1 if token.startswith("</") else token.startswith("<")
-    return Markup("".join(f'<math displaystyle="true">{piece}</math>' for piece in pieces))
+    return Markup("".join(map(_element, pieces)))
+
+
+def _element(piece: str) -> str:
+    """A fraction that is wider than a phone comes a second time, in a line that can break."""
+    whole = f'<math displaystyle="true">{piece}</math>'
+    parts = re.fullmatch(r"(.*?)<mfrac><mrow>(.*)</mrow><mrow>(.*)</mrow></mfrac>", piece)
+    if not parts or piece.count("<mfrac>") > 1 or len(re.sub("<[^>]*>", "", parts[2])) <= _LONGEST_NUMERATOR:
+        return whole
+    opening, closing = _tight("("), _tight(")")
+    line = math_elements(f"{parts[1]}{opening}{parts[2]}{closing}{_tight('/')}{opening}{parts[3]}{closing}")
+    return f'<span class="stacked">{whole}</span><span class="inline">{line}</span>'
 
 
 def latex(vocabulary: Vocabulary) -> Notation:

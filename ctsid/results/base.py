@@ -1,20 +1,31 @@
 """What every job returns."""
 
+import sys
 import warnings
 from collections.abc import Iterable
+from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from msgspec import Struct
 
 from ctsid.analysis.fitted import FittedModel
+from ctsid.analysis.levels import Choice, Levels
 from ctsid.analysis.linear import Linear
-from ctsid.analysis.linearising import Levels
+from ctsid.analysis.linearising import linearised
+from ctsid.analysis.operating import operating_points
+from ctsid.analysis.spectra import Spectra, spectra
+from ctsid.analysis.states import States
+from ctsid.analysis.static import StaticCurve, static_curve
 from ctsid.analysis.stretches import Stretches
 from ctsid.data.records import Dataset
 from ctsid.errors import InputError
 from ctsid.expr.equations import Equation
 from ctsid.numerics.bands import Bands
+
+_NO_STATES = (
+    "A NARMAX model has no states to estimate or to start from. Its warm-up outputs take their place."
+)
 
 
 class Result(Struct, frozen=True, kw_only=True, eq=False):
@@ -74,34 +85,120 @@ class ModelResult(Result, frozen=True, kw_only=True, eq=False):
             raise InputError("This result has no channel names. Get it from ctsid.load or from a job.")
         return read_like(data, self.data, **options)
 
-    def bands(self, data: Any = None, warmup: int | None = None, level: float = 0.9, **options: Any) -> Bands:
-        """Credible and predictive bands around `simulate`, by default on the training data."""
-        read = self.read(self.data if data is None else data, outputs_optional=warmup == 0, **options)
-        return self._stretches(read, warmup).bands(level)
+    def bands(
+        self,
+        data: Any = None,
+        warmup: int | None = None,
+        level: float = 0.9,
+        *,
+        horizon: int | None = None,
+        initial: Levels = None,
+        **options: Any,
+    ) -> Bands:
+        """Credible and predictive bands around `simulate` or, given a `horizon`, around `predict`.
 
-    def simulate(self, data: Any, warmup: int | None = None, **options: Any) -> np.ndarray | list[np.ndarray]:
+        `data` is the training data by default.
+        """
+        if horizon is not None:
+            return self._prediction_bands(self._given(data, options), _steps(horizon), level, initial)
+        read = self._given(data, options, outputs_optional=warmup == 0 or initial is not None)
+        return self._warned(self.stretches(read, warmup, initial)).bands(level)
+
+    def simulate(
+        self, data: Any, warmup: int | None = None, *, initial: Levels = None, **options: Any
+    ) -> np.ndarray | list[np.ndarray]:
         """The model's free-run response to the inputs in `data`, as (rows, outputs).
 
         Only the first `warmup` outputs are read, to set the state: by default 50, or a quarter of a record
-        that is no longer than that. A long gap in an input gives NaN, and a new warm-up follows it.
+        that is no longer than that. `initial` gives some or all of an ODE's states at the first row instead.
+        A long gap in an input gives NaN, and a new warm-up follows it.
         A run that diverges ends in NaN or infinity. A warning gives the cause of either.
         Several experiments give a list with one array each. `options` are those of `ctsid.read`.
         """
-        stretches = self._stretches(self.read(data, outputs_optional=warmup == 0, **options), warmup)
+        read = self.read(data, outputs_optional=warmup == 0 or initial is not None, **options)
+        stretches = self._warned(self.stretches(read, warmup, initial))
         outputs = stretches.simulate()
         for note in stretches.divergences(outputs):
             warnings.warn(note, stacklevel=2)
         return outputs if len(outputs) > 1 or isinstance(data, list) else outputs[0]
 
-    def _stretches(self, data: Dataset, warmup: int | None) -> Stretches:
-        stretches = Stretches(self.model, data, warmup)
+    def predict(
+        self, data: Any = None, horizon: int = 1, *, initial: Levels = None, **options: Any
+    ) -> np.ndarray | list[np.ndarray]:
+        """Each row's outputs from those measured `horizon` or more rows before it, as (rows, outputs).
+
+        Rows with too little history are NaN. `data` is the training data by default. Several experiments give
+        a list with one array each.
+        """
+        predicted = self._predicted(self._given(data, options), _steps(horizon), initial)
+        if diverged := sum(int(np.isinf(values).any(axis=1).sum()) for values in predicted):
+            warnings.warn(f"The prediction diverged in {diverged:,} rows.", stacklevel=2)
+        return predicted if len(predicted) > 1 or isinstance(data, list) else predicted[0]
+
+    def states(
+        self, data: Any = None, level: float = 0.9, *, initial: Levels = None, **options: Any
+    ) -> States:
+        """An ODE's states at every row, with bands, from all the outputs that `data` holds."""
+        raise InputError(_NO_STATES)
+
+    def stretches(self, data: Dataset, warmup: int | None, initial: Levels = None) -> Stretches:
+        """The rows of `data` that a free run covers."""
+        return Stretches(self.model, data, warmup, self._starting_at(initial))
+
+    def _starting_at(self, initial: Levels) -> FittedModel:
+        if initial is not None:
+            raise InputError(_NO_STATES)
+        return self.model
+
+    def _predicted(self, data: Dataset, horizon: int, initial: Levels) -> list[np.ndarray]:
+        raise NotImplementedError
+
+    def _prediction_bands(self, data: Dataset, horizon: int, level: float, initial: Levels) -> Bands:
+        raise NotImplementedError
+
+    def _given(self, data: Any, options: dict[str, Any], outputs_optional: bool = False) -> Dataset:
+        return self.read(self.data if data is None else data, outputs_optional=outputs_optional, **options)
+
+    def _warned(self, stretches: Stretches) -> Stretches:
         for note in stretches.notes:
             warnings.warn(note, stacklevel=3)
         return stretches
 
-    def linearise(self, inputs: Levels = None, *, near: Levels = None) -> Linear:
-        """The linear model at the equilibrium for constant `inputs`, by default their training means.
+    def linearise(
+        self, inputs: Levels = None, *, near: Levels = None, state: Levels = None, time: float | None = None
+    ) -> Linear:
+        """The linear model at the equilibrium for constant `inputs`, or in steady motion if there is none.
 
-        `near` guesses an ODE's states, or a NARMAX model's outputs, to choose among several equilibria.
+        With no arguments, the point lies inside the training data: that equilibrium or motion for the mean
+        inputs or, failing that, the most central row.
+
+        Args:
+            near: A guess of an ODE's states, or a NARMAX model's outputs, to choose among several equilibria.
+            state: The same, but as the point itself, at rest or not. The others take typical values.
+            time: For a model that changes with time, the moment at which it is frozen.
         """
-        return self.model.linearise(self.experiments(), inputs, near)
+        dynamics = self.model.dynamics(self.experiments())
+        return linearised(dynamics, operating_points(dynamics, inputs, near, state, time))
+
+    def spectra(self, data: Any = None, warmup: int | None = None, **options: Any) -> Spectra:
+        """The frequency response and coherence of `data`, by default the training data, and of its run."""
+        if data is None:
+            training = self.experiments()
+            return spectra(training, self.model.training_run(training), self.model.holds)
+        read = self.read(data, **options)
+        return spectra(read, self._warned(self.stretches(read, warmup)).simulate(), self.model.holds)
+
+    def static_curve(
+        self, input: Choice = 0, values: Any = None, level: float = 0.9, *, at: Linear | None = None
+    ) -> StaticCurve:
+        """The outputs at rest, with bands, for these values of one input: by default across its range.
+
+        The other inputs stay at the operating point `at`, which is by default that of `linearise`.
+        """
+        return static_curve(*(self.linearise(time=0) if at is None else at).expansion, input, values, level)
+
+
+def _steps(horizon: int) -> int:
+    if not isinstance(horizon, Integral) or horizon < 1:
+        raise InputError(f"The horizon counts steps ahead and must be 1 or more, not {horizon}.")
+    return min(int(horizon), sys.maxsize // 2)  # Row numbers are added to it.

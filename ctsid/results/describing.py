@@ -14,6 +14,7 @@ from ctsid.forms.pricing import HELD_OUT_SHARE
 from ctsid.inference.fitting import descended
 from ctsid.inference.objective import Fit, Objective, filled
 from ctsid.model.family import PROCESS_NOISE, Family, Kind
+from ctsid.numerics.colour import autoregression
 from ctsid.numerics.correlation import Correlations
 from ctsid.numerics.population import Population
 from ctsid.numerics.scores import fit_figures
@@ -152,10 +153,7 @@ def _noise(
         theta[family.of_kind("colour")].reshape(len(sizes), -1),
         strict=True,
     ):
-        # Levinson's recursion turns partial autocorrelations into the autoregression's coefficients.
-        coefficients = np.zeros(0)
-        for reflection in np.trim_zeros(lags, "b"):
-            coefficients = np.append(coefficients - reflection * coefficients[::-1], reflection)
+        coefficients = autoregression(lags)
         summaries.append(
             NoiseSummary(
                 name, shape, float(size / np.sqrt(np.prod(1 - lags**2))), tuple(coefficients.tolist()), stated

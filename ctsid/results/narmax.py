@@ -6,13 +6,16 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from ctsid.analysis.levels import Levels
 from ctsid.analysis.narmax_model import FittedNarmax
+from ctsid.data.records import Dataset
 from ctsid.discrete.holding import Ranges
 from ctsid.discrete.staged.selection import StageReport
 from ctsid.discrete.staged.splits import Preprocessing
 from ctsid.discrete.subsets.problem import Criterion
 from ctsid.expr.equations import Equation, Estimate, estimate_table
 from ctsid.expr.expressions import Role, variables
+from ctsid.numerics.bands import Bands
 from ctsid.numerics.correlation import Correlations
 from ctsid.numerics.scores import FitFigures
 from ctsid.results.base import ModelResult
@@ -51,13 +54,13 @@ class NarmaxResult(ModelResult, frozen=True, kw_only=True, eq=False):
         latest_first = sorted((v for v in used if v.role is Role.INPUT), key=lambda v: (v.index, -v.shift))
         return {self.model.vocabulary.name(variable): variable.shift for variable in latest_first}
 
-    def predict(self, data: Any = None, horizon: int = 1, **options: Any) -> np.ndarray | list[np.ndarray]:
-        """Rolling predictions `horizon` steps ahead, as (rows, outputs), NaN where history is lacking.
+    def _predicted(self, data: Dataset, horizon: int, initial: Levels) -> list[np.ndarray]:
+        self._starting_at(initial)
+        return self.model.predict(data, horizon)
 
-        `data` is the training data by default. Several experiments give a list with one array each.
-        """
-        predicted = self.model.predict(self.read(self.data if data is None else data, **options), horizon)
-        return predicted if len(predicted) > 1 or isinstance(data, list) else predicted[0]
+    def _prediction_bands(self, data: Dataset, horizon: int, level: float, initial: Levels) -> Bands:
+        self._starting_at(initial)
+        return self.model.prediction_bands(data, self.experiments(), horizon, level)
 
     def summary(self) -> dict[str, Any]:
         names, fits = self.model.vocabulary.outputs, ("one_step", "free_run", "held_out", "test")

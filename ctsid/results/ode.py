@@ -1,13 +1,21 @@
 """What identifying a differential equation returns."""
 
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
 import msgspec
+import numpy as np
 from msgspec import Struct
 
+from ctsid.analysis.levels import Levels
 from ctsid.analysis.ode_model import OdeModel
+from ctsid.analysis.prediction import predicted, prediction_edges
+from ctsid.analysis.states import States, estimated_states
+from ctsid.analysis.stretches import Followed
+from ctsid.data.records import Dataset, Record
 from ctsid.expr.equations import Estimate, estimate_table
+from ctsid.numerics.bands import Bands
 from ctsid.numerics.correlation import Correlations
 from ctsid.numerics.population import Sample
 from ctsid.numerics.scores import FitFigures
@@ -105,6 +113,33 @@ class OdeResult(ModelResult, frozen=True, kw_only=True, eq=False, dict=True):
     @property
     def posterior_names(self) -> tuple[str, ...]:
         return tuple(parameter.name for parameter in self.document.parameters if parameter.estimated)
+
+    def states(
+        self, data: Any = None, level: float = 0.9, *, initial: Levels = None, **options: Any
+    ) -> States:
+        """The states at every row, with bands, from all the outputs that `data` holds.
+
+        `data` is the training data by default. `initial` gives some or all states at the first row.
+        """
+        read = self._given(data, options, outputs_optional=initial is not None)
+        parts = self._followed(read, initial, lambda model, record: estimated_states(model, record, level))
+        return States(self.model.family.state_names, level, *map(tuple, parts))
+
+    def _starting_at(self, initial: Levels) -> OdeModel:
+        return self.model.starting_at(initial)
+
+    def _predicted(self, data: Dataset, horizon: int, initial: Levels) -> list[np.ndarray]:
+        return self._followed(data, initial, lambda model, record: [predicted(model, record, horizon)])[0]
+
+    def _prediction_bands(self, data: Dataset, horizon: int, level: float, initial: Levels) -> Bands:
+        edges = self._followed(data, initial, lambda m, record: prediction_edges(m, record, horizon, level))
+        return Bands(level, *map(tuple, edges))
+
+    def _followed(
+        self, data: Dataset, initial: Levels, respond: Callable[[OdeModel, Record], Sequence[np.ndarray]]
+    ) -> list[list[np.ndarray]]:
+        stretches = self._warned(Followed(self.model, data, 0, self._starting_at(initial)))
+        return stretches.joined(lambda model, piece, _: respond(model, *model.timed(piece)))
 
     def summary(self) -> dict[str, Any]:
         selection = self.selection

@@ -7,19 +7,22 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
+from ctsid.analysis.levels import Levels
 from ctsid.analysis.scoring import fit_on
+from ctsid.analysis.states import States
 from ctsid.analysis.stretches import EDGES, WARMUP, Stretches
 from ctsid.data.records import Dataset
-from ctsid.discrete.model import NarmaxModel
 from ctsid.errors import InputError
 from ctsid.numerics.bands import Bands
 from ctsid.numerics.scores import FitFigures, fit_figures
 from ctsid.results.base import ModelResult, Result
 
+_LEVEL = 0.9
+
 
 class Simulation(Struct, frozen=True, eq=False):
     columns: dict[str, np.ndarray]
-    """One for each output, by name, then its bands, then any time channel. Each has every input row."""
+    """One for each output, by name, then its bands, any states, and any time channel. Each has every row."""
     rows: int
     fit: tuple[FitFigures, ...]
     """For each output that was measured after the warm-up."""
@@ -33,59 +36,76 @@ def simulation(
     warmup: int | None,
     level: float | None,
     horizon: int | None,
+    states: bool = False,
+    initial: Levels = None,
     **reading: Any,
 ) -> Simulation:
-    """A free run, with bands if their `level` is given, or else predictions `horizon` steps ahead."""
+    """A free run, or else predictions `horizon` steps ahead, with bands if their `level` is given."""
     if not isinstance(result, ModelResult):
         raise InputError(f"The run {result.run} holds no single model to simulate.")
-    if horizon is not None and level is not None:
-        raise InputError("Bands are those of a free run: give --bands or --horizon, not both.")
-    model = result.model
-    if horizon is not None and not isinstance(model, NarmaxModel):
-        raise InputError("--horizon is for NARMAX models. A differential equation is simulated freely.")
-    data = result.read(source, outputs_optional=warmup == 0 and horizon is None, **reading)
+    unread = (warmup == 0 or initial is not None) and horizon is None
+    data = result.read(source, outputs_optional=unread, **reading)
     with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
-        if horizon and isinstance(model, NarmaxModel):
-            table = _ahead(model, data, warmup, horizon)
+        estimated = result.states(data, level or _LEVEL, initial=initial) if states else None
+        if horizon is None:
+            table = _free(result.stretches(data, warmup, initial), data, level)
         else:
-            table = _free(result, data, warmup, level)
+            table = _ahead(result, data, warmup, level, horizon, initial)
+    time = _time_column(data)
     return replace(
         table,
-        columns=table.columns | _time_column(data),
+        columns=table.columns | _state_columns(estimated, {*table.columns, *time}) | time,
         fit=tuple(fit for fit in table.fit if fit.rows),
         warnings=tuple(dict.fromkeys([*table.warnings, *(str(warning.message) for warning in caught)])),
     )
 
 
-def _free(result: ModelResult, data: Dataset, warmup: int | None, level: float | None) -> Simulation:
-    stretches = Stretches(result.model, data, warmup)
+def _free(stretches: Stretches, data: Dataset, level: float | None) -> Simulation:
     [outputs] = stretches.simulate()
-    columns = dict(zip(data.output_names, outputs.T, strict=True))
-    if level is not None:
-        columns |= _band_columns(stretches.bands(level), data.output_names)
+    columns = _output_columns(outputs, None if level is None else stretches.bands(level), data)
     fits = fit_on(stretches.covered(warmups=False), data, [outputs])
     return Simulation(columns, data.rows, fits, (*stretches.notes, *stretches.divergences([outputs])))
 
 
-def _ahead(model: NarmaxModel, data: Dataset, warmup: int | None, horizon: int) -> Simulation:
-    [outputs], skip = model.predict(data, horizon), WARMUP if warmup is None else warmup
+def _ahead(
+    result: ModelResult, data: Dataset, warmup: int | None, level: float | None, horizon: int, initial: Levels
+) -> Simulation:
+    outputs = np.asarray(result.predict(data, horizon, initial=initial))
+    bands = None if level is None else result.bands(data, level=level, horizon=horizon, initial=initial)
+    skip = warmup if warmup is not None else WARMUP if data.rows > WARMUP else data.rows // 4
     # Rows with too little history to predict from are not failures.
     measured = np.where(np.isnan(outputs), np.nan, data.records[0].outputs)
-    note = f"All {data.rows:,} rows are warm-up, so none is scored. Give a shorter --warmup."
+    notes = {
+        f"All {data.rows:,} rows are warm-up, so none is scored. Give a shorter --warmup.": data.rows <= skip,
+        f"No row has enough outputs measured {horizon:,} rows before it.": np.isnan(outputs).all(),
+    }
     return Simulation(
-        dict(zip(data.output_names, outputs.T, strict=True)),
+        _output_columns(outputs, bands, data),
         data.rows,
         fit_figures([measured], [outputs], data.output_names, skip),
-        (note,) * (data.rows <= skip),
+        tuple(note for note, applies in notes.items() if applies),
     )
 
 
-def _band_columns(bands: Bands, names: tuple[str, ...]) -> dict[str, np.ndarray]:
-    return {
+def _output_columns(outputs: np.ndarray, bands: Bands | None, data: Dataset) -> dict[str, np.ndarray]:
+    return dict(zip(data.output_names, outputs.T, strict=True)) | {
         f"{name} {edge}": getattr(bands, edge)[0][:, index]
-        for index, name in enumerate(names)
-        for edge in EDGES
+        for index, name in enumerate(data.output_names)
+        for edge in (EDGES if bands else ())
     }
+
+
+def _state_columns(states: States | None, taken: set[str]) -> dict[str, np.ndarray]:
+    columns: dict[str, np.ndarray] = {}
+    if states is None:
+        return columns
+    parts = {"": states.estimate, f" {EDGES[0]}": states.low, f" {EDGES[1]}": states.high}
+    for index, name in enumerate(states.names):
+        # An equation's first state has its output's name.
+        while any(name + ending in taken or name + ending in columns for ending in parts):
+            name += " state"
+        columns |= {name + ending: values[0][:, index] for ending, values in parts.items()}
+    return columns
 
 
 def _time_column(data: Dataset) -> dict[str, np.ndarray]:

@@ -112,12 +112,27 @@ def test_a_horizon_predicts_from_measured_outputs(simulate, record):
     np.testing.assert_allclose(predicted[1:], 0.5 * y[:-1] + 2 * u[:-1], atol=0.005)
 
 
+def test_an_equation_gives_predictions_states_and_a_chosen_start(ctsid, record):
+    u, y = record
+    fit = ("--input", "u", "--output", "y", "--dt", "1", "--order", "1", "--terms", "y, u", "--hold", "zero")
+    ctsid("identify", "record.csv", *fit, "--workers", "0", "--run", "ode")
+    ahead = table(ctsid("simulate", "ode", "record.csv", "--horizon", "3", "--bands", "--states"))
+    assert list(ahead)[5:] == ["y state", "y state credible_low", "y state credible_high"]
+    assert ahead["y"][:3].isna().all()
+    np.testing.assert_allclose(ahead[["y", "y state"]][50:].T, [y[50:]] * 2, atol=0.06)
+    assert 0.8 < pd.Series(y).between(ahead["y predictive_low"], ahead["y predictive_high"]).mean() < 0.97
+    np.savetxt("inputs.csv", u, header="u")
+    started = table(ctsid("simulate", "ode", "inputs.csv", "--initial", "y=8"))["y"]
+    np.testing.assert_allclose(started[:2], [8, 4 + 2 * u[0]], atol=0.02)
+
+
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
         (("--out", "./record.csv"), "would overwrite the data"),
         (("--out", "table.xlsx"), "written as CSV"),
-        (("--bands", "--horizon", "2"), "not both"),
+        (("--states",), "has no states"),
+        (("--initial", "y"), "STATE=VALUE"),
         (("--warmup", "-1"), "--warmup"),
     ],
 )

@@ -11,6 +11,7 @@ from scipy.signal import lfilter, lsim
 
 import ctsid
 from ctsid.pipelines.demo import paper_record
+from ctsid.pipelines.gallery import Example
 
 # Each would be markup, a formula, mathematics, or the end of a comment or a string somewhere.
 AWKWARD_OUTPUTS = ["<b>x</b>", "$a$ */ a_b%"]
@@ -150,6 +151,13 @@ def stiff_motor():
     model = {"parameters": {"J": {"guess": 2e-4, "min": 0}, "b": {"guess": 1e-4, "min": 0}}, "states": states}
     data, options = {"u": volts, "y": speed + rng.normal(size=300)}, {"hold": "zero", "particles": 64}
     return ctsid.identify(data, input="u", output="y", dt=0.01, model=model, workers=0, **options)
+
+
+@pytest.fixture(scope="session")
+def cell():
+    """A discharging battery: an integrator, a direct path, a noisy input and a long fraction."""
+    example = Example("battery")
+    return ctsid.identify(example.data(0), model=example.model, workers=0)
 
 
 @pytest.fixture(scope="session")

@@ -11,10 +11,10 @@ function* faults(page) {
   for (const e of page.querySelectorAll("*"))
     for (const { localName, value } of e.attributes)
       if (localName === "href" && !value.startsWith("#")) yield `links to ${value}`;
-  for (const e of shown(".table, .equation span"))
+  for (const e of shown(".table, .equation > span"))
     if (e.scrollWidth > e.clientWidth + 1) yield `"${e.textContent.trim().slice(0, 40)}" is cut off`;
-  for (const e of shown(".equation span"))
-    if (!(e.firstChild instanceof page.defaultView.MathMLElement)) yield "an equation is not MathML";
+  for (const e of shown(".equation > span"))
+    if (!(e.querySelector("math") instanceof page.defaultView.MathMLElement)) yield "an equation is not MathML";
 
   for (const figure of page.querySelectorAll("figure")) {
     const name = figure.querySelector("figcaption").textContent;
@@ -47,7 +47,11 @@ addEventListener("load", () => {
   for (const frame of document.querySelectorAll("iframe")) {
     const page = frame.contentDocument;
     const texts = (selector) => [...page.querySelectorAll(selector)].map((element) => element.textContent);
+    const folded = texts("details:not([open]) h2");
+    for (const details of page.querySelectorAll("details")) details.open = true;
     seen[frame.title] = {
+      folded,
+      headings: texts("h2"),
       faults: [...new Set(faults(page))],
       figures: texts("figcaption"),
       plotted: texts("svg text"),

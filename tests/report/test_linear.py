@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from msgspec.structs import replace
+from scipy.integrate import solve_ivp
 
 import ctsid
 from ctsid.data.records import Record
@@ -68,6 +69,57 @@ def test_a_guess_chooses_the_equilibrium(growth):
     assert (full.outputs["N"], empty.outputs["N"]) == pytest.approx((-rate / crowding, 0), abs=1e-9)
     assert (full.poles[0], empty.poles[0]) == pytest.approx((-rate, rate))
     assert full.stable and not empty.stable
+
+
+def test_a_discharging_battery_is_linearised_where_it_is(cell):
+    p, s = {row.name: row.estimate for row in cell.parameters}, 0.02j
+    linear = cell.linearise({"current": 2.0})
+    assert linear.rates == pytest.approx({"charge": (p["bias"] - 2) / 3600, "polarisation": 0})
+    assert linear.states["polarisation"] == pytest.approx(p["R1"] * (2 - p["bias"]))
+    impedance = p["slope"] / (3600 * s) + p["R1"] / (1 + p["tau"] * s) + p["R0"]
+    assert linear.response(s.imag).item() == pytest.approx(-impedance)
+    assert not (linear.at_rest or linear.warnings) and "no equilibrium" in repr(linear)
+    assert "charge = 0.1, against 0.5" in cell.linearise(state={"charge": 0.1}).warnings[0]
+
+
+def stage(stiffness):
+    """x'' = u - x' - 0.5 x'|x'| - stiffness x, moving one way throughout."""
+    time = np.linspace(0, 20, 201)
+    u = 1.5 + np.sin(time)
+
+    def rates(t, x):
+        return x[1], 1.5 + np.sin(t) - x[1] - 0.5 * x[1] * abs(x[1]) - stiffness * x[0]
+
+    x = solve_ivp(rates, (0, 20), [0, 1], t_eval=time, rtol=1e-8).y[0]
+    states = {"x": "v", "v": f"u - v - drag*v*abs(v) - {stiffness}*x"}
+    data = {"t": time, "u": u, "x": x + 0.002 * np.random.default_rng(0).standard_normal(201)}
+    model = {"states": states, "parameters": {"drag": 0.4}}
+    return ctsid.identify(data, input="u", output="x", time="t", model=model, process_noise=False, workers=0)
+
+
+def test_a_stage_is_linearised_at_constant_speed():
+    result = stage(0)
+    drag = result.parameters[0].estimate
+    for linear in (result.linearise(2 + 4 * drag), result.linearise(state={"v": 2.0})):
+        assert linear.rates["x"] == pytest.approx(2)
+        assert linear.poles == pytest.approx([-1 - 4 * drag, 0])
+
+
+def test_the_default_point_stays_inside_the_data():
+    result = stage(0.004)
+    positions, far = result.data.records[0].outputs, result.linearise(1.5)
+    assert far.outputs["x"] > 15 * positions.max() and "outside the training data" in far.warnings[0]
+    usual = result.linearise()
+    assert positions.min() < usual.outputs["x"] < positions.max() and not usual.warnings
+    assert "It is stable" not in repr(usual)
+
+
+def test_a_narmax_model_is_linearised_at_given_outputs(narmax):
+    c = {term.name: term.estimate for term in narmax.equations[0].terms}
+    linear, z = narmax.linearise(0.1, state=0.05), np.exp(0.02j)
+    top = (c["u[k-1]"] + 0.05 * c["y[k-1]*u[k-1]"]) * z + c["u[k-2]"]
+    bottom = z**2 - (c["y[k-1]"] + 0.1 * c["y[k-1]*u[k-1]"]) * z - c["y[k-2]"]
+    assert linear.response(2.0).item() == pytest.approx(top / bottom) and not linear.at_rest
 
 
 @pytest.mark.parametrize(

@@ -21,6 +21,7 @@ RESULTS = [
     "ode",
     "two_stage",
     "tanks",
+    "cell",
     "growth",
     "disturbed",
     "awkward_ode",
@@ -89,6 +90,24 @@ def test_names_stay_text(seen, name):
     assert "<b>x</b>" in seen["campaign 360"]["cells"] and "<b>x</b>" in seen["comparison 360"]["cells"]
 
 
+def test_the_system_comes_before_the_method(seen):
+    page = seen["ode 1280"]
+    assert page["headings"][:5] == [
+        "Free run",
+        "Frequency response",
+        "Dynamics",
+        "Hidden states",
+        "Parameters",
+    ]
+    assert (
+        page["headings"][-3:]
+        == page["folded"]
+        == ["Correlation tests", "Choice of terms", "Prior and posterior"]
+    )
+    assert "The state upper." in seen["tanks 360"]["figures"]
+    assert "Frequency response" not in seen["growth 360"]["headings"]
+
+
 def test_the_equation_verdict_and_intervals_come_first(pages, ode):
     top = html.unescape(pages["ode"].partition("<svg")[0])
     [term] = [term for term in ode.equations[0].terms if term.name == "u^3"]
@@ -145,7 +164,7 @@ def test_a_million_samples_stay_light(narmax):
         0.01 * np.arange(1e6), *(np.tile(part, (1000, 1)) for part in (record.inputs, record.outputs))
     )
     page = write_report(replace(narmax, data=replace(narmax.data, records=(long,))))
-    assert "1,000,000 samples" in page and len(page) < 600_000
+    assert "1,000,000 samples" in page and len(page) < 700_000
 
 
 def test_a_model_that_diverges_still_has_a_page(narmax):

@@ -4,8 +4,8 @@
 >>> plots.fit(ax, result)  # doctest: +SKIP
 """
 
-from ctsid.report.plots.linear import gain, phase, poles
-from ctsid.report.plots.posterior import generations, schedule
+from ctsid.report.plots.linear import coherence, gain, phase, poles, static_curve, step
+from ctsid.report.plots.posterior import corner, generations, schedule
 from ctsid.report.plots.searches import consistency, convergence, ranking, spread
 from ctsid.report.plots.selection import (
     bic_path,
@@ -16,17 +16,19 @@ from ctsid.report.plots.selection import (
     quantile_test,
     quantile_tests,
 )
-from ctsid.report.plots.signals import channel, comparison, fit, one_step, residuals
-from ctsid.report.plots.validation import correlation, histogram
+from ctsid.report.plots.signals import channel, comparison, fit, one_step, residuals, states
+from ctsid.report.plots.validation import correlation, histogram, residuals_against
 
 __all__ = [
     "bic_path",
     "candidate",
     "cha_srihari",
     "channel",
+    "coherence",
     "comparison",
     "consistency",
     "convergence",
+    "corner",
     "correlation",
     "fit",
     "gain",
@@ -41,6 +43,10 @@ __all__ = [
     "quantile_tests",
     "ranking",
     "residuals",
+    "residuals_against",
     "schedule",
     "spread",
+    "states",
+    "static_curve",
+    "step",
 ]

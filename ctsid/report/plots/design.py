@@ -3,8 +3,9 @@
 import numpy as np
 from matplotlib.axes import Axes
 
+from ctsid.analysis.levels import Choice, position
 from ctsid.report.plots import drawing
-from ctsid.report.plots.drawing import BLUE, GREY, INK, ORANGE, Choice, label, position
+from ctsid.report.plots.drawing import BLUE, GREY, INK, ORANGE, label
 from ctsid.results.design import DesignResult
 
 MOST_GAINS = 30

@@ -6,14 +6,11 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from ctsid.errors import InputError, unknown_name
+from ctsid.analysis.intervals import Interval
 from ctsid.expr.printing import one_line
 
 BLUE, ORANGE, GREY, SLATE, INK = "#1f63b5", "#d9540b", "#98a1ad", "#858b93", "#252b33"
 SERIES = (BLUE, ORANGE, "#12876a", "#a1449b", "#a88400", "#39a6d6")
-
-Choice = int | str
-"""A channel, parameter or term, by its name or its position."""
 
 _LONGEST_LABEL = 26
 _COLUMNS = 600
@@ -26,20 +23,6 @@ def label(text: str, longest: int = _LONGEST_LABEL) -> str:
     if len(text) > longest:
         text = f"{text[: longest // 2]}…{text[1 - longest // 2 :]}"
     return text.replace("$", r"\$")
-
-
-def position(kind: str, choice: Choice, names: Sequence[str]) -> int:
-    if isinstance(choice, str):
-        if choice not in names:
-            raise unknown_name(kind, choice, names)
-        return names.index(choice)
-    return numbered(kind, choice, len(names))
-
-
-def numbered(kind: str, number: int, count: int) -> int:
-    if not 0 <= number < count:
-        raise InputError(f"There is no {kind} number {number}: there are {count}, counted from 0.")
-    return number
 
 
 def legend(ax: Axes, columns: int = 4) -> None:
@@ -62,7 +45,7 @@ def samples(ax: Axes, time: np.ndarray, values: np.ndarray, **style: Any) -> Non
     """Measurements: dots where they are few or far between, which a line would not show."""
     present = np.isfinite(values)
     if present.sum() <= 300:
-        ax.plot(time[present], values[present], "o", markersize=2.5, markeredgewidth=0, **style)
+        dots(ax, time[present], values[present], **style)
     else:
         kept = present if present.mean() < 0.9 else slice(None)
         line(ax, time[kept], values[kept], linewidth=0.8, **style)
@@ -76,6 +59,36 @@ def band(
         low, high = np.fmin.reduceat(low, starts), np.fmax.reduceat(high, starts)
         time = np.append(time[starts[:-1]], time[-1])
     ax.fill_between(time, drawable(low), drawable(high), linewidth=linewidth, **style)
+
+
+def banded(ax: Axes, time: np.ndarray, values: Interval, **style: Any) -> None:
+    """A curve and its band. The band gives way if it is so wide that it would flatten the curve."""
+    line(ax, time, values.estimate, 1.3, color=BLUE, **style)
+    # One that the line would hide is only weight on the page.
+    if np.any(values.high - values.low > np.ptp(ax.get_ylim()) / 100):
+        band(ax, time, values.low, values.high, color=BLUE, alpha=0.25)
+    keep_near(ax, values.estimate)
+
+
+def keep_near(ax: Axes, values: np.ndarray) -> None:
+    """What strays further from these values than their own range leaves the frame."""
+    present = values[np.isfinite(drawable(values))]
+    if len(present) and (reach := np.ptp(present)) > 1e-12 * np.abs(present).max():
+        low, high = np.clip(ax.get_ylim(), present.min() - reach, present.max() + reach)
+        if low < high:
+            ax.set_ylim(low, high)
+
+
+def dots(ax: Axes, across: np.ndarray, values: np.ndarray, **style: Any) -> None:
+    ax.plot(across, drawable(values), "o", markersize=2.5, markeredgewidth=0, **style)
+
+
+def frame(ax: Axes, *curves: np.ndarray) -> None:
+    """Fix the vertical range to these values, whatever else is drawn."""
+    values = drawable(np.concatenate(curves))
+    if len(values := values[np.isfinite(values)]):
+        margin = 0.08 * np.ptp(values) + 1
+        ax.set_ylim(values.min() - margin, values.max() + margin)
 
 
 def drawable(values: np.ndarray) -> np.ndarray:

@@ -6,9 +6,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 
+from ctsid.analysis.levels import Choice, numbered, position
 from ctsid.errors import InputError
 from ctsid.report.plots import drawing
-from ctsid.report.plots.drawing import BLUE, INK, SERIES, Choice, numbered, position
+from ctsid.report.plots.drawing import BLUE, INK, SERIES
 from ctsid.report.plots.selection import MOST_ROWS
 from ctsid.results.campaign import CampaignResult, Row
 from ctsid.results.narmax import NarmaxResult

@@ -8,10 +8,11 @@ from typing import TypeVar
 import numpy as np
 from matplotlib.axes import Axes
 
+from ctsid.analysis.levels import Choice, position
 from ctsid.errors import InputError
 from ctsid.model.family import order_label
 from ctsid.report.plots import drawing
-from ctsid.report.plots.drawing import BLUE, GREY, INK, ORANGE, Choice, label, position
+from ctsid.report.plots.drawing import BLUE, GREY, INK, ORANGE, label
 from ctsid.report.text import counted
 from ctsid.report.typesetting import short_names
 from ctsid.results.ode import OdeResult

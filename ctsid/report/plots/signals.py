@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from matplotlib.axes import Axes
 
+from ctsid.analysis.intervals import Interval
+from ctsid.analysis.levels import Choice, numbered, position
 from ctsid.analysis.stretches import Stretches
 from ctsid.data.records import Dataset
 from ctsid.errors import InputError
@@ -13,15 +15,17 @@ from ctsid.numerics.bands import Bands
 from ctsid.report import responses
 from ctsid.report.formulas import data_of
 from ctsid.report.plots import drawing
-from ctsid.report.plots.drawing import BLUE, INK, SERIES, SLATE, Choice, label, numbered, position
+from ctsid.report.plots.drawing import BLUE, INK, SERIES, SLATE, label
 from ctsid.results.base import ModelResult
 from ctsid.results.narmax import NarmaxResult
+from ctsid.results.ode import OdeResult
 
 if TYPE_CHECKING:
     from ctsid.results.comparison import Comparison
 
 BANDED_ROWS = 2_000
 """On a longer stretch a band would be too fine to see, and slow to compute."""
+CLOSE_UP_ROWS = 500
 
 
 def channel(ax: Axes, data: Dataset, name: Choice = 0, *, record: int = 0) -> None:
@@ -79,6 +83,20 @@ def one_step(
     _finish(ax, data, time, measured, column)
 
 
+def states(
+    ax: Axes, result: OdeResult, state: Choice = 0, *, record: int = 0, first: int | None = None
+) -> None:
+    """One of an ODE's states along a training record, with its 90% band."""
+    if not isinstance(result, OdeResult):
+        raise InputError("Only a differential equation has states to draw.")
+    data, names = data_of(result), result.model.family.state_names
+    column, time = position("state", state, names), data.records[_record(data, record)].time[:first]
+    drawing.banded(
+        ax, time, Interval(*(part[:, column] for part in responses.states_of(result, record, first)))
+    )
+    _label_axes(ax, data, time, label(names[column]))
+
+
 def residuals(ax: Axes, result: ModelResult, *, output: Choice = 0, record: int = 0) -> None:
     """The training errors: one step ahead for NARMAX or under process noise, and otherwise in free run."""
     data = data_of(result)
@@ -129,10 +147,7 @@ def _bands(ax: Axes, time: np.ndarray, bands: Bands, column: int, predictive: bo
 
 def _finish(ax: Axes, data: Dataset, time: np.ndarray, measured: np.ndarray, column: int) -> None:
     """A run that diverges leaves the frame, so that the measurements stay readable."""
-    present = measured[np.isfinite(measured)]
-    if len(present) and (reach := np.ptp(present)):
-        low, high = ax.get_ylim()
-        ax.set_ylim(max(low, present.min() - reach), min(high, present.max() + reach))
+    drawing.keep_near(ax, measured)
     _label_axes(ax, data, time, label(data.output_names[column]))
     drawing.legend(ax)
 

@@ -3,11 +3,13 @@
 import numpy as np
 from matplotlib.axes import Axes
 
+from ctsid.analysis.dependence import by_level
+from ctsid.analysis.levels import Choice, position
 from ctsid.numerics.correlation import CorrelationTest
 from ctsid.report import responses
 from ctsid.report.formulas import data_of
 from ctsid.report.plots import drawing
-from ctsid.report.plots.drawing import BLUE, GREY, INK, ORANGE, Choice, position
+from ctsid.report.plots.drawing import BLUE, GREY, INK, ORANGE
 from ctsid.report.plots.signals import residual_label
 from ctsid.results.base import ModelResult
 
@@ -26,6 +28,19 @@ def histogram(ax: Axes, result: ModelResult, *, output: Choice = 0) -> None:
     values, deviation = np.linspace(edges[0], edges[-1], 101), errors.std()
     density = np.exp(-0.5 * ((values - errors.mean()) / deviation) ** 2) / (deviation * np.sqrt(2 * np.pi))
     ax.plot(values, density * len(errors) * (edges[1] - edges[0]), color=INK, linewidth=1, label="normal")
+    drawing.legend(ax)
+
+
+def residuals_against(ax: Axes, result: ModelResult, *, output: Choice = 0, input: Choice = 0) -> None:
+    """The training residuals by an input's level. A bend shows a missing term, and a fan a varying noise."""
+    data = data_of(result)
+    row, column = position("output", output, data.output_names), position("input", input, data.input_names)
+    errors = np.concatenate([part[:, row] for part in responses.residuals_of(result)])
+    levels, (means, low, high) = by_level(np.concatenate([r.inputs[:, column] for r in data.records]), errors)
+    ax.axhline(0, color=INK, linewidth=0.6)
+    ax.vlines(levels, low, high, color=BLUE, alpha=0.3, linewidth=4, label="5–95%")
+    ax.plot(levels, means, "o-", color=BLUE, markersize=3, linewidth=1, label="mean")
+    ax.set(xlabel=drawing.label(data.input_names[column]), ylabel=residual_label(result, row))
     drawing.legend(ax)
 
 

@@ -2,18 +2,23 @@
 
 from collections.abc import Iterator
 from functools import partial
-from itertools import compress
+from itertools import compress, product
 from typing import Any
 
-from ctsid.model.family import NOISE_MODEL, PROCESS_NOISE
+import numpy as np
+
+from ctsid.analysis.dependence import most_entangled
+from ctsid.model.family import NOISE_MODEL, PROCESS_NOISE, Parameter
 from ctsid.numerics.correlation import Correlations
 from ctsid.report import plots
 from ctsid.report.charts import Chart
 from ctsid.report.formulas import data_of
 from ctsid.report.parts import Section, Table, first_of
+from ctsid.report.plots.posterior import CORNER
 from ctsid.report.plots.selection import MOST_ROWS, by_clarity, changes
-from ctsid.report.plots.signals import BANDED_ROWS
+from ctsid.report.plots.signals import BANDED_ROWS, CLOSE_UP_ROWS
 from ctsid.report.posterior import sample_of
+from ctsid.report.sections.behaviour import response_sections, state_sections
 from ctsid.report.typesetting import short_names
 from ctsid.results.base import ModelResult
 from ctsid.results.narmax import NarmaxResult
@@ -24,7 +29,6 @@ _MOST_CHANNELS = 6
 _MOST_RECORDS = 3
 _MOST_PARAMETERS = 12
 _MOST_CORRELATIONS = 5
-_CLOSE_UP_ROWS = 500
 
 
 def ode_sections(result: OdeResult) -> Iterator[Section]:
@@ -34,8 +38,16 @@ def ode_sections(result: OdeResult) -> Iterator[Section]:
     elif result.disturbances:
         caveat = " It does not know the disturbances, which the error here therefore includes."
     yield _free_run(result, caveat)
+    yield from response_sections(result)
+    yield from state_sections(result)
     if result.posterior:
-        yield _posterior(result)
+        yield from _corner(result)
+    kind, tests = "one-step" if result.disturbances else "free-run", result.residual_tests
+    excuse = " A right model also fails one time in twenty, so a failure this mild counts as no misfit."
+    excused = "fits" in result.codes and not tests.passed
+    yield _residuals(result, kind)
+    yield from _inputs(result)
+    yield _correlations(tests, "after the noise model has whitened them", excuse * excused)
     if charts := list(_selection_charts(result)):
         yield Section(
             "Choice of terms",
@@ -44,21 +56,22 @@ def ode_sections(result: OdeResult) -> Iterator[Section]:
             "with the final model.",
             charts,
             _runners_up(result),
+            folded=True,
         )
-    kind, tests = "one-step" if result.disturbances else "free-run", result.residual_tests
-    excuse = " A right model also fails one time in twenty, so a failure this mild counts as no misfit."
-    excused = "fits" in result.codes and not tests.passed
-    yield _residuals(result, kind, tests, "after the noise model has whitened them", excuse * excused)
-    yield from _inputs(result)
+    if result.posterior:
+        yield _posterior(result)
 
 
 def narmax_sections(result: NarmaxResult) -> Iterator[Section]:
     yield _free_run(result)
+    yield from response_sections(result)
+    yield _residuals(result, "one-step")
+    yield from _inputs(result)
     yield _one_step(result)
     tests, rows = (
         (result.test_correlations, "test") if result.test_correlations else (result.correlations, "")
     )
-    yield _residuals(result, "one-step", tests, f"on the {rows or 'training'} rows")
+    yield _correlations(tests, f"on the {rows or 'training'} rows")
     curves = [
         Chart(
             f"The {'NARX' if report.stage == 'narx' else 'noise'} terms of {report.output}.",
@@ -68,8 +81,7 @@ def narmax_sections(result: NarmaxResult) -> Iterator[Section]:
         if report.found.curve is not None
     ]
     if curves:
-        yield Section("Search", "The swarm's best fitness so far.", curves[:_MOST_PARAMETERS])
-    yield from _inputs(result)
+        yield Section("Search", "The swarm's best fitness so far.", curves[:_MOST_PARAMETERS], folded=True)
 
 
 def rows_height(count: int) -> float:
@@ -98,8 +110,8 @@ def _free_run(result: ModelResult, caveat: str = "") -> Section:
         draw = partial(plots.fit, result=result, **view)
         charts.append(Chart(f"{name}, measured and simulated.", draw, True, 150))
         if len(data_of(result).records[view["record"]]) > BANDED_ROWS:
-            close_up = partial(draw, first=_CLOSE_UP_ROWS)
-            charts.append(Chart(f"{name}: the first {_CLOSE_UP_ROWS} samples.", close_up, True, 150))
+            close_up = partial(draw, first=CLOSE_UP_ROWS)
+            charts.append(Chart(f"{name}: the first {CLOSE_UP_ROWS} samples.", close_up, True, 150))
     text = "The model runs from its initial state on the training inputs alone." + caveat
     if result.model.uncertain:
         text += " The credible band holds the noise-free output, and the predictive band a measurement."
@@ -120,14 +132,30 @@ def _one_step(result: NarmaxResult) -> Section:
                 )
             )
     text = "Each sample is predicted from the measurements before it, which flatters any model."
-    return Section("One step ahead", text + _left_out(result), charts)
+    return Section("One step ahead", text + _left_out(result), charts, folded=True)
 
 
-def _posterior(result: OdeResult) -> Section:
+def _of_the_system(result: OdeResult) -> list[Parameter]:
     parameters = list(compress(result.model.family.parameters, result.model.fit.free))
     # The initial states and the sensors' noise belong to the experiment, not to the system.
     incidental = {"initial", *NOISE_MODEL} - {*PROCESS_NOISE}
-    shown = [parameter for parameter in parameters if parameter.kind not in incidental] or parameters
+    return [parameter for parameter in parameters if parameter.kind not in incidental] or parameters
+
+
+def _corner(result: OdeResult) -> Iterator[Section]:
+    columns = np.array([result.posterior_names.index(each.name) for each in _of_the_system(result)])
+    if len(columns) < 2:
+        return
+    shown = columns[most_entangled(result.model.draws[:, columns], CORNER)].tolist()
+    text = "A thin, slanted cloud means that the data fix a combination of two parameters better than either."
+    text += f" The {CORNER} most correlated of {len(columns):,} are shown." * (len(columns) > CORNER)
+    caption = "The posterior: densities on the diagonal, draws below it, and correlations above."
+    draw = partial(plots.corner, result=result, parameters=shown)
+    yield Section("Parameters", text, [Chart(caption, draw, wide=True, square=True)])
+
+
+def _posterior(result: OdeResult) -> Section:
+    shown = _of_the_system(result)
     charts = [
         Chart(
             f"The {'term' if parameter.kind == 'term' else 'parameter'} {parameter.name}.",
@@ -143,7 +171,12 @@ def _posterior(result: OdeResult) -> Section:
         text += (
             " The default method starts from a Gaussian approximation, so its generations lie close together."
         )
-    return Section("Prior and posterior", text + first_of(len(shown), _MOST_PARAMETERS, "parameters"), charts)
+    return Section(
+        "Prior and posterior",
+        text + first_of(len(shown), _MOST_PARAMETERS, "parameters"),
+        charts,
+        folded=True,
+    )
 
 
 def _selection_charts(result: OdeResult) -> Iterator[Chart]:
@@ -199,16 +232,32 @@ def _runners_up(result: OdeResult) -> list[Table]:
     return [Table(("runner-up, against the model", "probability"), rows, (1,))] if rows else []
 
 
-def _residuals(result: ModelResult, kind: str, tests: Correlations, how: str, remark: str = "") -> Section:
+def _residuals(result: ModelResult, kind: str) -> Section:
     charts = [
         Chart(f"The {kind} error of {name}.", partial(plots.residuals, result=result, **view), True, 85)
         for name, view in _views(result)
         if not view["record"]
     ]
+    pairs = list(product(data_of(result).output_names, data_of(result).input_names))
+    charts += [
+        Chart(
+            f"The errors of {y} against {u}.",
+            partial(plots.residuals_against, result=result, output=y, input=u),
+            height=84,
+        )
+        for y, u in pairs[:_MOST_CHANNELS]
+    ]
     charts += [
         Chart(f"The errors of {name}.", partial(plots.histogram, result=result, output=output), height=84)
         for output, name in enumerate(data_of(result).output_names[:_MOST_CHANNELS])
     ]
+    text = "A right model leaves no pattern."
+    text += " A mean that bends with an input points to a missing term in that input." * bool(pairs)
+    return Section("Residuals", text + first_of(len(pairs), _MOST_CHANNELS, "pairs of channels"), charts)
+
+
+def _correlations(tests: Correlations, how: str, remark: str = "") -> Section:
+    charts = []
     worst = sorted(tests.tests, key=lambda test: test.p_value)[:_MOST_CORRELATIONS]
     for test in (test for test in tests.tests if test in worst):
         source = "" if test.driver == test.output else f", with {test.driver}"
@@ -220,7 +269,7 @@ def _residuals(result: ModelResult, kind: str, tests: Correlations, how: str, re
     text += remark
     if len(tests.tests) > len(worst):
         text += f" The {len(worst)} worst of {len(tests.tests)} tests are shown."
-    return Section("Residuals", text, charts)
+    return Section("Correlation tests", text, charts, folded=True)
 
 
 def _inputs(result: ModelResult) -> Iterator[Section]:
