@@ -37,7 +37,9 @@ from ctsid.cli.output import examples, print_bytes, print_json, print_result, pr
     "--focus", multiple=True, metavar="NAME", help="Narrow only this parameter. Repeat for several."
 )
 @options.assignments("--initial", "initial", "STATE=VALUE", float, "The state at the first row, if known.")
-@click.option("--candidates", type=int, metavar="N", help="The inputs to try.  [default: up to 2,048]")
+@click.option(
+    "--candidates", type=int, metavar="N", help="The inputs to try.  [default: 1,024 to 8,192, by size]"
+)
 @click.option(
     "--out", type=options.LOCATION, metavar="FILE.csv", help="The input's file.  [default: standard output]"
 )

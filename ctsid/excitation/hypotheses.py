@@ -2,7 +2,8 @@
 
 import math
 from dataclasses import dataclass
-from typing import Literal
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from msgspec import structs
@@ -13,7 +14,9 @@ from ctsid.engine.kernel import Keep
 from ctsid.engine.samples import Samples
 from ctsid.engine.simulator import LOOSEST, Solver
 from ctsid.errors import InputError
+from ctsid.excitation.envelopes import Guard
 from ctsid.excitation.information import Probe, lanes_for, probe_at, varied_in
+from ctsid.excitation.omissions import with_omissions
 from ctsid.excitation.plant import Batch, Plant
 from ctsid.excitation.request import Request
 from ctsid.excitation.rig import Rig
@@ -25,24 +28,28 @@ from ctsid.inference.objective import Fit, Objective, filled
 from ctsid.model.family import STRUCTURE, Family, order_label
 from ctsid.work import keyed_rng
 
-MOST_RIVALS = 5
+_MOST_RIVALS = 4
+"""Of the modes, and of the structures. All of either guard the bounds."""
 _RUNS = 512
 _PROBE_LANES, _MOST_PROBES = 64, 4
 _FRESH_PROBES = 3
 """For each one that the search sees. They give the forecast, which the search thus cannot flatter."""
 _DISTURBANCE_DEVIATIONS = 3.5
+_UNSURE = 0.25
+"""With rivals this probable between them, the truth may well be a structure that the search never met."""
+_OMITTED_DEVIATIONS = {False: 1.0, True: 2.5}
+"""By whether that is so."""
 ON_A_BOUND = 0.05
 """A rest that passes a bound by no more than this share of the span is on it, like an empty tank."""
 
 
 @dataclass(frozen=True, eq=False)
 class Hypothesis:
-    kind: Literal["chosen", "mode", "structure"]
+    """One that the design sets against the others, and whose parameters it may narrow."""
+
     name: str
     probability: float
     plant: Plant
-    runs: np.ndarray
-    """(draws, parameters) that must keep within the outputs' bounds. The first is the estimate."""
     probes: tuple[Probe, ...]
     """The first is at the estimate."""
     fresh: tuple[Probe, ...]
@@ -50,15 +57,22 @@ class Hypothesis:
     """Of the probes' parameters."""
     wanted: np.ndarray
     """Which of those the design is to narrow."""
+
+
+class Doubts(NamedTuple):
+    """The chosen model comes first in each."""
+
+    hypotheses: tuple[Hypothesis, ...]
+    guards: tuple[Guard, ...]
     start: str
     """Where the runs begin, in words."""
 
 
-def plant_of(model: OdeModel, dt_ratio: float) -> Plant:
+def plant_of(model: OdeModel, rig: Rig) -> Plant:
     """The information is that of Gaussian noise. Another shape scales the old and the new data's alike."""
     family, solver = model.family, model.fit.solver
     gaussian = structs.replace(family, space=structs.replace(family.space, shape="gaussian"))
-    least_steps = math.ceil(solver.least_steps * dt_ratio - 1e-9)
+    least_steps = math.ceil(solver.least_steps * rig.coarsening - 1e-9)
     return Plant(gaussian, Solver(LOOSEST, max(least_steps, 1), solver.methods))
 
 
@@ -68,26 +82,32 @@ def plant_parameters(family: Family) -> tuple[str, ...]:
     return family.names(family.of_kind("term", "named", "delay", "constant") & family.having("free") & shared)
 
 
-def hypotheses_of(
-    model: OdeModel, data: Dataset, rig: Rig, request: Request, dt_ratio: float
-) -> tuple[Hypothesis, ...]:
-    """The chosen model first."""
-    chosen = _Source(model, data, rig, request, dt_ratio)
+def doubts_of(model: OdeModel, data: Dataset, rig: Rig, request: Request, searched: bool) -> Doubts:
+    """`searched` says that a search chose the equations' terms, and so may have missed one."""
+    chosen = _Source(model, data, rig, request)
     own, rivals = plant_parameters(model.family), sorted(model.rivals, key=lambda pair: -pair[0])
     share, modes = 1 - sum(probability for probability, _ in rivals), chosen.modes()
     chance = share * (1 - sum(part for part, _, _ in modes))
-    found = [chosen.hypothesis("chosen", "the chosen model", chance, model.fit, request.focus or own)]
+    found = [chosen.hypothesis("the chosen model", chance, model.fit, request.focus or own, _MOST_PROBES)]
     if found[0] is None:
         raise InputError(
-            "The model diverges on its own data or starts outside the outputs' bounds, so it cannot guide an "
-            "experiment. Give the starting state with --initial, or widen the bounds."
+            "No input is safe: with the inputs at rest, the model diverges or leaves the outputs' bounds. "
+            "Widen the bounds, or give the starting state with --initial."
         )
-    found += [chosen.hypothesis("mode", name, share * part, fit, ()) for part, name, fit in modes]
-    for probability, rival in rivals[:MOST_RIVALS]:
+    found += [chosen.hypothesis(name, share * part, fit, ()) for part, name, fit in modes]
+    others = [_Source(rival, data, rig, request) for _, rival in rivals]
+    for source, (probability, rival) in zip(others[:_MOST_RIVALS], rivals, strict=False):
         extra = tuple(name for name in plant_parameters(rival.family) if name not in own)
-        source, name = _Source(rival, data, rig, request, dt_ratio), _difference(rival.family, model.family)
-        found.append(source.hypothesis("structure", name, probability, rival.fit, extra))
-    return tuple(filter(None, found))
+        found.append(
+            source.hypothesis(_difference(rival.family, model.family), probability, rival.fit, extra)
+        )
+    unsure = 1 - share >= _UNSURE
+    # Without a bound or a doubt, heeding every unlikely term would only make the experiment timid.
+    wary = searched and (unsure or np.isfinite(rig.outputs).any())
+    if wary and (wider := with_omissions(model, data, _OMITTED_DEVIATIONS[unsure])):
+        others.append(_Source(wider, data, rig, request))
+    guards = [chosen.guard(bounded=False), *(source.guard(bounded=True) for source in others if source.start)]
+    return Doubts(tuple(filter(None, found)), tuple(g for g in guards if len(g.runs)), chosen.start)
 
 
 def disturbance_margins(model: OdeModel) -> np.ndarray:
@@ -102,16 +122,26 @@ def disturbance_margins(model: OdeModel) -> np.ndarray:
 class _Source:
     """A fitted model beside its data."""
 
-    def __init__(self, model: OdeModel, data: Dataset, rig: Rig, request: Request, dt_ratio: float) -> None:
-        self._model, self._seed, self._plant = model, request.seed, plant_of(model, dt_ratio)
-        family = self._plant.family
-        samples = Samples.of(model.experiments(data).records, family.holds, family.wiring)
-        self._training = Objective(family, samples)
-        self._draws = filled(model.fit.theta, model.fit.free, model.draws)
-        self._stated = bool(request.initial)
+    def __init__(self, model: OdeModel, data: Dataset, rig: Rig, request: Request) -> None:
+        self._model, self._data, self._rig, self._plant = model, data, rig, plant_of(model, rig)
+        draws = filled(model.fit.theta, model.fit.free, model.draws)
+        self._draws, self._stated = (
+            keyed_rng(request.seed, "design").permutation(draws),
+            bool(request.initial),
+        )
         starts = starts_of(self._plant, model, rig, request.initial)
-        starts = {name: start for name, start in starts.items() if self._is_inside(start, rig)}
-        self._starts, self._start = np.array(list(starts.values())), ", or ".join(starts)
+        starts = {name: start for name, start in starts.items() if self._is_inside(start)}
+        self._starts, self.start = np.array(list(starts.values())), ", or ".join(starts)
+
+    @cached_property
+    def _training(self) -> Objective:
+        family, records = self._plant.family, self._model.experiments(self._data).records
+        return Objective(family, Samples.of(records, family.holds, family.wiring))
+
+    def guard(self, bounded: bool) -> Guard:
+        """Without the draws that the plant at rest refutes: they diverge there, or pass a bound."""
+        runs = self._begun(np.vstack([self._model.fit.theta, self._draws[: _RUNS - 1]]))
+        return Guard(self._plant, runs[self._stay_inside(runs, bounded)])
 
     def modes(self) -> list[tuple[float, str, Fit]]:
         """Those without the estimate, each with its share and its name."""
@@ -126,7 +156,7 @@ class _Source:
             return np.abs((thetas - centre)[:, named] / scale).sum(axis=1)
 
         nearest = np.argmin(gaps(self._draws, fit.theta))
-        for group in [group for group in groups if not group[nearest]][:MOST_RIVALS]:
+        for group in [group for group in groups if not group[nearest]][:_MOST_RIVALS]:
             own = self._draws[group]
             start = structs.replace(fit, theta=own[np.argmin(gaps(own, np.median(own, axis=0)))])
             peak = descended(self._training, start, fit.free, 0.01)[0]
@@ -135,32 +165,25 @@ class _Source:
         return found
 
     def hypothesis(
-        self,
-        kind: Literal["chosen", "mode", "structure"],
-        name: str,
-        probability: float,
-        fit: Fit,
-        wanted: tuple[str, ...],
+        self, name: str, probability: float, fit: Fit, wanted: tuple[str, ...], most_probes: int = 0
     ) -> Hypothesis | None:
-        """None if it cannot be run. A mode has no runs of its own, since the chosen model's span them all."""
-        plant, rng = self._plant, keyed_rng(self._seed, "design draws")
-        if not len(self._starts):
+        """Without further probes it is judged at `fit` alone. None if it cannot be run."""
+        if not self.start:
             return None
-        thetas = np.vstack([fit.theta, rng.permutation(self._draws)[: (_RUNS - 1) * (kind != "mode")]])
-        runs, varied = self._begun(thetas), varied_in(plant)[: plant.size]
-        searched = min(max(_PROBE_LANES // lanes_for(int(varied.sum())), 1), _MOST_PROBES)
-        count = searched * (1 + _FRESH_PROBES) if kind == "chosen" else 1
+        plant, varied = self._plant, varied_in(self._plant)[: self._plant.size]
+        searched = max(min(_PROBE_LANES // lanes_for(int(varied.sum())), most_probes), 1)
+        thetas = np.vstack(
+            [fit.theta, self._draws[: (searched * (1 + _FRESH_PROBES) - 1) * bool(most_probes)]]
+        )
         probes = [
             probe_at(plant, self._training, structs.replace(fit, theta=theta), run)
-            for theta, run in zip(thetas[:count], runs, strict=False)
+            for theta, run in zip(thetas, self._begun(thetas), strict=True)
         ]
         if probes[0] is None:
             return None
         names, found = plant.family.names(varied), tuple(filter(None, probes))
-        fresh, mask = (found[0], *found[searched:]), np.isin(names, wanted)
-        return Hypothesis(
-            kind, name, probability, plant, runs, found[:searched], fresh, names, mask, self._start
-        )
+        fresh = (found[0], *found[searched:])
+        return Hypothesis(name, probability, plant, found[:searched], fresh, names, np.isin(names, wanted))
 
     def _begun(self, thetas: np.ndarray) -> np.ndarray:
         """For one new experiment. The draws take turns at the starts, and at each record's own values."""
@@ -174,15 +197,20 @@ class _Source:
         runs[:, initial] = np.where(certain, self._model.fit.theta, thetas)[:, :size][:, initial] + shifts
         return runs
 
-    def _is_inside(self, start: np.ndarray, rig: Rig) -> bool:
-        """Whether the outputs keep to their bounds from there, with the inputs at rest."""
-        plant = self._plant
-        theta = self._model.fit.theta[: plant.size].copy()
-        theta[plant.family.of_kind("initial")[: plant.size]] += start
-        batch = Batch(rig.time, [resting(rig)], len(rig.strides))
-        outputs = plant.whole(batch.samples(plant.family), theta[None], Keep.OUTPUTS)[:, :, 0]
-        low, high = rig.outputs + [[-ON_A_BOUND], [ON_A_BOUND]] * rig.spans
-        return bool(np.all((outputs >= low) & (outputs <= high)))
+    def _is_inside(self, start: np.ndarray) -> bool:
+        theta = self._model.fit.theta[: self._plant.size].copy()
+        theta[self._plant.family.of_kind("initial")[: len(theta)]] += start
+        return bool(self._stay_inside(theta[None], bounded=True)[0])
+
+    def _stay_inside(self, runs: np.ndarray, bounded: bool) -> np.ndarray:
+        """Whether each one's outputs stay finite, and if `bounded` within bounds, with the inputs at rest."""
+        rig, inside = self._rig, np.ones(len(runs), dtype=bool)
+        samples = Batch(rig.time, [resting(rig)], len(rig.strides)).samples(self._plant.family)
+        low, high = (rig.outputs + [[-ON_A_BOUND], [ON_A_BOUND]] * rig.spans)[:, :, None]
+        for _, outputs in self._plant.run(samples, runs, Keep.OUTPUTS):
+            within = (outputs >= low) & (outputs <= high) | (not bounded)
+            inside &= (np.isfinite(outputs) & within).all(axis=(0, 1))
+        return inside
 
 
 def _difference(rival: Family, chosen: Family) -> str:

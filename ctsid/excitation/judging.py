@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ctsid.excitation.envelopes import Envelope, envelope, outermost
+from ctsid.excitation.envelopes import Envelope, Guard, envelope, outermost
 from ctsid.excitation.hypotheses import Hypothesis
 from ctsid.excitation.information import Information, Probe, information
 from ctsid.excitation.plant import Batch
@@ -16,7 +16,6 @@ from ctsid.excitation.request import Goal
 from ctsid.excitation.rig import Rig
 from ctsid.excitation.waveforms import played, shrunk
 
-_GUARDS = {"chosen": 32, "structure": 16}
 _DECISIVE = 200.0
 """A rival that falls this far behind in minus twice the log likelihood gains little from falling further."""
 _RIDGE = 1e-12
@@ -40,6 +39,8 @@ class Judge:
 
     rig: Rig
     hypotheses: tuple[Hypothesis, ...]
+    guards: tuple[Guard, ...]
+    start: str
     margins: np.ndarray
     """By output: how far disturbances may take it, or its logarithm."""
     goal: Goal
@@ -57,13 +58,12 @@ class Judge:
 
     def expected(self, batch: Batch) -> np.ndarray:
         """(candidates, rows, outputs): the estimate's free runs."""
-        return envelope(replace(self.hypotheses[0], runs=self.hypotheses[0].runs[:1]), batch).expected
+        plant, runs = self.guards[0]
+        return envelope([Guard(plant, runs[:1])], batch).expected
 
     def reach(self, batch: Batch) -> Envelope:
-        """The chosen model's outputs, between edges that hold every hypothesis."""
-        (expected, low, high), *others = (envelope(h, batch) for h in self.hypotheses if h.kind in _GUARDS)
-        for other in others:
-            low, high = np.minimum(low, other.low), np.maximum(high, other.high)
+        """The chosen model's outputs, between edges that hold every guard and any disturbance."""
+        expected, low, high = envelope(self.guards, batch)
         if self.hypotheses[0].plant.family.space.logarithmic:
             return Envelope(expected, low * np.exp(-self.margins), high * np.exp(self.margins))
         return Envelope(expected, low - self.margins, high + self.margins)
@@ -82,14 +82,9 @@ class Judge:
             return levels
         return shrunk(self.rig, levels, _SIZES[bisect_left(_SIZES, True, hi=len(_SIZES) - 1, key=is_safe_at)])
 
-    def guarding(self, levels: np.ndarray) -> "Judge":
-        """A quicker judge, with only the draws that decide whether inputs like this one are safe."""
-        batch = self.batch([levels])
-        fewer = (
-            replace(h, runs=outermost(h, self.rig, batch, _GUARDS[h.kind])) if h.kind in _GUARDS else h
-            for h in self.hypotheses
-        )
-        return replace(self, hypotheses=tuple(fewer))
+    def guarding(self, *inputs: np.ndarray) -> "Judge":
+        """A quicker judge, with only the draws that decide whether inputs like these are safe."""
+        return replace(self, guards=outermost(self.guards, self.rig, self.batch(inputs)))
 
     def gains(self, batch: Batch, expected: np.ndarray, count: int) -> list[Gains]:
         """For the first `count` hypotheses, if the outputs turn out as `expected`."""

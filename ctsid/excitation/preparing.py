@@ -7,12 +7,11 @@ from msgspec import structs
 
 from ctsid.analysis.ode_model import OdeModel
 from ctsid.data.records import Dataset
-from ctsid.data.survey import sample_interval
 from ctsid.errors import InputError, unknown_name
 from ctsid.excitation.hypotheses import (
     ON_A_BOUND,
     disturbance_margins,
-    hypotheses_of,
+    doubts_of,
     plant_of,
     plant_parameters,
 )
@@ -46,13 +45,13 @@ def require_designable(model: OdeModel, data: Dataset, request: Request) -> None
                 raise unknown_name(kind, name, known)
 
 
-def judge_of(model: OdeModel, data: Dataset, request: Request) -> Judge:
+def judge_of(model: OdeModel, data: Dataset, request: Request, searched: bool) -> Judge:
     """Its rig's outputs are bounded on both sides, and the rest is safe."""
     rig = rig_of(model, data, request)
-    dt_ratio = rig.dt / sample_interval(data)
-    rig = with_rest_inside(plant_of(model, dt_ratio), model, rig)
-    hypotheses = hypotheses_of(model, data, rig, request, dt_ratio)
-    judge = Judge(rig, hypotheses, disturbance_margins(model), request.goal)
+    rig = with_rest_inside(plant_of(model, rig), model, rig)
+    judge = Judge(
+        rig, *doubts_of(model, data, rig, request, searched), disturbance_margins(model), request.goal
+    )
     reach = judge.reach(judge.batch([resting(rig)]))
     at_rest = np.array([reach.low[0].min(axis=0), reach.high[0].max(axis=0)])
     excess = np.maximum(rig.outputs[0] - at_rest[0], at_rest[1] - rig.outputs[1]) / rig.spans

@@ -19,6 +19,8 @@ class Rig(Struct, frozen=True, kw_only=True, eq=False):
 
     time: np.ndarray
     dt: float
+    coarsening: float
+    """That sample time over the fitted data's."""
     holds: tuple[Hold, ...]
     inputs: np.ndarray
     rates: np.ndarray
@@ -91,6 +93,7 @@ def rig_of(model: OdeModel, data: Dataset, request: Request) -> Rig:
     rig = Rig(
         time=begins + dt * np.arange(rows),
         dt=dt,
+        coarsening=dt / interval,
         holds=family.holds,
         inputs=levels,
         # A channel's own name comes before a rate that is spelt alike.

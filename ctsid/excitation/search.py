@@ -23,14 +23,18 @@ _GENERATIONS_A_ROUND = 8
 """A round ends with a checkpoint, and the next chooses anew the draws that guard the bounds."""
 _BLOCK_ROWS, _MOST_IN_A_BLOCK = 2**15, 16
 """A block of candidates is one batch of records, and one item for the workers."""
-_MOST_CANDIDATES, _FEWEST_CANDIDATES, _BUDGET = 2048, 768, 4e10
+_MOST_CANDIDATES, _FEWEST_CANDIDATES, _BUDGET = 8192, 1024, 2e10
 """The default tries the most that a budget of expression nodes times lanes times rows allows."""
+_ROW_OVERHEAD = 4000
+"""What a candidate's row costs whatever the model, in those units."""
 
 
 class Progress(Struct, frozen=True, eq=False):
     levels: np.ndarray
-    losses: tuple[float, ...]
-    """The incumbent's after each generation."""
+    """The best that is safe for every guard."""
+    loss: float
+    boldest: np.ndarray
+    """The last round's best, which only the few guards of that round have seen."""
     candidates: int
 
 
@@ -45,32 +49,39 @@ class _Block(NamedTuple):
 
 def default_candidates(judge: Judge) -> int:
     cost = sum(h.plant.family.space.size * sum(len(p.lanes) for p in h.probes) for h in judge.hypotheses)
-    return int(np.clip(_BUDGET / (cost * judge.rig.rows), _FEWEST_CANDIDATES, _MOST_CANDIDATES))
+    return int(
+        np.clip(_BUDGET / ((cost + _ROW_OVERHEAD) * judge.rig.rows), _FEWEST_CANDIDATES, _MOST_CANDIDATES)
+    )
 
 
 def search(judge: Judge, candidates: int, seed: int, work: Work) -> Progress:
-    """Its levels are safe for every draw."""
     state = work.checkpoint("first guesses", Progress, partial(_guessed, judge, candidates, seed, work))
     generations = max(math.ceil((candidates - state.candidates) / _GENERATION), 0)
     for first in range(0, generations, _GENERATIONS_A_ROUND):
         numbers = range(first, min(first + _GENERATIONS_A_ROUND, generations))
         improved = partial(_round, judge, state, numbers, seed, work)
         state = work.checkpoint(f"generation {numbers.stop}", Progress, improved)
-    return Progress(judge.made_safe(state.levels), state.losses, state.candidates)
+    return state
 
 
 def _guessed(judge: Judge, candidates: int, seed: int, work: Work) -> Progress:
     rig, count = judge.rig, min(_GUESSES, candidates)
     quick = judge.guarding(first_guess(rig, keyed_rng(seed, "design guards")))
     found = work.map(_best_guess, quick, _blocks(judge, (seed, "design guess"), count))
-    loss, levels = min(found, key=lambda pair: pair[0])
-    return Progress(levels if loss < np.inf else resting(rig), (), count)
+    rest = Progress(resting(rig), math.inf, resting(rig), 0)
+    return _verified(judge, quick, rest, min(found, key=lambda pair: pair[0])[1], count)
+
+
+def _verified(judge: Judge, quick: Judge, state: Progress, boldest: np.ndarray, tried: int) -> Progress:
+    levels = judge.made_safe(boldest)
+    if (loss := float(quick.losses([levels])[0])) >= state.loss:
+        levels, loss = state.levels, state.loss
+    return Progress(levels, loss, boldest, state.candidates + tried)
 
 
 def _round(judge: Judge, state: Progress, generations: range, seed: int, work: Work) -> Progress:
-    rig, quick = judge.rig, judge.guarding(state.levels)
-    levels, history = quick.made_safe(state.levels), list(state.losses)
-    loss, helpful = float(quick.losses([levels])[0]), list[Edit]()
+    rig, quick = judge.rig, judge.guarding(state.levels, state.boldest)
+    levels, loss, helpful = state.levels, state.loss, list[Edit]()
     for generation in generations:
         merged = [
             helpful[: 1 << power] for power in range((len(helpful) * 2 - 1).bit_length() * bool(helpful))
@@ -85,9 +96,8 @@ def _round(judge: Judge, state: Progress, generations: range, seed: int, work: W
             for edit in (edit for edits in better[1:] for edit in edits):
                 if not any(map(edit.overlaps, (*taken, *helpful))):
                     helpful.append(edit)
-        history.append(loss)
         work.progress(generation=generation + 1, width=math.exp(min(loss, 700)))
-    return Progress(levels, tuple(history), state.candidates + len(generations) * _GENERATION)
+    return _verified(judge, quick, state, levels, len(generations) * _GENERATION)
 
 
 def _blocks(

@@ -37,6 +37,8 @@ class Settings(Request, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """With what the fitted run found, so that a design can resume without that run."""
 
     codes: tuple[str, ...] = ()
+    searched: bool = False
+    """Whether a search chose the terms of its equations."""
     model: ModelDocument | None = None
 
 
@@ -58,7 +60,11 @@ def job(fitted: Result, values: Mapping[str, Any]) -> tuple[Dataset, Settings]:
     for name in values:
         if name not in Request.__struct_fields__:
             raise unknown_name("setting", name, Request.__struct_fields__)
-    settings = structs.replace(settings_for("design", values), codes=fitted.codes, model=fitted.document)
+    document, terms = fitted.document, set(fitted.selection.inclusion) - set(fitted.posterior_names)
+    searched = bool(document.orders) and any(not name.startswith(("offset(", "delay(")) for name in terms)
+    settings = structs.replace(
+        settings_for("design", values), codes=fitted.codes, searched=searched, model=document
+    )
     # As it was given, since each rival structure cuts it into experiments in its own way.
     return Result.experiments(fitted), settings
 
@@ -88,7 +94,7 @@ def check(data: Dataset, settings: Settings) -> None:
 def run(stages: Stages, data: Dataset, settings: Settings) -> DesignResult:
     assert settings.model is not None
     model = model_of(settings.model)
-    judge = stages.step("hypotheses", lambda _: judge_of(model, data, settings))
+    judge = stages.step("hypotheses", lambda _: judge_of(model, data, settings, settings.searched))
     candidates = settings.candidates or default_candidates(judge)
     found = stages.run("input search", Progress, partial(search, judge, candidates, settings.seed))
     expected = stages.run("forecast", Forecast, partial(forecast, judge, found.levels, settings.seed))

@@ -17,7 +17,7 @@ ALWAYS_RECORDED = {
     "white particles generations schedule distance variance_limit seed",
     "narmax": f"{_CANDIDATES} criterion search preprocessing swarm_size iterations limit tests",
     "sweep": f"{_CANDIDATES} preset search criterion preprocessing swarm_size iterations limit seeds",
-    "design": "rows dt bound goal focus initial candidates seed codes model",
+    "design": "rows dt bound goal focus initial candidates seed codes searched model",
 }
 """The settings that each kind had when it was first released, in their order then. Never add to a list."""
 STORED_APART = {"design": "model"}

@@ -53,7 +53,7 @@ def conclude(
         inputs=inputs,
         outputs=outputs,
         bounds=bounds,
-        start=judge.hypotheses[0].start,
+        start=judge.start,
         parameters=tuple(_parameters(model, judge, forecast)),
         rivals=rivals,
         random_dwell=forecast.dwell * rig.dt,
