@@ -1,6 +1,6 @@
 """What the runtime costs, and how jobs scale with worker processes.
 
-python -m benchmarks.scaling [costs] [ode] [sweep] [campaign]
+python -m benchmarks.scaling [costs] [ode] [sweep] [design] [campaign]
 """
 
 import argparse
@@ -93,6 +93,13 @@ def sweep(folder: Path) -> None:
     speed_up(name, partial(job, seeds=range(750)), partial(job, seeds=range(20)), folder)
 
 
+def design(folder: Path) -> None:
+    fitted = ctsid.identify(DEVELOPMENT["Lightly damped Duffing"].record(seed=0), order=2, workers=0)
+    job = partial(ctsid.design, fitted, bound={"u": (-0.5, 0.5)})
+    name = "Design of 20,000 rows"
+    speed_up(name, partial(job, rows=20_000), partial(job, rows=200, candidates=320), folder)
+
+
 def campaign(folder: Path) -> None:
     [record] = paper_record(samples=200).records
     (folder / "record.csv").write_text(csv_text({"u": record.inputs[:, 0], "y": record.outputs[:, 0]}))
@@ -134,7 +141,7 @@ def campaign(folder: Path) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (costs, ode, sweep, campaign)}
+    parts = {part.__name__: part for part in (costs, ode, sweep, design, campaign)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts))
     for name in parser.parse_args().parts:

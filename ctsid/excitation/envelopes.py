@@ -9,6 +9,7 @@ from numba import njit
 from ctsid.engine.kernel import Keep
 from ctsid.excitation.plant import Batch, Plant
 from ctsid.excitation.rig import Rig
+from ctsid.work import Work
 
 _BEYOND_THE_DRAWS = 0.15
 """The share of the draws' range that is added on either side, for a truth that lies beyond them all."""
@@ -39,36 +40,38 @@ def envelope(guards: Sequence[Guard], batch: Batch) -> Envelope:
     edges[1], edges[2] = np.inf, -np.inf
     for plant, runs in reversed(guards):
         for own, kept in plant.run(batch.samples(plant.family), runs, Keep.OUTPUTS):
-            _widen(edges[:, own], kept, _BEYOND_THE_DRAWS)
+            _widen(edges, own.start, kept, _BEYOND_THE_DRAWS)
     return Envelope(*edges.reshape(3, -1, rows, outputs))
 
 
-def outermost(guards: Sequence[Guard], rig: Rig, batch: Batch) -> tuple[Guard, ...]:
+def excesses(rig: Rig, outputs: np.ndarray) -> np.ndarray:
+    """From (rows, outputs, draws), each draw's furthest `Rig.excess`."""
+    return rig.excess(np.array([outputs.min(axis=0).T, outputs.max(axis=0).T])).max(axis=(0, 2))
+
+
+def outermost(guards: Sequence[Guard], rig: Rig, batch: Batch, work: Work) -> tuple[Guard, ...]:
     """The first guard and those that come closest to a bound under these inputs, each with few draws."""
-    (_, first), *others = (
-        _outermost(guard, rig, batch, _OTHER_RUNS if number else _OWN_RUNS)
-        for number, guard in enumerate(guards)
-    )
-    return first, *(guard for _, guard in sorted(others, key=lambda pair: -pair[0])[:_OTHER_GUARDS])
+    counts = [_OWN_RUNS, *[_OTHER_RUNS] * (len(guards) - 1)]
+    found = work.map(_outermost, (rig, batch), list(zip(guards, counts, strict=True)))
+    kept = [0, *sorted(range(1, len(guards)), key=lambda number: -found[number][0])[:_OTHER_GUARDS]]
+    return tuple(Guard(guards[number].plant, guards[number].runs[found[number][1]]) for number in kept)
 
 
-def _outermost(guard: Guard, rig: Rig, batch: Batch, count: int) -> tuple[float, Guard]:
-    """Half are the draws that come closest to a bound, and half those that are most often at an edge."""
-    plant, runs = guard
+def _outermost(shared: tuple[Rig, Batch], wanted: tuple[Guard, int]) -> tuple[float, list[int]]:
+    """The guard's excess, and its draws that come closest to a bound or are most often at an edge."""
+    (rig, batch), ((plant, runs), count) = shared, wanted
     excess, at_an_edge = np.full(len(runs), -np.inf), np.zeros(len(runs))
-    low, high, spans = (each[:, None] for each in (*rig.outputs, rig.spans))
     for _, outputs in plant.run(batch.samples(plant.family), runs, Keep.OUTPUTS):
-        with np.errstate(all="ignore"):
-            beyond = np.maximum(low - outputs.min(axis=0), outputs.max(axis=0) - high) / spans
-        excess = np.maximum(excess, np.nan_to_num(beyond.max(axis=0), nan=np.inf))
+        excess = np.maximum(excess, excesses(rig, outputs))
         for edge in (outputs.argmin(axis=2), outputs.argmax(axis=2)):
             at_an_edge += np.bincount(edge.ravel(), minlength=len(runs))
     ranks = np.column_stack([np.argsort(-each, kind="stable") for each in (excess, at_an_edge)])
-    return float(excess.max()), Guard(plant, runs[list(dict.fromkeys([0, *ranks.ravel().tolist()]))[:count]])
+    return float(excess.max()), list(dict.fromkeys([0, *ranks.ravel().tolist()]))[:count]
 
 
 @njit(cache=True, nogil=True)
-def _widen(edges: np.ndarray, outputs: np.ndarray, share: float) -> None:
+def _widen(whole: np.ndarray, first: int, outputs: np.ndarray, share: float) -> None:
+    edges = whole[:, first:]
     for row in range(outputs.shape[0]):
         for o in range(outputs.shape[1]):
             low, high, lost = np.inf, -np.inf, False

@@ -39,7 +39,7 @@ def forecast(judge: Judge, levels: np.ndarray, seed: int, work: Work) -> Forecas
     judge = replace(judge, hypotheses=tuple(replace(h, probes=h.fresh) for h in judge.hypotheses))
     dwells = [max(factor * judge.rig.pace, 1.0) for factor in _DWELLS]
     trials = [(dwell, (seed, "random input", n)) for dwell, n in product(dwells, range(_RANDOM_INPUTS))]
-    outlooks = work.map(_of_random_steps, judge.guarding(levels), trials)
+    outlooks = work.map(_of_random_steps, judge.guarding([levels], work), trials)
     groups = [outlooks[first : first + _RANDOM_INPUTS] for first in range(0, len(trials), _RANDOM_INPUTS)]
     best = int(np.argmin([np.median([each.together.mean() for each in group]) for group in groups]))
     medians = (

@@ -1,6 +1,7 @@
 """What the plant may be: the chosen model, the other modes of its posterior, and its rival structures."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -14,12 +15,12 @@ from ctsid.engine.kernel import Keep
 from ctsid.engine.samples import Samples
 from ctsid.engine.simulator import LOOSEST, Solver
 from ctsid.errors import InputError
-from ctsid.excitation.envelopes import Guard
+from ctsid.excitation.envelopes import Guard, excesses
 from ctsid.excitation.information import Probe, lanes_for, probe_at, varied_in
 from ctsid.excitation.omissions import with_omissions
 from ctsid.excitation.plant import Batch, Plant
 from ctsid.excitation.request import Request
-from ctsid.excitation.rig import Rig
+from ctsid.excitation.rig import ON_A_BOUND, Rig
 from ctsid.excitation.starts import starts_of
 from ctsid.excitation.waveforms import resting
 from ctsid.inference.fitting import descended
@@ -30,7 +31,7 @@ from ctsid.work import keyed_rng
 
 _MOST_RIVALS = 4
 """Of the modes, and of the structures. All of either guard the bounds."""
-_RUNS = 512
+_RUNS = 256
 _PROBE_LANES, _MOST_PROBES = 64, 4
 _FRESH_PROBES = 3
 """For each one that the search sees. They give the forecast, which the search thus cannot flatter."""
@@ -39,8 +40,6 @@ _UNSURE = 0.25
 """With rivals this probable between them, the truth may well be a structure that the search never met."""
 _OMITTED_DEVIATIONS = {False: 1.0, True: 2.5}
 """By whether that is so."""
-ON_A_BOUND = 0.05
-"""A rest that passes a bound by no more than this share of the span is on it, like an empty tank."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,8 +105,8 @@ def doubts_of(model: OdeModel, data: Dataset, rig: Rig, request: Request, search
     wary = searched and (unsure or np.isfinite(rig.outputs).any())
     if wary and (wider := with_omissions(model, data, _OMITTED_DEVIATIONS[unsure])):
         others.append(_Source(wider, data, rig, request))
-    guards = [chosen.guard(bounded=False), *(source.guard(bounded=True) for source in others if source.start)]
-    return Doubts(tuple(filter(None, found)), tuple(g for g in guards if len(g.runs)), chosen.start)
+    guards = [*chosen.guards(1), *(guard for source in others for guard in source.guards(rig.rows))]
+    return Doubts(tuple(filter(None, found)), tuple(guards), chosen.start)
 
 
 def disturbance_margins(model: OdeModel) -> np.ndarray:
@@ -138,10 +137,16 @@ class _Source:
         family, records = self._plant.family, self._model.experiments(self._data).records
         return Objective(family, Samples.of(records, family.holds, family.wiring))
 
-    def guard(self, bounded: bool) -> Guard:
-        """Without the draws that the plant at rest refutes: they diverge there, or pass a bound."""
-        runs = self._begun(np.vstack([self._model.fit.theta, self._draws[: _RUNS - 1]]))
-        return Guard(self._plant, runs[self._stay_inside(runs, bounded)])
+    def guards(self, rows: int) -> Iterator[Guard]:
+        """One for each start, without the draws that the plant at rest refutes.
+
+        Those diverge there, or pass a bound within that many rows.
+        """
+        thetas = np.vstack([self._model.fit.theta, self._draws[: _RUNS - 1]])
+        for start in self._starts:
+            runs = self._begun(thetas, start[None])
+            if (inside := self._stay_inside(runs, rows)).any():
+                yield Guard(self._plant, runs[inside])
 
     def modes(self) -> list[tuple[float, str, Fit]]:
         """Those without the estimate, each with its share and its name."""
@@ -177,7 +182,7 @@ class _Source:
         )
         probes = [
             probe_at(plant, self._training, structs.replace(fit, theta=theta), run)
-            for theta, run in zip(thetas, self._begun(thetas), strict=True)
+            for theta, run in zip(thetas, self._begun(thetas, self._starts), strict=True)
         ]
         if probes[0] is None:
             return None
@@ -185,31 +190,31 @@ class _Source:
         fresh = (found[0], *found[searched:])
         return Hypothesis(name, probability, plant, found[:searched], fresh, names, np.isin(names, wanted))
 
-    def _begun(self, thetas: np.ndarray) -> np.ndarray:
+    def _begun(self, thetas: np.ndarray, starts: np.ndarray) -> np.ndarray:
         """For one new experiment. The draws take turns at the starts, and at each record's own values."""
         family, size, turns = self._plant.family, self._plant.size, np.arange(len(thetas))
         shared, initial = family.space.shared, family.of_kind("initial")[:size]
         own = thetas[:, shared:].reshape(len(thetas), -1, size - shared)
         runs = np.hstack([thetas[:, :shared], own[turns, turns % own.shape[1]]])
         # The record's doubt about where it began is none about a rest or a stated start.
-        shifts = self._starts[turns % len(self._starts)]
+        shifts = starts[turns % len(starts)]
         certain = shifts.any(axis=1, keepdims=True) | self._stated
         runs[:, initial] = np.where(certain, self._model.fit.theta, thetas)[:, :size][:, initial] + shifts
         return runs
 
     def _is_inside(self, start: np.ndarray) -> bool:
-        theta = self._model.fit.theta[: self._plant.size].copy()
-        theta[self._plant.family.of_kind("initial")[: len(theta)]] += start
-        return bool(self._stay_inside(theta[None], bounded=True)[0])
+        return bool(
+            self._stay_inside(self._begun(self._model.fit.theta[None], start[None]), self._rig.rows)[0]
+        )
 
-    def _stay_inside(self, runs: np.ndarray, bounded: bool) -> np.ndarray:
-        """Whether each one's outputs stay finite, and if `bounded` within bounds, with the inputs at rest."""
+    def _stay_inside(self, runs: np.ndarray, rows: int) -> np.ndarray:
+        """Whether, with the inputs at rest, each stays finite, and within bounds for that many rows."""
         rig, inside = self._rig, np.ones(len(runs), dtype=bool)
         samples = Batch(rig.time, [resting(rig)], len(rig.strides)).samples(self._plant.family)
-        low, high = (rig.outputs + [[-ON_A_BOUND], [ON_A_BOUND]] * rig.spans)[:, :, None]
-        for _, outputs in self._plant.run(samples, runs, Keep.OUTPUTS):
-            within = (outputs >= low) & (outputs <= high) | (not bounded)
-            inside &= (np.isfinite(outputs) & within).all(axis=(0, 1))
+        for own, outputs in self._plant.run(samples, runs, Keep.OUTPUTS):
+            inside &= excesses(rig, outputs) < np.inf
+            if own.start < rows:
+                inside &= excesses(rig, outputs[: rows - own.start]) <= ON_A_BOUND / 2
         return inside
 
 

@@ -15,6 +15,7 @@ from ctsid.excitation.plant import Batch
 from ctsid.excitation.request import Goal
 from ctsid.excitation.rig import Rig
 from ctsid.excitation.waveforms import played, shrunk
+from ctsid.work import Work
 
 _DECISIVE = 200.0
 """A rival that falls this far behind in minus twice the log likelihood gains little from falling further."""
@@ -44,6 +45,8 @@ class Judge:
     margins: np.ndarray
     """By output: how far disturbances may take it, or its logarithm."""
     goal: Goal
+    limits: np.ndarray
+    """The rig's on the outputs, or (2, rows, outputs) where the plant at rest may already pass those."""
 
     @property
     def attention(self) -> float:
@@ -69,7 +72,7 @@ class Judge:
         return Envelope(expected, low - self.margins, high + self.margins)
 
     def is_safe(self, reach: Envelope) -> np.ndarray:
-        low, high = self.rig.outputs
+        low, high = self.limits
         return ((reach.low >= low) & (reach.high <= high) & np.isfinite(reach.high)).all(axis=(1, 2))
 
     def made_safe(self, levels: np.ndarray) -> np.ndarray:
@@ -82,9 +85,9 @@ class Judge:
             return levels
         return shrunk(self.rig, levels, _SIZES[bisect_left(_SIZES, True, hi=len(_SIZES) - 1, key=is_safe_at)])
 
-    def guarding(self, *inputs: np.ndarray) -> "Judge":
+    def guarding(self, inputs: Sequence[np.ndarray], work: Work) -> "Judge":
         """A quicker judge, with only the draws that decide whether inputs like these are safe."""
-        return replace(self, guards=outermost(self.guards, self.rig, self.batch(inputs)))
+        return replace(self, guards=outermost(self.guards, self.rig, self.batch(inputs), work))
 
     def gains(self, batch: Batch, expected: np.ndarray, count: int) -> list[Gains]:
         """For the first `count` hypotheses, if the outputs turn out as `expected`."""

@@ -24,7 +24,7 @@ _MOST_TERMS = 72
 def with_omissions(model: OdeModel, data: Dataset, deviations: float) -> OdeModel | None:
     """Each draw has one more polynomial term, that many `deviations` to one side of its estimate.
 
-    The other parameters follow it to first order. None if the equations have too many signals even for the quadratic terms.
+    The other parameters follow it to first order. None if there are too many signals for such terms.
     """
     records = model.experiments(data).records
     if (family := _extended(model.family, np.concatenate([record.inputs for record in records]))) is None:

@@ -9,7 +9,6 @@ from ctsid.analysis.ode_model import OdeModel
 from ctsid.data.records import Dataset
 from ctsid.errors import InputError, unknown_name
 from ctsid.excitation.hypotheses import (
-    ON_A_BOUND,
     disturbance_margins,
     doubts_of,
     plant_of,
@@ -17,7 +16,7 @@ from ctsid.excitation.hypotheses import (
 )
 from ctsid.excitation.judging import Judge
 from ctsid.excitation.request import Request
-from ctsid.excitation.rig import extent, rig_of
+from ctsid.excitation.rig import ON_A_BOUND, extent, rig_of
 from ctsid.excitation.starts import with_rest_inside
 from ctsid.excitation.waveforms import random_steps, resting
 from ctsid.work import keyed_rng
@@ -49,21 +48,19 @@ def judge_of(model: OdeModel, data: Dataset, request: Request, searched: bool) -
     """Its rig's outputs are bounded on both sides, and the rest is safe."""
     rig = rig_of(model, data, request)
     rig = with_rest_inside(plant_of(model, rig), model, rig)
-    judge = Judge(
-        rig, *doubts_of(model, data, rig, request, searched), disturbance_margins(model), request.goal
-    )
-    reach = judge.reach(judge.batch([resting(rig)]))
-    at_rest = np.array([reach.low[0].min(axis=0), reach.high[0].max(axis=0)])
-    excess = np.maximum(rig.outputs[0] - at_rest[0], at_rest[1] - rig.outputs[1]) / rig.spans
-    for name, (low, high), beyond in zip(data.output_names, at_rest.T, excess, strict=True):
-        if not beyond <= ON_A_BOUND:
+    doubts = doubts_of(model, data, rig, request, searched)
+    judge = Judge(rig, *doubts, disturbance_margins(model), request.goal, rig.outputs)
+    _, [low], [high] = judge.reach(judge.batch([resting(rig)]))
+    at_rest = extent(np.vstack([low, high]))
+    for name, ends, beyond in zip(data.output_names, at_rest.T, rig.excess(at_rest).max(axis=0), strict=True):
+        if beyond > ON_A_BOUND:
             raise InputError(
                 f"No input is safe: even with the inputs at rest, the posterior lets {name!r} range from "
-                f"{low:.4g} to {high:.4g}. Widen its bounds, or give the starting state with --initial."
+                f"{ends[0]:.4g} to {ends[1]:.4g}. Widen its bounds, or give the start with --initial."
             )
-    low, high = np.where(np.isfinite(rig.outputs), rig.outputs, _open_limits(judge, at_rest, request.seed))
-    outputs = np.array([np.minimum(low, at_rest[0]), np.maximum(high, at_rest[1])])
-    return replace(judge, rig=structs.replace(rig, outputs=outputs))
+    outputs = np.where(np.isfinite(rig.outputs), rig.outputs, _open_limits(judge, at_rest, request.seed))
+    limits = np.array([np.minimum(outputs[0], low), np.maximum(outputs[1], high)])
+    return replace(judge, rig=structs.replace(rig, outputs=outputs), limits=limits)
 
 
 def _open_limits(judge: Judge, at_rest: np.ndarray, seed: int) -> np.ndarray:

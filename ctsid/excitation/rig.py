@@ -10,6 +10,8 @@ from ctsid.data.survey import sample_interval
 from ctsid.errors import InputError, unknown_name
 from ctsid.excitation.request import MAX_ROWS, MIN_ROWS, Request
 
+ON_A_BOUND = 0.05
+"""A rest that passes a bound by no more than this share of the span is on it, like an empty tank."""
 _MOST_DT_RATIO = 1000.0
 """Beyond it, the model was fitted at a time scale that says nothing of the new one."""
 
@@ -43,11 +45,13 @@ class Rig(Struct, frozen=True, kw_only=True, eq=False):
         """The numbers of the inputs that are not held to one value."""
         return np.flatnonzero((self.inputs[0] < self.inputs[1]) & (self.rates[0] < self.rates[1]))
 
-    @property
-    def spans(self) -> np.ndarray:
-        """The yardstick for each output's distance from its bounds."""
+    def excess(self, values: np.ndarray) -> np.ndarray:
+        """How far (..., outputs) pass their bounds, as a share of the span. Infinite if not finite."""
         bounded, seen = np.diff(self.outputs, axis=0)[0], np.diff(self.recorded, axis=0)[0]
-        return np.where(np.isfinite(bounded), bounded, np.where(seen > 0, seen, 1.0))
+        spans = np.where(np.isfinite(bounded), bounded, np.where(seen > 0, seen, 1.0))
+        with np.errstate(all="ignore"):
+            beyond = np.maximum(self.outputs[0] - values, values - self.outputs[1]) / spans
+        return np.where(np.isfinite(values), beyond, np.inf)
 
 
 def rate_name(name: str) -> str:

@@ -66,7 +66,7 @@ def search(judge: Judge, candidates: int, seed: int, work: Work) -> Progress:
 
 def _guessed(judge: Judge, candidates: int, seed: int, work: Work) -> Progress:
     rig, count = judge.rig, min(_GUESSES, candidates)
-    quick = judge.guarding(first_guess(rig, keyed_rng(seed, "design guards")))
+    quick = judge.guarding([first_guess(rig, keyed_rng(seed, "design guards"))], work)
     found = work.map(_best_guess, quick, _blocks(judge, (seed, "design guess"), count))
     rest = Progress(resting(rig), math.inf, resting(rig), 0)
     return _verified(judge, quick, rest, min(found, key=lambda pair: pair[0])[1], count)
@@ -80,7 +80,7 @@ def _verified(judge: Judge, quick: Judge, state: Progress, boldest: np.ndarray, 
 
 
 def _round(judge: Judge, state: Progress, generations: range, seed: int, work: Work) -> Progress:
-    rig, quick = judge.rig, judge.guarding(state.levels, state.boldest)
+    rig, quick = judge.rig, judge.guarding([state.levels, state.boldest], work)
     levels, loss, helpful = state.levels, state.loss, list[Edit]()
     for generation in generations:
         merged = [

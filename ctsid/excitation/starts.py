@@ -8,7 +8,7 @@ from msgspec import structs
 from ctsid.analysis.ode_model import OdeModel
 from ctsid.engine.kernel import Keep
 from ctsid.excitation.plant import Batch, Plant
-from ctsid.excitation.rig import Rig
+from ctsid.excitation.rig import ON_A_BOUND, Rig
 from ctsid.work import keyed_rng
 
 _SETTLING_ROWS = 8192
@@ -40,16 +40,13 @@ def with_rest_inside(plant: Plant, model: OdeModel, rig: Rig) -> Rig:
         return rig
 
     def excess(levels: np.ndarray) -> np.ndarray:
-        outputs = _last_quarter(plant, model, rig, levels, Keep.OUTPUTS)
-        beyond = np.maximum(rig.outputs[0] - outputs, outputs - rig.outputs[1]) / rig.spans
-        return np.nan_to_num(beyond.max(axis=(1, 2)), nan=np.inf)
+        return rig.excess(_last_quarter(plant, model, rig, levels, Keep.OUTPUTS)).max(axis=(1, 2))
 
-    if excess(rig.rest[None])[0] <= 0:
+    if excess(rig.rest[None])[0] <= ON_A_BOUND / 2:
         return rig
     others = keyed_rng("rests").uniform(rig.inputs[0], rig.inputs[1], (_OTHER_RESTS, len(rig.rest)))
     others = np.where([hold == "impulse" for hold in rig.holds], 0.0, others)
-    with np.errstate(invalid="ignore"):
-        excesses = excess(others)
+    excesses = excess(others)
     return structs.replace(rig, rest=others[np.argmin(excesses)]) if excesses.min() <= 0 else rig
 
 

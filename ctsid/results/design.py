@@ -143,7 +143,7 @@ class DesignResult(Result, frozen=True, kw_only=True, eq=False):
                 row.name,
                 f"{row.probability:.0%}",
                 *(_odds(powers) for powers in (row.designed, row.random)),
-                "" if row.extra_terms is None else f"{row.extra_terms:.2g} as wide",
+                "" if row.extra_terms is None else f"{row.extra_terms:.2g}x",
             )
             for row in self.rivals
         ]
@@ -157,7 +157,7 @@ class DesignResult(Result, frozen=True, kw_only=True, eq=False):
         ]
         tables = (
             (("parameter", "estimate", "90% width now", "designed", "random"), widths),
-            (("rival", "probability", "odds against it", "with random", "its extra terms"), rivals),
+            (("rival", "probability", "odds against it", "with random", "own terms' width"), rivals),
             (("signal", "bounds", "reaches"), bounds),
         )
         return [[headings, *rows] for headings, rows in tables if rows]
@@ -185,4 +185,4 @@ def _range(low: float | None, high: float | None) -> str:
 
 
 def _odds(powers: float) -> str:
-    return f"x {10**powers:.3g}" if powers < 3 else f"x 10^{powers:,.0f}"
+    return f"{10**powers:.3g}x" if powers < 2.99 else f"10^{powers:.0f}x"

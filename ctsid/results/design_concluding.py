@@ -130,7 +130,7 @@ def _risks(
             yield Finding(
                 "rests_on_a_bound",
                 f"{bound.name} rests so near its bound that the posterior lets it range from "
-                f"{bound.least:.4g} to {bound.greatest:.4g}. The design takes it no further than that.",
+                f"{bound.least:.4g} to {bound.greatest:.4g}. The design takes it no further than the rest.",
             )
         if (gaps[~given] < _CLOSE).any():
             yield Finding(

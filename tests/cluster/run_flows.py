@@ -8,6 +8,7 @@ from ctsid.runtime.faults import Interrupted
 from ctsid.runtime.files import Files
 from ctsid.runtime.progress import Progress
 from flows.campaign import campaign
+from flows.design import design
 from flows.identify import identify
 from flows.narmax import narmax
 from flows.resume import resume
@@ -27,6 +28,7 @@ def fail_once(files, key, content):
 def every_flow():
     identify("record.csv", OPTIONS, "identify", {"order": 2, "seed": 7})
     resume("identify")
+    design("identify", "design", "next.csv", {"rows": 50, "candidates": 16})
     narmax("record.csv", OPTIONS, "narmax", {"lags": 2, "degree": 1, "criterion": "mdl"})
     sweep("record.csv", OPTIONS, "sweep", {"lags": 2, "degree": 1, "iterations": 10})
     with suppress(CtsidError):

@@ -65,7 +65,7 @@ def test_the_flow_gives_the_plain_calls_exact_result(folder):
     assert outcome_of(ctsid.load(folder / "identify")) == outcome_of(plain)
 
 
-@pytest.mark.parametrize("flow", ["identify", "narmax", "sweep", "campaign"])
+@pytest.mark.parametrize("flow", ["identify", "narmax", "sweep", "design", "campaign"])
 def test_every_flow_ends_in_a_report(folder, flow):
     assert tasks_of(folder, flow)[-1] == ("report", "COMPLETED", 1)
     assert "<html" in (folder / flow / "report.html").read_text()
