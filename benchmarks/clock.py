@@ -1,17 +1,35 @@
-"""A stopwatch on the time spent in compiled kernels."""
+"""A stopwatch on the time spent in compiled kernels, and a count of their compiles."""
 
 import threading
 import time
 from collections.abc import Callable
 from typing import Any
 
+_NUMBA_JOBS = ("sweep", "campaign")
+"""Only these load numba, so watching it in others would lengthen them."""
 
-def kernel_clock(command: str = "identify") -> Callable[[], float]:
-    """Seconds from now on in the engine's kernels and numba's functions, without compiling or loading them.
+
+def compile_counter(command: str) -> Callable[[], int]:
+    """The functions compiled from now on, by the engine, the traced loops and numba."""
+    from ctsid.tracing import machine
+
+    compiles: list[object] = []
+    machine_code = machine.machine_code
+    machine.machine_code = lambda *given: compiles.append(None) or machine_code(*given)
+    if command not in _NUMBA_JOBS:
+        return lambda: len(compiles)
+    from numba.core import event
+
+    event.register("numba:compile", listener := event.RecordingListener())
+    return lambda: len(compiles) + sum(each.is_start for _, each in listener.buffer)
+
+
+def kernel_clock(command: str) -> Callable[[], float]:
+    """Seconds from now on in compiled functions, without compiling or loading them.
 
     The BLAS and LAPACK calls that run along a NARMAX record count too, but no other NumPy.
     """
-    from numba.core.registry import CPUDispatcher
+    from ctsid.tracing import calling, machine
 
     spans: list[float] = []
     open_spans = threading.local()
@@ -31,12 +49,19 @@ def kernel_clock(command: str = "identify") -> Callable[[], float]:
 
         return call
 
-    CPUDispatcher.__call__ = timed(CPUDispatcher.__call__, 1)
-    CPUDispatcher._compile_for_args = timed(CPUDispatcher._compile_for_args, -1)
-    if command not in ("narmax", "sweep"):
-        from ctsid.engine import compiling, simulator
+    def loaded(*arguments: Any, **options: Any) -> Callable[..., Any]:
+        return timed(machine.loaded(*arguments, **options), 1)
 
-        simulator.compiled = lambda design: timed(compiling.compiled(design), 1)
+    calling.loaded = loaded
+    if command in _NUMBA_JOBS:
+        from numba.core.registry import CPUDispatcher
+
+        CPUDispatcher.__call__ = timed(CPUDispatcher.__call__, 1)
+        CPUDispatcher._compile_for_args = timed(CPUDispatcher._compile_for_args, -1)
+    if command not in ("narmax", "sweep"):
+        from ctsid.engine import compiling
+
+        compiling.loaded = loaded
     if command in ("narmax", "sweep", "campaign"):
         from ctsid.discrete import linearising
         from ctsid.discrete.auto import screening

@@ -15,13 +15,13 @@ from scipy.interpolate import CubicSpline
 from benchmarks.common import print_table
 from benchmarks.kernel_common import Batched, best_rates, best_seconds, simulator
 from ctsid.data.records import Record
-from ctsid.engine.program import Precision
 from ctsid.expr.expressions import ONE, ZERO, Expr, Role, Variable, add, monomial_powers, multiply
 from ctsid.expr.library import polynomial_terms
 from ctsid.expr.parsing import parse_terms
 from ctsid.expr.vocabulary import Vocabulary
 from ctsid.model.state_space import Sensor, StateSpace
 from ctsid.pipelines.demo import PAPER_TERMS, paper_record
+from ctsid.tracing.program import Precision
 
 NAMES = Vocabulary(states=("z", "v"), inputs=("u",))
 SIGNALS = parse_terms("z, v, u, u'", NAMES)

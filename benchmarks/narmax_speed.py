@@ -19,7 +19,8 @@ from ctsid.discrete.options import CandidateOptions, prepare
 from ctsid.discrete.staged import selection
 from ctsid.discrete.staged.splits import split
 from ctsid.discrete.subsets import exact, swarms
-from ctsid.discrete.subsets.problem import SubsetProblem, score, workspace
+from ctsid.discrete.subsets.problem import SubsetProblem
+from ctsid.discrete.subsets.scoring import score, workspace
 
 SYSTEM = DEVELOPMENT["bilinear, MA noise"]
 

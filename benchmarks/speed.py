@@ -2,8 +2,8 @@
 
 Each figure is a whole new process with one worker thread, from its start to its exit. Cold means empty kernel
 caches; warm means the same job again with them filled. Flows go to a Prefect server that is already running.
-The share in brackets is the time in kernels, as `clock.py` counts it. A warm job that compiled anything
-is marked.
+A cold job's brackets hold its compiles, and a warm one's its share of time in kernels, as `clock.py` counts
+them. A warm job that compiled anything is marked. The ratio of cold to warm is in processor time.
 """
 
 import argparse
@@ -20,7 +20,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from benchmarks.clock import kernel_clock
+from benchmarks.clock import compile_counter, kernel_clock
 
 CHANNELS = {"input": "u", "output": "y", "time": "t"}
 TERMS = "y, y', y*u, u"
@@ -110,13 +110,8 @@ def call(feature: str) -> None:
 
 def child(feature: str, interface: str) -> None:
     """One measurement, in this new process."""
-    from numba.core import event
-
-    in_kernel, compiles = (
-        kernel_clock(JOBS.get(feature, [feature])[0]),
-        event.RecordingListener(),
-    )
-    event.register("numba:run_pass", compiles)
+    command = JOBS.get(feature, [feature])[0]
+    in_kernel, compiles = kernel_clock(command), compile_counter(command)
     if interface == "python":
         call(feature)
     else:
@@ -129,7 +124,7 @@ def child(feature: str, interface: str) -> None:
                 raise
     # Not getrusage, whose peak starts from the parent's.
     peak = int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
-    figures = {"kernel": in_kernel(), "memory": peak, "compiled": bool(compiles.buffer)}
+    figures = {"kernel": in_kernel(), "memory": peak, "compiled": compiles()}
     Path("figures.json").write_text(json.dumps(figures))
 
 
@@ -140,7 +135,7 @@ def measured(
     with tempfile.TemporaryDirectory() as empty:
         caches = {"CTSID_CACHE_DIR": empty, "NUMBA_CACHE_DIR": empty} if cache == "cold" else {}
         root = str(Path(__file__).parent.parent)
-        began = time.perf_counter()
+        began, spent = time.perf_counter(), sum(os.times()[2:4])
         subprocess.run(
             [sys.executable, "-m", "benchmarks.speed", "--child", feature, interface],
             cwd=folder,
@@ -148,14 +143,16 @@ def measured(
             stdout=subprocess.DEVNULL,
             check=True,
         )
-        whole = time.perf_counter() - began
+        whole, spent = time.perf_counter() - began, sum(os.times()[2:4]) - spent
     figures = json.loads((folder / "figures.json").read_text())
-    return figures | {"seconds": whole}
+    return figures | {"seconds": whole, "processor": spent}
 
 
 def cell(figures: dict[str, float], cache: str) -> str:
     text, share = f"{figures['seconds']:.1f}", figures["kernel"] / figures["seconds"]
-    return text if cache == "cold" else f"{text} ({share:.0%})" + " compiled" * bool(figures["compiled"])
+    if cache == "cold":
+        return f"{text} ({figures['compiled']})"
+    return f"{text} ({share:.0%})" + " compiled" * bool(figures["compiled"])
 
 
 def table_rows(
@@ -167,7 +164,7 @@ def table_rows(
     if {"simulate", "resume", "report"} & set(options.features):
         ctsid.identify(folder / "record.csv", **CHANNELS, order=2, terms=TERMS, run=folder / "fitted")
     for feature in options.features:
-        cells, peak = [], 0.0
+        cells, peak, spent = [], 0.0, {}
         for interface, cache in itertools.product(options.interfaces, options.caches):
             has_flow = feature in JOBS or feature in ("campaign", "resume")
             if (interface == "cli" and not command_line(feature)) or (interface == "flow" and not has_flow):
@@ -178,8 +175,10 @@ def table_rows(
             if cache == "warm" and figures["compiled"]:  # The first job of its kind has filled the caches.
                 figures = measured(folder, feature, interface, cache, environment)
             cells.append(cell(figures, cache))
-            peak = max(peak, figures["memory"])
-        yield [feature, *cells, f"{peak:.0f}"]
+            peak, spent[interface, cache] = max(peak, figures["memory"]), figures["processor"]
+        both = [each for each in options.interfaces if {(each, "cold"), (each, "warm")} <= spent.keys()]
+        ratios = ", ".join(f"{spent[each, 'cold'] / spent[each, 'warm']:.1f}×" for each in both)
+        yield [feature, *cells, ratios, f"{peak:.0f}"]
 
 
 def main() -> None:
@@ -207,8 +206,12 @@ def main() -> None:
         for rows in options.rows:
             folder = Path(scratch) / str(rows)
             folder.mkdir()
-            title = f"{rows:,} samples: seconds (kernel)"
-            print_table(title, ["Feature", *columns, "Peak MB"], table_rows(folder, rows, options, server))
+            title = f"{rows:,} samples: seconds"
+            print_table(
+                title,
+                ["Feature", *columns, "Cold over warm", "Peak MB"],
+                table_rows(folder, rows, options, server),
+            )
 
 
 if __name__ == "__main__":

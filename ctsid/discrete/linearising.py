@@ -4,17 +4,19 @@ The terms need not be in the model: then the derivative is taken at a coefficien
 """
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ctsid.discrete.compiled import bare_kernel, inlined
 from ctsid.discrete.factoring import Factored, side_by_side, triangle
 from ctsid.discrete.model import Term, is_noise
 from ctsid.discrete.program import ADD, CONSTANT, LOAD, MULTIPLY, execute, function_and_slopes
 from ctsid.discrete.recursion import Recursion
 from ctsid.discrete.trial import Trial
 from ctsid.expr.expressions import Role, variables
+from ctsid.tracing.calling import traced
+from ctsid.tracing.loops import Loops, Table
+from ctsid.tracing.program import Value
 
 _CHUNK_VALUES = 1 << 18
 _LEAST_CHUNK_ROWS = 2048
@@ -87,14 +89,11 @@ def regressors(
     feedback = _Feedback.of(recursion, trial, filtered)
     length = max(_CHUNK_VALUES // (len(outputs) * (len(terms) + 1)), _LEAST_CHUNK_ROWS)
     chunk = np.empty((min(length, table.rows), len(outputs), len(terms) + 1))
-    # Arrays that came from another process are read-only, and those would need a kernel of their own.
-    arrays = [
-        np.require(a, requirements=["C", "W"])
-        for a in (trial.signals, trial.residuals, table.active, table.scored)
-    ]
-    row = 0
+    arrays = map(np.ascontiguousarray, (trial.signals, trial.residuals, table.active, table.scored))
+    cursor = np.zeros(2, dtype=np.int64)
+    differentiate = _differentiate.bound(recursion, feedback, columns, *arrays, cursor)
     for left in range(table.rows, 0, -length):
-        row = _differentiate(recursion, feedback, columns, *arrays, row, chunk[:left])
+        differentiate(chunk[:left])
         yield chunk[:left]
 
 
@@ -129,77 +128,83 @@ class _Feedback(NamedTuple):
         return cls(loads, first, 1.0 if trial.table.free_run else -1.0, np.empty(len(own)))
 
 
-@bare_kernel
+@traced
 def _differentiate(
-    model: Recursion,
-    feedback: _Feedback,
-    columns: _Columns,
-    signals: np.ndarray,
-    residuals: np.ndarray,
-    active: np.ndarray,
-    scored: np.ndarray,
-    row: int,
-    out: np.ndarray,
-) -> int:
-    """Go on from `row` until `out` is full of scored rows, and return the row to go on from."""
-    code, values, own_registers, own_owners, coefficients, outputs = model
-    loads, first_channel, sign, slopes = feedback
-    registers, owners, wanted, weights, history = columns
-    count = len(registers)
-    filled, now = 0, row % len(history)
-    while filled < len(out):
+    loops: Loops,
+    model: Any,
+    feedback: Any,
+    columns: Any,
+    signals: Table,
+    residuals: Table,
+    active: Table,
+    scored: Table,
+    cursor: Table,
+    out: Table,
+) -> None:
+    """Go on until `out` is full of scored rows. `cursor` holds the next row, and its place in the ring."""
+    history, count, filled = columns.history, columns.registers.length, loops.count_cell(0)
+    with loops.repeat_while(lambda: filled.value < out.length):
+        row, now = cursor[0], cursor[1]
         predicted = active[row]
-        if predicted:
-            execute(code, signals, row, values)
-        for output in range(outputs):
-            for term in range(count):
-                direct = values[registers[term]]
-                history[now, output, term] = direct if predicted & (owners[term] == output) else 0.0
-            if not (predicted and len(loads)):
-                continue
-            for index in range(len(slopes)):
-                slopes[index] = 0.0
-            for term in range(len(coefficients)):
-                if own_owners[term] == output:
-                    slopes[own_registers[term]] += coefficients[term]
-            _back_propagate(code, values, slopes)
-            for load in loads:
-                gain = sign * slopes[load]
-                if gain != 0:  # a negative index goes round the ring
-                    target, earlier = (
-                        history[now, output],
-                        history[now - code[load, 2], code[load, 1] - first_channel],
-                    )
-                    for term in range(count):
-                        target[term] += gain * earlier[term]
-        if scored[row]:
-            for place in range(len(wanted)):
-                output, weight = wanted[place], weights[wanted[place]]
-                source, target = history[now, output], out[filled, place]
-                for term in range(count):
-                    target[term] = _tamed(source[term] * weight)
-                target[count] = _tamed(residuals[row, output] * weight)
-            filled += 1
-        row, now = row + 1, now + 1 if now + 1 < len(history) else 0
-    return row
+        with loops.when(predicted):
+            execute(loops, model.code, signals, row, model.values)
+        for output in loops.range(model.outputs):
+            for term in loops.range(count):
+                own = predicted & columns.owners[term].equals(output)
+                history[now, output, term] = loops.where(own, model.values[columns.registers[term]], 0.0)
+            with loops.when(predicted & (feedback.loads.length > 0)):
+                _feed_back(loops, model, feedback, history, now, output)
+        with loops.when(scored[row]):
+            for place in loops.range(columns.outputs.length):
+                output = columns.outputs[place]
+                source, target, weight = (
+                    history[now, output],
+                    out[filled.value, place],
+                    columns.weights[output],
+                )
+                for term in loops.range(count):
+                    target[term] = _tamed(loops, source[term] * weight)
+                target[count] = _tamed(loops, residuals[row, output] * weight)
+            filled.value += 1
+        cursor[0], cursor[1] = row + 1, loops.where(now + 1 < history.length, now + 1, 0)
 
 
-@inlined
-def _tamed(value: float) -> float:
-    return value if abs(value) < _LARGEST_VALUE else 0.0
+def _feed_back(loops: Loops, model: Any, feedback: Any, history: Table, now: Value, output: Value) -> None:
+    """Add to the output's derivatives what reaches them through earlier rows."""
+    code, slopes = model.code, feedback.slopes
+    for index in loops.range(slopes.length):
+        slopes[index] = 0.0
+    for term in loops.range(model.coefficients.length):
+        with loops.when(model.owners[term].equals(output)):
+            slopes[model.registers[term]] += model.coefficients[term]
+    _back_propagate(loops, code, model.values, slopes)
+    for place in loops.range(feedback.loads.length):
+        load = feedback.loads[place]
+        gain, then = feedback.sign * slopes[load], now - code[load, 2]
+        with loops.when(~gain.equals(0)):
+            then = loops.where(then < 0, then + history.length, then)
+            target, earlier = history[now, output], history[then, code[load, 1] - feedback.first_channel]
+            for term in loops.range(target.length):
+                target[term] += gain * earlier[term]
 
 
-@inlined
-def _back_propagate(code: np.ndarray, values: np.ndarray, slopes: np.ndarray) -> None:
-    for index in range(len(slopes) - 1, -1, -1):
+def _tamed(loops: Loops, value: Value) -> Value:
+    return loops.where(abs(value) < _LARGEST_VALUE, value, 0.0)
+
+
+def _back_propagate(loops: Loops, code: Table, values: Table, slopes: Table) -> None:
+    for index in loops.backwards(slopes.length):
         operation, first, second, slope = code[index, 0], code[index, 1], code[index, 2], slopes[index]
-        if operation == MULTIPLY:
-            slopes[first] += slope * values[second]
-            slopes[second] += slope * values[first]
-        elif operation == ADD:
-            slopes[first] += slope
-            slopes[second] += slope
-        elif operation != LOAD and operation != CONSTANT:
-            _, by_first, by_second = function_and_slopes(operation, values[first], values[second])
-            slopes[first] += slope * by_first
-            slopes[second] += slope * by_second
+        for case in loops.cases(operation, MULTIPLY, LOAD, ADD, CONSTANT):
+            if case == MULTIPLY:
+                slopes[first] += slope * values[second]
+                slopes[second] += slope * values[first]
+            elif case == ADD:
+                slopes[first] += slope
+                slopes[second] += slope
+            elif case is None:
+                for _, by_first, by_second in function_and_slopes(
+                    loops, operation, values[first], values[second]
+                ):
+                    slopes[first] += slope * by_first
+                    slopes[second] += slope * by_second

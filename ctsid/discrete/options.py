@@ -25,8 +25,7 @@ from ctsid.discrete.request import (
 )
 from ctsid.discrete.staged.library import library_sizes
 from ctsid.discrete.staged.splits import Split
-from ctsid.discrete.subsets import exact
-from ctsid.discrete.subsets.search import Search
+from ctsid.discrete.subsets.search import MAX_EXACT_CANDIDATES, Search
 from ctsid.discrete.timeline import Timeline
 from ctsid.errors import InputError
 from ctsid.expr.expressions import ONE, Variable, evaluate
@@ -132,9 +131,9 @@ def check_search(search: Search, request: Request) -> None:
     require_in_range("iterations", search.iterations, 1, MAX_ITERATIONS)
     require_in_range("limit, a share of the iterations,", search.limit, 0, 1)
     require_in_range("budget", search.budget, 1, MAX_BUDGET)
-    if search.method == "exact" and (count := max(library_sizes(request))) > exact.MAX_CANDIDATES:
+    if search.method == "exact" and (count := max(library_sizes(request))) > MAX_EXACT_CANDIDATES:
         raise InputError(
-            f"The exact search takes at most {exact.MAX_CANDIDATES} candidates, not {count:,}. "
+            f"The exact search takes at most {MAX_EXACT_CANDIDATES} candidates, not {count:,}. "
             "Lower the lags or the degree, or use another search."
         )
 

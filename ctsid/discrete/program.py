@@ -4,14 +4,15 @@ A search visits hundreds of structures and could not pay for a compile of each. 
 value in register i, and a part that several terms share is computed once.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 
-from ctsid.discrete.compiled import inlined, subroutine
 from ctsid.expr.expressions import Call, Expr, Number, Power, Product, Role, Sum, Variable
+from ctsid.tracing.loops import Loops, Table
+from ctsid.tracing.program import Real, Value
 
 LOAD, CONSTANT, MULTIPLY, ADD, POWER, SIN, COS, EXP, LOG, TANH, ABS, SIGN, SQRT, MIN, MAX = range(15)
 _CALLS = {
@@ -71,41 +72,46 @@ def assemble(terms: Sequence[Expr], outputs: int, inputs: int) -> Program:
     return Program(code, np.array([instruction[3] for instruction in numbered], dtype=float), registers)
 
 
-@inlined
-def execute(code: np.ndarray, signals: np.ndarray, row: int, values: np.ndarray) -> None:
+def execute(loops: Loops, code: Table, signals: Table, row: Value, values: Table) -> None:
     """Fill `values`, which starts as a copy of the constants, for one row of the signals."""
-    for index in range(len(code)):
+    for index in loops.range(code.length):
         operation, first, second = code[index, 0], code[index, 1], code[index, 2]
-        if operation == MULTIPLY:
-            values[index] = values[first] * values[second]
-        elif operation == LOAD:
-            values[index] = signals[np.uint64(row - second), first]
-        elif operation == ADD:
-            values[index] = values[first] + values[second]
-        elif operation != CONSTANT:
-            values[index] = function_and_slopes(operation, values[first], values[second])[0]
+        for case in loops.cases(operation, MULTIPLY, LOAD, ADD, CONSTANT):
+            if case == MULTIPLY:
+                values[index] = values[first] * values[second]
+            elif case == LOAD:
+                values[index] = signals[row - second, first]
+            elif case == ADD:
+                values[index] = values[first] + values[second]
+            elif case is None:
+                for value, _, _ in function_and_slopes(loops, operation, values[first], values[second]):
+                    values[index] = value
 
 
-@subroutine
-def function_and_slopes(operation: int, a: float, b: float) -> tuple[float, float, float]:
-    """The value of an operation beyond + and ×, and its derivatives by both operands."""
-    if operation == POWER:
-        return a**b, b * a ** (b - 1), a**b * np.log(a) if a > 0 else 0.0
-    if operation == SIN:
-        return np.sin(a), np.cos(a), 0.0
-    if operation == COS:
-        return np.cos(a), -np.sin(a), 0.0
-    if operation == EXP:
-        return np.exp(a), np.exp(a), 0.0
-    if operation == LOG:
-        return np.log(a), 1 / a, 0.0
-    if operation == TANH:
-        return np.tanh(a), 1 - np.tanh(a) ** 2, 0.0
-    if operation == ABS:
-        return abs(a), np.sign(a), 0.0
-    if operation == SIGN:
-        return np.sign(a), 0.0, 0.0
-    if operation == SQRT:
-        return np.sqrt(a), 0.5 / np.sqrt(a) if a > 0 else 0.0, 0.0
-    takes_first = np.isnan(a) or (a <= b if operation == MIN else a >= b)
-    return (a, 1.0, 0.0) if takes_first else (b, 0.0, 1.0)
+def function_and_slopes(
+    loops: Loops, operation: Value, a: Value, b: Value
+) -> Iterator[tuple[Real, Real, Real]]:
+    """For `for`: a branch for each operation beyond + and ×, with its value and its two slopes."""
+    function, where = loops.function, loops.where
+    for case in loops.cases(operation, POWER, SIN, COS, EXP, LOG, TANH, ABS, SIGN, SQRT):
+        if case == POWER:
+            value = function("pow", a, b)
+            yield value, b * function("pow", a, b - 1), where(a > 0, value * function("log", a), 0.0)
+        elif case == SIN:
+            yield function("sin", a), function("cos", a), 0.0
+        elif case == COS:
+            yield function("cos", a), -function("sin", a), 0.0
+        elif case == EXP:
+            yield (value := function("exp", a)), value, 0.0
+        elif case == LOG:
+            yield function("log", a), 1 / a, 0.0
+        elif case == TANH:
+            yield (value := function("tanh", a)), 1 - value * value, 0.0
+        elif case in (ABS, SIGN):
+            sign = where(a > 0, 1.0, where(a < 0, -1.0, a))
+            yield (abs(a), sign, 0.0) if case == ABS else (sign, 0.0, 0.0)
+        elif case == SQRT:
+            yield (value := loops.sqrt(a)), where(a > 0, 0.5 / value, 0.0), 0.0
+        else:
+            takes_first = ~a.is_number() | where(operation.equals(MIN), a <= b, a >= b)
+            yield where(takes_first, a, b), where(takes_first, 1.0, 0.0), where(takes_first, 0.0, 1.0)

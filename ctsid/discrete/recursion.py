@@ -5,12 +5,15 @@ the outputs are measured and the recursion fills in the noise. In free run the n
 zero, and the recursion fills in the outputs. Rows that are not `active` only serve as history.
 """
 
-from typing import NamedTuple
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ctsid.discrete.compiled import bare_kernel, inlined, kernel
 from ctsid.discrete.program import execute
+from ctsid.tracing.calling import traced
+from ctsid.tracing.loops import Loops, Table
+from ctsid.tracing.program import Value
 
 _LONGEST_BURST = 3
 _WIDEST_GATE = 5.0
@@ -29,87 +32,79 @@ class Recursion(NamedTuple):
     outputs: int
 
 
-@inlined
-def _right_side(
-    registers: np.ndarray, owners: np.ndarray, coefficients: np.ndarray, values: np.ndarray, output: int
-) -> float:
-    total = 0.0
-    for term in range(len(coefficients)):
-        if owners[term] == output:
-            total += coefficients[term] * values[registers[term]]
-    return total
+def _predictions(loops: Loops, model: Any, signals: Table, row: Value) -> Iterator[tuple[Value, Value]]:
+    """For `for`: each output's number, and its equation's right-hand side at this row."""
+    execute(loops, model.code, signals, row, model.values)
+    for output in loops.range(model.outputs):
+        total = loops.scalar_cell(0.0)
+        for term in loops.range(model.coefficients.length):
+            with loops.when(model.owners[term].equals(output)):
+                total.value += model.coefficients[term] * model.values[model.registers[term]]
+        yield output, total.value
 
 
-@bare_kernel
-def advance(model: Recursion, signals: np.ndarray, active: np.ndarray, free_run: bool) -> None:
+@traced
+def advance(loops: Loops, model: Any, signals: Table, active: Table, free_run: Value) -> None:
     """Complete `signals` in place."""
-    code, values, registers, owners, coefficients, outputs = model
-    noise = signals.shape[1] - outputs
-    for row in range(len(active)):
-        if active[row]:
-            execute(code, signals, row, values)
-            for output in range(outputs):
-                predicted = _right_side(registers, owners, coefficients, values, output)
-                if free_run:
+    noise = signals.shape[1] - model.outputs
+    for row in loops.range(active.length):
+        with loops.when(active[row]):
+            for output, predicted in _predictions(loops, model, signals, row):
+                with loops.when(free_run):
                     signals[row, output] = predicted + signals[row, noise + output]
-                else:
+                with loops.when(~free_run):
                     signals[row, noise + output] = signals[row, output] - predicted
 
 
-@kernel
 def look_ahead(
     model: Recursion, signals: np.ndarray, starts: np.ndarray, lag: int, horizon: int
 ) -> np.ndarray:
     """For each start, the outputs `horizon` − 1 rows later, in free run from the rows before the start."""
-    code, values, registers, owners, coefficients, outputs = model
-    noise = signals.shape[1] - outputs
-    window = np.empty((lag + horizon, signals.shape[1]))
-    ahead = np.empty((len(starts), outputs))
-    for index, start in enumerate(starts):
-        for row in range(lag + horizon):
-            for column in range(signals.shape[1]):
-                unknown = row >= lag and column >= noise
-                window[row, column] = 0.0 if unknown else signals[start - lag + row, column]
-            if row >= lag:
-                execute(code, window, row, values)
-                for output in range(outputs):
-                    window[row, output] = _right_side(registers, owners, coefficients, values, output)
-                    ahead[index, output] = window[row, output]
+    window, ahead = np.empty((lag + horizon, signals.shape[1])), np.empty((len(starts), model.outputs))
+    _look_ahead(model, signals, starts, lag, window, ahead)
     return ahead
 
 
-@bare_kernel
+@traced
+def _look_ahead(
+    loops: Loops, model: Any, signals: Table, starts: Table, lag: Value, window: Table, ahead: Table
+) -> None:
+    noise = signals.shape[1] - model.outputs
+    for index in loops.range(starts.length):
+        for row in loops.range(window.length):
+            for column in loops.range(signals.shape[1]):
+                unknown = (row >= lag) & (column >= noise)
+                window[row, column] = loops.where(unknown, 0.0, signals[starts[index] - lag + row, column])
+            with loops.when(row >= lag):
+                for output, predicted in _predictions(loops, model, window, row):
+                    window[row, output] = ahead[index, output] = predicted
+
+
+@traced
 def screen(
-    model: Recursion,
-    measured: np.ndarray,
-    active: np.ndarray,
-    huge: np.ndarray,
-    signals: np.ndarray,
-    flagged: np.ndarray,
+    loops: Loops, model: Any, measured: Table, active: Table, huge: Table, signals: Table, flagged: Table
 ) -> None:
     """Flag the rows whose one-step error passes `huge`, and put their predictions in `signals`, a copy.
 
     If the errors stay large for longer than a burst, the measurements were right, and are taken back.
     """
-    code, values, registers, owners, coefficients, outputs = model
-    noise = signals.shape[1] - outputs
-    row, burst, trusted_until, gate = 0, 0, 0, 1.0
-    while row < len(active):
-        size = 0.0
-        if active[row]:
-            execute(code, signals, row, values)
-            for output in range(outputs):
-                error = measured[row, output] - _right_side(registers, owners, coefficients, values, output)
+    noise = signals.shape[1] - model.outputs
+    cursor, burst, trusted_until = (loops.count_cell(0) for _ in range(3))
+    gate = loops.scalar_cell(1.0)
+    with loops.repeat_while(lambda: cursor.value < active.length):
+        row, size = cursor.value, loops.scalar_cell(0.0)
+        with loops.when(active[row]):
+            for output, predicted in _predictions(loops, model, signals, row):
+                error = measured[row, output] - predicted
                 signals[row, output], signals[row, noise + output] = measured[row, output], error
-                size = max(size, abs(error) / huge[output])
-        flagged[row] = size > gate and row >= trusted_until
-        burst = burst + 1 if flagged[row] else 0
-        if burst > _LONGEST_BURST:
-            row, burst, trusted_until, gate = row - _LONGEST_BURST, 0, row + 1, 1.0
-            continue
+                size.value = loops.at_least(size.value, abs(error) / huge[output])
+        flagged[row] = flag = (size.value > gate.value) & (row >= trusted_until.value)
+        cursor.value, burst.value = row + 1, loops.where(flag, burst.value + 1, 0)
+        with loops.when(burst.value > _LONGEST_BURST):
+            cursor.value, burst.value, trusted_until.value = row - _LONGEST_BURST, 0, row + 1
         # A prediction from a replaced value is less sure, so the next rows need only come halfway back.
-        gate = max(gate, min(size / 2, _WIDEST_GATE)) if burst else 1.0
-        for output in range(outputs if burst else 0):
+        wider = loops.at_least(gate.value, loops.at_most(size.value / 2, _WIDEST_GATE))
+        gate.value = loops.where(burst.value > 0, wider, 1.0)
+        for output in loops.range(loops.where(burst.value > 0, model.outputs, 0)):
             signals[row, output] -= signals[row, noise + output]
             signals[row, noise + output] = 0.0
-        row += 1

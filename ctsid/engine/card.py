@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from ctsid.engine.compiling import cache_path, store
+from ctsid.engine.compiling import kernel_path
 from ctsid.engine.kernel import KINDS, Design, Keep, thread_source
 from ctsid.engine.samples import SEGMENT_ROWS
+from ctsid.tracing.machine import store
 
 _TYPES = {"count": "int64", "scalar": "float64", "counts": "int64[::1]", "reals": "float64[::1]"}
 SIGNATURE = f"void({', '.join(_TYPES[kind] for kind in KINDS)})"
@@ -49,7 +50,7 @@ def why_unavailable() -> str | None:
 
 def thread_function(design: Design) -> Callable[..., None]:
     """Its source is also kept as a file, since numba caches only a function that has one."""
-    source, path = thread_source(design), cache_path(design, ".py")
+    source, path = thread_source(design), kernel_path(design, ".py")
     if not path.exists():
         store(path, source.encode())
     module: dict[str, Any] = {"__name__": f"ctsid_kernel_{path.stem}"}

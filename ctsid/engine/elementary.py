@@ -8,8 +8,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ctsid.engine.program import Program, Real, Value
 from ctsid.expr.expressions import FUNCTIONS
+from ctsid.tracing.program import Program, Real, Value
 
 _LN2_HIGH, _LN2_LOW = 6.93147180369123816490e-01, 1.90821492927058770002e-10
 _PI_HIGH, _PI_LOW = 3.14159265346825122833, 1.21542010130123844986e-10

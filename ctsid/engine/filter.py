@@ -6,7 +6,6 @@ from itertools import combinations_with_replacement
 import numpy as np
 
 from ctsid.engine.formulas import Scope
-from ctsid.engine.program import Cell, Real
 from ctsid.engine.solvers import Matrix, Step, Vector, identity
 from ctsid.expr.expressions import (
     ZERO,
@@ -22,6 +21,7 @@ from ctsid.expr.expressions import (
     substitute,
 )
 from ctsid.model.state_space import StateSpace
+from ctsid.tracing.program import Cell, Real
 
 
 class Augmented:

@@ -13,7 +13,6 @@ from operator import mul as times
 import numpy as np
 
 from ctsid.engine.elementary import call
-from ctsid.engine.program import Program, Real
 from ctsid.expr.derivatives import derivative
 from ctsid.expr.expressions import (
     ONE,
@@ -34,6 +33,7 @@ from ctsid.expr.expressions import (
     summands,
     walk,
 )
+from ctsid.tracing.program import Program, Real
 
 _LONGEST_CHAIN = 6
 """Longer sums are split, so that their multiply-adds can run side by side."""

@@ -11,9 +11,9 @@ import numpy as np
 
 from ctsid.data.holds import Hold
 from ctsid.engine.formulas import Scope
-from ctsid.engine.program import Cell, Real
 from ctsid.expr.derivatives import derivative
 from ctsid.expr.expressions import ZERO, Expr, Role, Variable, substitute, variables
+from ctsid.tracing.program import Cell, Real
 
 
 class Impulses:

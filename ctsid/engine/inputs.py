@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from ctsid.data.holds import HOLD_DEGREE, Hold
 from ctsid.engine.elementary import polynomial
-from ctsid.engine.program import Array, Program, Real, Value
 from ctsid.expr.expressions import Expr, Variable
+from ctsid.tracing.program import Array, Program, Real, Value
 
 _ROUNDING = 1e-9
 """A sample that a dead time puts this share of itself away from a row counts as arriving there."""

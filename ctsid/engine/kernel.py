@@ -13,14 +13,14 @@ from ctsid.engine.formulas import Scope
 from ctsid.engine.impulses import Impulses
 from ctsid.engine.inputs import DelayedInput, Input, stage_inputs
 from ctsid.engine.likelihood import Tally
-from ctsid.engine.program import Array, Cell, Precision, Program, Real, Value
 from ctsid.engine.solvers import STAGE_TIMES, STEPS, Field, Method, Step, Vector
 from ctsid.engine.stepping import Accept, Attempt, Control, Stepper
 from ctsid.engine.sticking import Sticking
-from ctsid.engine.thread_program import ThreadProgram
-from ctsid.engine.vector_program import VectorProgram
 from ctsid.expr.expressions import ZERO, Expr, Role, Variable, variables
 from ctsid.model.state_space import StateSpace
+from ctsid.tracing.program import Array, Cell, Precision, Program, Real, Value
+from ctsid.tracing.thread_program import ThreadProgram
+from ctsid.tracing.vector_program import VectorProgram
 
 SPRINTERS = 2
 """The groups of lanes that a sprinting kernel takes together."""

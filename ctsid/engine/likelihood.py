@@ -3,8 +3,8 @@
 from collections.abc import Callable
 
 from ctsid.engine.elementary import call
-from ctsid.engine.program import Cell, Program, Real, Value
 from ctsid.model.state_space import NoiseShape
+from ctsid.tracing.program import Cell, Program, Real, Value
 
 _FACTORS_PER_LOGARITHM = 8
 

@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from msgspec import Struct
 
-from ctsid.engine.compiling import compiled, vector_bytes
+from ctsid.engine.compiling import compiled
 from ctsid.engine.kernel import SPRINTERS, Design, Keep, memory_rows
-from ctsid.engine.program import Precision
 from ctsid.engine.samples import SEGMENT_ROWS, Samples
 from ctsid.engine.solvers import Method
 from ctsid.model.state_space import StateSpace
+from ctsid.tracing.machine import vector_bytes
+from ctsid.tracing.program import Precision
 
 LOOSEST = 1e-3
 _BUDGETS = {"explicit": 8.0, "stiff": 256.0}

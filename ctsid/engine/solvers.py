@@ -6,10 +6,10 @@ from typing import Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from ctsid.engine.formulas import Scope
-from ctsid.engine.program import Program, Real, Value
 from ctsid.engine.sticking import Sticking
 from ctsid.expr.expressions import Expr, Role, Variable
 from ctsid.model.state_space import is_switch
+from ctsid.tracing.program import Program, Real, Value
 
 Method = Literal["explicit", "stiff"]
 Vector: TypeAlias = np.ndarray

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ctsid.engine.program import Cell, Program, Real, Value
 from ctsid.engine.solvers import Step, Vector
+from ctsid.tracing.program import Cell, Program, Real, Value
 
 _SHRINK, _GROW = 0.6, 1.5
 _ROOM = 8.0

@@ -10,9 +10,9 @@ import numpy as np
 
 from ctsid.engine.elementary import call
 from ctsid.engine.formulas import Scope
-from ctsid.engine.program import Program, Real, Value
 from ctsid.expr.expressions import Expr
 from ctsid.model.state_space import own_sign
+from ctsid.tracing.program import Program, Real, Value
 
 
 class Sticking:

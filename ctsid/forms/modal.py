@@ -7,10 +7,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from numba import njit
 from scipy.linalg import block_diag, expm
 
 from ctsid.engine.samples import Samples
+from ctsid.tracing.calling import traced
+from ctsid.tracing.loops import Loops, Table
 
 FASTEST, SLOWEST = np.pi, 0.05
 """A mode's rate lies between these: in radians for each sample, and for the longest record."""
@@ -130,25 +131,26 @@ def responses(
     transitions, weights = (part[places] for part in _discretised(distinct[:, 2] > 0, distinct[:, :2]))
     flat = table.reshape(len(table), -1)
     drives = np.einsum("sxvk,svi->sxik", weights, entries).reshape(-1, flat.shape[1]) @ flat.T
-    return _propagated(transitions, drives.reshape(-1, 2, len(table)), np.ascontiguousarray(starts), edges)
+    states = drives.reshape(-1, 2, len(table))
+    _propagate(np.ascontiguousarray(transitions), states, np.ascontiguousarray(starts, float), edges)
+    return states
 
 
-@njit(cache=True, nogil=True)
-def _propagated(
-    transitions: np.ndarray, drives: np.ndarray, starts: np.ndarray, edges: np.ndarray
-) -> np.ndarray:
+@traced
+def _propagate(loops: Loops, transitions: Table, drives: Table, starts: Table, edges: Table) -> None:
     """The states take the place of the drives."""
-    for mode in range(len(drives)):
-        (a, b), (c, d) = transitions[mode]
+    for mode in loops.range(drives.length):
+        a, b, c, d = (transitions[mode, i, j] for i in range(2) for j in range(2))
         first, second = drives[mode, 0], drives[mode, 1]
-        for record in range(len(edges) - 1):
-            x, z = starts[mode, 0, record], starts[mode, 1, record]
-            for row in range(edges[record], edges[record + 1]):
-                ahead = a * x + b * z + first[row], c * x + d * z + second[row]
-                first[row], second[row] = x, z
+        for record in loops.range(edges.length - 1):
+            x, z = (loops.scalar_cell(starts[mode, k, record]) for k in range(2))
+            for row in loops.range(edges[record], edges[record + 1]):
+                ahead = a * x.value + b * z.value + first[row], c * x.value + d * z.value + second[row]
+                first[row], second[row] = x.value, z.value
+                x.value, z.value = ahead
                 # A free response would decay into subnormal numbers, which are very slow.
-                x, z = ahead if abs(ahead[0]) + abs(ahead[1]) > 1e-30 else (0.0, 0.0)
-    return drives
+                with loops.when(~(abs(ahead[0]) + abs(ahead[1]) > 1e-30), False):
+                    x.value = z.value = 0.0
 
 
 def lagged(samples: Samples, lags: np.ndarray) -> np.ndarray:

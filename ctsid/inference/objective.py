@@ -9,17 +9,18 @@ from typing import NamedTuple
 
 import numpy as np
 from msgspec import Struct
-from numba import njit
 
 from ctsid.engine.devices import SIMULATORS, Device
 from ctsid.engine.kernel import Keep
-from ctsid.engine.program import Precision
 from ctsid.engine.samples import Samples
 from ctsid.engine.simulator import Simulator, Solver
 from ctsid.inference.coordinates import Coordinates
 from ctsid.inference.densities import log_likelihoods, misfits_of
 from ctsid.model.family import Family, Kind
 from ctsid.model.state_space import StateSpace
+from ctsid.tracing.calling import traced
+from ctsid.tracing.loops import Loops, Table
+from ctsid.tracing.program import Precision
 
 _NODE_ROWS_PER_COMPILE = 3e9
 """Expression nodes times particles times rows that take about as long as compiling a kernel."""
@@ -237,23 +238,30 @@ class Objective:
         return thetas[:, self.family.of_kind("freedom")].sum(axis=1)
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
 def _gaussian_scores(kept: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """What the innovations' means and variances each tell, and which lanes move a variance at all."""
     rows, outputs, lanes = kept.shape[0], kept.shape[1] // 2, kept.shape[2]
     means, variances = np.empty((rows, outputs, lanes)), np.empty((rows, outputs, lanes))
     moved = np.zeros(lanes)
-    for row in range(rows):
-        for o in range(outputs):
+    _fill_scores(kept, means, variances, moved)
+    moved[0] = 1
+    return means, variances, moved != 0
+
+
+@traced
+def _fill_scores(loops: Loops, kept: Table, means: Table, variances: Table, moved: Table) -> None:
+    for row in loops.range(kept.length):
+        for o in loops.range(means.shape[1]):
             error, weight = kept[row, 2 * o, 0], kept[row, 2 * o + 1, 0]
-            root, per_weight = np.sqrt(weight), np.sqrt(0.5) / weight
-            for lane in range(lanes):
+            root, per_weight = loops.sqrt(weight), math.sqrt(0.5) / weight
+            for lane in loops.range(moved.length):
                 means[row, o, lane] = (kept[row, 2 * o, lane] - error) * root
                 variances[row, o, lane] = change = (weight - kept[row, 2 * o + 1, lane]) * per_weight
                 moved[lane] += abs(change)
-            means[row, o, 0], variances[row, o, 0] = error * root, (1 - error * error * weight) * np.sqrt(0.5)
-    moved[0] = 1
-    return means, variances, moved != 0
+            means[row, o, 0], variances[row, o, 0] = (
+                error * root,
+                (1 - error * error * weight) * math.sqrt(0.5),
+            )
 
 
 def filled(theta: np.ndarray, free: np.ndarray, particles: np.ndarray) -> np.ndarray:

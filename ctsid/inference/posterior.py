@@ -8,7 +8,6 @@ from typing import NamedTuple
 import numpy as np
 from msgspec import structs
 
-from ctsid.engine.program import Precision
 from ctsid.engine.simulator import Simulator
 from ctsid.inference.densities import UNIFORM_REACH
 from ctsid.inference.fitting import descended
@@ -18,6 +17,7 @@ from ctsid.model.state_space import NoiseShape
 from ctsid.numerics.moves import Student
 from ctsid.numerics.priors import PriorVector
 from ctsid.numerics.quadratics import covariance_root
+from ctsid.tracing.program import Precision
 
 _CERTAIN_SIGN = 4.0
 """A named parameter this many deviations from zero is sampled in the logarithm of its size."""

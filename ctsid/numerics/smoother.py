@@ -9,7 +9,10 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from numba import njit
+
+from ctsid.tracing.calling import traced
+from ctsid.tracing.loops import Loops, Table
+from ctsid.tracing.program import Value
 
 _LIKELIHOOD_ROWS = 4000
 
@@ -47,7 +50,6 @@ def smoothed(
     return [_kalman(best * gaps, y, order + 1, best, True)[0] * units + offsets for gaps, y in pieces], best
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
 def _kalman(
     gaps: np.ndarray, y: np.ndarray, size: int, intensity: float, smooth: bool
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -56,57 +58,76 @@ def _kalman(
     Time is in units of 1/bandwidth, which keeps the covariance well scaled. The backward pass is the
     Bryson-Frazier form, which inverts nothing.
     """
-    rows = len(y)
-    kept = rows if smooth else 1
-    states, covariances = np.zeros((kept, size)), np.zeros((kept, size, size))
-    x, p, sums = np.zeros(size), np.zeros((size, size)), np.zeros(3)
-    taylor, column, seen = np.ones(size), np.zeros(size), 0
-    for i in range(size):
-        p[i, i] = 1e8
-    for k in range(rows):
-        for i in range(1, size):
-            taylor[i] = taylor[i - 1] * gaps[k] / i
-        for i in range(size):
-            for m in range(i + 1, size):
+    kept = len(y) if smooth else 0
+    states, covariances, sums = np.empty((kept, size)), np.empty((kept, size, size)), np.zeros(3)
+    scratch = np.zeros(size), 1e8 * np.eye(size), np.ones(size), np.zeros(size)
+    _filter_and_smooth(gaps, y, float(intensity), *scratch, states, covariances, sums)
+    return states, sums
+
+
+@traced
+def _filter_and_smooth(
+    loops: Loops,
+    gaps: Table,
+    y: Table,
+    intensity: Value,
+    x: Table,
+    p: Table,
+    taylor: Table,
+    column: Table,
+    states: Table,
+    covariances: Table,
+    sums: Table,
+) -> None:
+    size, seen = x.length, loops.count_cell(0)
+
+    def expand(gap: Value) -> None:
+        for i in loops.range(1, size):
+            taylor[i] = taylor[i - 1] * gap / i
+
+    for k in loops.range(y.length):
+        expand(gaps[k])
+        for i in loops.range(size):
+            for m in loops.range(i + 1, size):
                 x[i] += taylor[m - i] * x[m]
-                for j in range(size):
+                for j in loops.range(size):
                     p[i, j] += taylor[m - i] * p[m, j]
-        for j in range(size):
-            for i in range(size):
-                for m in range(j + 1, size):
+        for j in loops.range(size):
+            for i in loops.range(size):
+                for m in loops.range(j + 1, size):
                     p[i, j] += taylor[m - j] * p[i, m]
                 drift = taylor[size - 1 - i] * taylor[size - 1 - j] * gaps[k] / (2 * size - 1 - i - j)
                 p[i, j] += intensity * drift
-        for i in range(size):
+        for i in loops.range(size):
             column[i] = p[i, 0]
-            states[k if smooth else 0, i] = x[i]
-            for j in range(size):
-                covariances[k if smooth else 0, i, j] = p[i, j]
-        if np.isnan(y[k]):
-            continue
-        error, variance = y[k] - x[0], column[0] + 1
-        for i in range(size):
-            x[i] += column[i] * error / variance
-            for j in range(i + 1):
-                p[i, j] = p[j, i] = p[i, j] - column[i] * column[j] / variance
-        seen += 1
-        if seen > size:  # The first errors only tell of the unknown start.
-            sums[0] += error * error / variance
-            sums[1] += np.log(variance)
-            sums[2] += 1
-    adjoint = np.zeros(size)
-    for k in range(rows - 1 if smooth else -1, -1, -1):
-        if not np.isnan(y[k]):
-            surprise = y[k] - states[k, 0]
-            for i in range(size):
-                surprise -= covariances[k, i, 0] * adjoint[i]
-            adjoint[0] += surprise / (covariances[k, 0, 0] + 1)
-        for i in range(size):
-            for j in range(size):
+            with loops.when(k < states.length):
+                states[k, i] = x[i]
+                for j in loops.range(size):
+                    covariances[k, i, j] = p[i, j]
+        with loops.when(y[k].is_number()):
+            error, variance = y[k] - x[0], column[0] + 1
+            for i in loops.range(size):
+                x[i] += column[i] * error / variance
+                for j in loops.range(i + 1):
+                    p[i, j] = p[j, i] = p[i, j] - column[i] * column[j] / variance
+            seen.value += 1
+            with loops.when(seen.value > size):  # The first errors only tell of the unknown start.
+                sums[0] += error * error / variance
+                sums[1] += loops.function("log", variance)
+                sums[2] += 1
+    adjoint = x
+    for i in loops.range(size):
+        adjoint[i] = 0.0
+    for k in loops.backwards(states.length):
+        with loops.when(y[k].is_number()):
+            surprise = loops.scalar_cell(y[k] - states[k, 0])
+            for i in loops.range(size):
+                surprise.value -= covariances[k, i, 0] * adjoint[i]
+            adjoint[0] += surprise.value / (covariances[k, 0, 0] + 1)
+        for i in loops.range(size):
+            for j in loops.range(size):
                 states[k, i] += covariances[k, i, j] * adjoint[j]
-        for i in range(1, size):
-            taylor[i] = taylor[i - 1] * gaps[k] / i
-        for i in range(size - 1, -1, -1):
-            for m in range(i):
+        expand(gaps[k])
+        for i in loops.backwards(size):
+            for m in loops.range(i):
                 adjoint[i] += taylor[i - m] * adjoint[m]
-    return states, sums

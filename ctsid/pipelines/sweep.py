@@ -15,9 +15,8 @@ from ctsid.discrete.staged import selection
 from ctsid.discrete.staged.library import Stage
 from ctsid.discrete.staged.selection import Regression, StageReport
 from ctsid.discrete.staged.splits import Preprocessing, Split, split
-from ctsid.discrete.subsets import exact
 from ctsid.discrete.subsets.problem import Criterion, Found
-from ctsid.discrete.subsets.search import Method, Search
+from ctsid.discrete.subsets.search import MAX_EXACT_CANDIDATES, Method, Search, default_budget
 from ctsid.discrete.trial import Trial
 from ctsid.errors import InputError
 from ctsid.pipelines.presenting import Presented
@@ -183,9 +182,9 @@ def _resumable(
 def _optimum(shared: tuple[list[_OpenCase], int | None], item: tuple[int]) -> Found:
     problems, budget = shared
     _, criterion, regression = problems[item[0]]
-    method: Method = "exact" if len(regression.terms) <= exact.MAX_CANDIDATES else "auto"
+    method: Method = "exact" if len(regression.terms) <= MAX_EXACT_CANDIDATES else "auto"
     # A sweep has many optima to prove, so each gets a part of the time that a single search would.
-    budget = budget or exact.default_budget(len(regression.terms)) // 10
+    budget = budget or default_budget(len(regression.terms)) // 10
     return Search(method, 0, budget=budget).run(regression.problem(criterion))
 
 

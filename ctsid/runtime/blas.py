@@ -14,7 +14,7 @@ _limiter = None
 
 @cache
 def _libraries() -> ThreadpoolController:
-    import scipy.linalg  # noqa: F401  Its own BLAS, which numba calls too, must be loaded to be found.
+    import scipy.linalg  # noqa: F401  Its own BLAS must be loaded to be found.
 
     return ThreadpoolController()
 

@@ -11,7 +11,8 @@ from msgspec.structs import astuple
 from ctsid.discrete.factoring import triangle
 from ctsid.discrete.subsets import exact, swarms
 from ctsid.discrete.subsets.exact import branch_and_bound
-from ctsid.discrete.subsets.problem import Found, SubsetProblem, penalty, score, workspace
+from ctsid.discrete.subsets.problem import Found, SubsetProblem, penalty
+from ctsid.discrete.subsets.scoring import score, workspace
 from ctsid.discrete.subsets.search import Search
 from ctsid.discrete.subsets.stepwise import stepwise
 

@@ -7,6 +7,7 @@ import pytest
 from ctsid.engine import compiling
 from ctsid.engine import simulator as simulating
 from ctsid.errors import InputError
+from ctsid.tracing import machine
 
 TIME = 0.1 * np.arange(30)
 
@@ -14,9 +15,9 @@ TIME = 0.1 * np.arange(30)
 @pytest.fixture
 def fresh(tmp_path, monkeypatch):
     """An empty cache on disk. Returns the list of the sources that get compiled."""
-    sources, compile_ = [], compiling.machine_code
+    sources, compile_ = [], machine.machine_code
     monkeypatch.setenv("CTSID_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(compiling, "machine_code", lambda source: sources.append(source) or compile_(source))
+    monkeypatch.setattr(machine, "machine_code", lambda source, _: sources.append(source) or compile_(source))
     yield sources
     compiling.compiled.cache_clear()
 
@@ -58,7 +59,7 @@ def test_a_folder_that_cannot_be_written_is_named(fresh, as_a_new_process, tmp_p
 @pytest.mark.skipif(not llvm.get_host_cpu_features().get("avx2"), reason="it runs x86 code")
 @pytest.mark.parametrize(("processor", "size"), [("haswell", 32), ("x86-64", 16)])
 def test_narrower_vectors(fresh, as_a_new_process, monkeypatch, method, processor, size):
-    monkeypatch.setattr(compiling, "_processor", lambda: (processor, ""))
+    monkeypatch.setattr(machine, "_processor", lambda: (processor, ""))
     monkeypatch.setattr(simulating, "vector_bytes", lambda: size)
     as_a_new_process(3, method=method)
     as_a_new_process(70, method=method, precision="float32")

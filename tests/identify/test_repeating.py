@@ -1,22 +1,26 @@
+import os
 import subprocess
 import sys
 
 SCRIPT = """
-import numba, ctsid
-from numba.core.event import install_recorder
+import sys, ctsid
 from ctsid.pipelines.demo import paper_record
+from ctsid.tracing import machine
 
-with install_recorder("numba:run_pass") as passes:
-    data = paper_record(samples=300)
-    result = ctsid.identify(data, order=(1, 2), degree=2, particles=100, workers=1)
-    result.simulate(data), result.bands(data)
-    job = len(passes.buffer)
-    numba.njit(lambda: 0)()
-print(job, len(passes.buffer))
+compiles, compile_ = [], machine.machine_code
+machine.machine_code = lambda *given: compiles.append(1) or compile_(*given)
+data = paper_record(samples=300)
+result = ctsid.identify(data, order=2, degree=2, particles=100, workers=1)
+result.simulate(data), result.bands(data), ctsid.narmax(data, lags=2, degree=2, workers=1)
+print(len(compiles), int("numba" in sys.modules))
 """
 
 
-def test_a_repeated_job_compiles_nothing():
-    for _ in range(2):
-        job, with_control = map(int, subprocess.check_output([sys.executable, "-c", SCRIPT]).split())
-    assert job == 0 < with_control
+def test_a_repeated_job_compiles_nothing_and_a_first_needs_no_numba(tmp_path):
+    environment = os.environ | {"CTSID_CACHE_DIR": str(tmp_path)}
+    first, repeat = (
+        [*map(int, subprocess.check_output([sys.executable, "-c", SCRIPT], env=environment).split())]
+        for _ in range(2)
+    )
+    assert first[0] > 0
+    assert (first[1], *repeat) == (0, 0, 0)

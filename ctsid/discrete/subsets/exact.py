@@ -10,18 +10,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ctsid.discrete.compiled import kernel, subroutine
-from ctsid.discrete.subsets.problem import SSE_FLOOR, Found, SubsetProblem, orthogonal_sse, rotate
+from ctsid.discrete.subsets.compiled import kernel, subroutine
+from ctsid.discrete.subsets.problem import SSE_FLOOR, Found, SubsetProblem
+from ctsid.discrete.subsets.scoring import orthogonal_sse, rotate
 from ctsid.discrete.subsets.slices import slices
 
-MAX_CANDIDATES = 256
 _LARGEST_SAFE_INVERSE = 1e10
 _FIRST_NODES = 64
-
-
-def default_budget(candidates: int) -> int:
-    """Nodes for about a minute's work: a node's cost grows with the cube of the candidates."""
-    return int(2e7 * min(1.0, (50 / max(candidates, 1)) ** 2.5))
 
 
 class _Path(NamedTuple):

@@ -8,8 +8,9 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from ctsid.discrete.compiled import kernel, subroutine
-from ctsid.discrete.subsets.problem import Found, SubsetProblem, score, workspace
+from ctsid.discrete.subsets.compiled import kernel, subroutine
+from ctsid.discrete.subsets.problem import Found, SubsetProblem
+from ctsid.discrete.subsets.scoring import score, workspace
 from ctsid.discrete.subsets.slices import slices
 
 Swarm = Literal["babc", "bpso"]

@@ -1,14 +1,18 @@
 """A subset that moves by adds, drops and swaps, with the gain of every such move at hand."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ctsid.discrete.compiled import bare_kernel, subroutine
 from ctsid.discrete.factoring import LEAST_SAFE_RESIDUAL
-from ctsid.discrete.subsets.problem import DEPENDENT, SSE_FLOOR, SubsetProblem, rotate
+from ctsid.discrete.subsets.problem import DEPENDENT, SSE_FLOOR, SubsetProblem
+from ctsid.tracing.calling import traced
+from ctsid.tracing.loops import Loops, Table
+from ctsid.tracing.program import Real, Value
 
 _NONE = -1
+_GIVEN, _LEAVE, _ENTER, _JUDGE, _TAKE_BACK, _OVERSHOOT, _DONE = range(7)
+"""A walk's stages. Those from `_LEAVE` to `_JUDGE` are one move, and repeat while it helps."""
 _ROUGHLY_DEPENDENT = 1e-11
 _NO_COLUMNS = np.empty(0, dtype=np.int64)
 
@@ -26,6 +30,9 @@ class _State(NamedTuple):
     weights: np.ndarray
     rough: bool
     least_square: float
+    counts: np.ndarray
+    """The members, and the subsets that have been scored."""
+    fitness: np.ndarray
 
 
 class Tableau:
@@ -49,15 +56,30 @@ class Tableau:
             problem.weights,
             rough,
             _ROUGHLY_DEPENDENT if rough else DEPENDENT,
+            np.zeros(2, dtype=np.int64),
+            np.full(1, np.inf),
         )
-        self.required, self._by_size = problem.required, problem.by_size
-        self._size, self.evaluations, self.fitness = 0, 0, np.inf
+        self.required, self._frozen = problem.required, problem.required.copy()
+        self._walk = _walk.bound(self._state, problem.by_size, self._frozen)
         self.walk(np.flatnonzero(self.required), steps=0)
         self._state.chosen[:] = self.required
         # Required columns that depend on earlier ones count towards the size, and nothing else.
-        self._by_size = problem.by_size[self.required.sum() - self._size :]
-        self._largest = int(np.isfinite(self._by_size).sum()) - 1
+        by_size = problem.by_size[self.required.sum() - self._size :]
+        self._walk = _walk.bound(self._state, by_size, self._frozen)
+        self._largest = int(np.isfinite(by_size).sum()) - 1
         self.walk(steps=0)
+
+    @property
+    def fitness(self) -> float:
+        return float(self._state.fitness[0])
+
+    @property
+    def evaluations(self) -> int:
+        return int(self._state.counts[1])
+
+    @property
+    def _size(self) -> int:
+        return int(self._state.counts[0])
 
     @property
     def chosen(self) -> np.ndarray:
@@ -82,185 +104,211 @@ class Tableau:
 
         Then add the `overshoot` most useful columns whatever their price: some terms only help in pairs.
         """
-        frozen = self.required.copy()
-        frozen[flips] = True
-        self._size, self.fitness, evaluations = _walk(
-            self._state, self._size, self._by_size, flips, frozen, steps, overshoot
-        )
-        self.evaluations += evaluations
+        self._frozen[:] = self.required
+        self._frozen[flips] = True
+        self._walk(flips, steps, overshoot)
 
 
-@bare_kernel
+@traced
 def _walk(
-    state: _State,
-    size: int,
-    by_size: np.ndarray,
-    flips: np.ndarray,
-    frozen: np.ndarray,
-    steps: int,
-    overshoot: int,
-) -> tuple[int, float, int]:
-    """The size and the fitness at the end, and the subsets scored."""
-    for column in flips:
-        size = _flip(state, size, column)
-    evaluations = 0
-    for _ in range(steps):
-        before = _fitness(state, size, by_size)
-        leaving, entering = _best_move(state, size, by_size, frozen)
-        evaluations += (size + 1) * (len(frozen) - size + 1) - 1
-        size = _flip(state, _flip(state, size, leaving), entering)
-        if not _fitness(state, size, by_size) < before * (1 - 1e-12):
-            if entering != _NONE and state.chosen[entering]:
-                size = _flip(state, size, entering)
-            size = _flip(state, size, leaving)
-            break
-    for _ in range(overshoot):
-        if size + 1 < len(by_size) and by_size[size + 1] < np.inf:
-            size = _flip(state, size, _most_useful(state))
-    return size, _fitness(state, size, by_size), evaluations
-
-
-@subroutine
-def _fitness(state: _State, size: int, by_size: np.ndarray) -> float:
-    fitness = max(state.squares[-1], SSE_FLOOR) * by_size[size]
-    for place in range(size):
-        fitness *= state.weights[state.order[place]]
-    return fitness
-
-
-@subroutine
-def _flip(state: _State, size: int, column: int) -> int:
-    """Drop a member, or add a column unless it depends on the members. Returns the new size."""
-    if column == _NONE:
-        return size
-    if state.chosen[column]:
-        _drop(state, size, column)
-        state.chosen[column] = False
-        return size - 1
-    if not state.squares[column] > state.least_square:
-        return size
-    if state.rough:
-        _extend(state.gram, state.matrix, size, column, state.squares, state.products)
-    else:
-        _reflect(state.matrix, size, column, state.squares, state.products, state.scratch)
-    state.order[size], state.chosen[column] = column, True
-    return size + 1
-
-
-@subroutine
-def _drop(state: _State, size: int, column: int) -> None:
-    """Close the gap that the member leaves, and make the others triangular again."""
-    matrix, order, passed = state.matrix, state.order, False
-    for row in range(size - 1):
-        passed |= order[row] == column
-        if passed:
-            order[row] = order[row + 1]
-            rotate(matrix, row, order[row], 0, len(matrix))
-    freed = matrix[size - 1]
-    for index in range(len(matrix)):
-        state.squares[index] += freed[index] ** 2
-        state.products[index] += freed[index] * freed[-1]
-
-
-@subroutine
-def _most_useful(state: _State) -> int:
-    squares, best, found = state.squares, np.inf, _NONE
-    for column in range(len(state.chosen)):
-        if squares[column] > state.least_square and not state.chosen[column]:
-            left = max(squares[-1] - state.products[column] ** 2 / squares[column], SSE_FLOOR)
-            if left * state.weights[column] < best:
-                best, found = left * state.weights[column], column
-    return found
-
-
-@subroutine
-def _reflect(
-    matrix: np.ndarray, top: int, column: int, squares: np.ndarray, products: np.ndarray, shares: np.ndarray
+    loops: Loops, state: Any, by_size: Table, frozen: Table, flips: Table, steps: Value, overshoot: Value
 ) -> None:
+    """Each turn makes at most one flip, so that the code for a flip is compiled only once."""
+    next_flip, steps_left, extra_left = (loops.count_cell(count) for count in (0, steps, overshoot))
+    leaving, entering, stage = loops.count_cell(_NONE), loops.count_cell(_NONE), loops.count_cell(_GIVEN)
+    before = loops.scalar_cell(np.inf)
+    with loops.repeat_while(lambda: stage.value < _DONE):
+        column, size = loops.count_cell(_NONE), state.counts[0]
+        state.fitness[0] = fitness = _fitness(loops, state, by_size)
+        for case in loops.cases(stage.value, _GIVEN, _LEAVE, _ENTER, _JUDGE, _TAKE_BACK):
+            stage.value += 1
+            if case == _GIVEN:
+                with loops.when(next_flip.value < flips.length):
+                    column.value, stage.value = flips[next_flip.value], _GIVEN
+                    next_flip.value += 1
+            elif case == _LEAVE:
+                stage.value = _OVERSHOOT
+                with loops.when(steps_left.value > 0):
+                    leaving.value, entering.value = _best_move(loops, state, by_size, frozen)
+                    state.counts[1] += (size + 1) * (frozen.length - size + 1) - 1
+                    column.value, before.value, stage.value = leaving.value, fitness, _ENTER
+                    steps_left.value -= 1
+            elif case == _ENTER:
+                column.value = entering.value
+            elif case == _JUDGE:
+                helped = fitness < before.value * (1 - 1e-12)
+                stage.value = loops.where(helped, _LEAVE, _TAKE_BACK)
+                with loops.when(~helped & (entering.value > _NONE)):
+                    column.value = loops.where(state.chosen[entering.value], entering.value, _NONE)
+            elif case == _TAKE_BACK:
+                column.value = leaving.value
+            else:
+                room = (size + 1 < by_size.length) & (
+                    by_size[loops.at_most(size + 1, by_size.length - 1)] < np.inf
+                )
+                with loops.when(room & (extra_left.value > 0)):
+                    column.value, stage.value = _most_useful(loops, state), _OVERSHOOT
+                    extra_left.value -= 1
+        with loops.when(column.value > _NONE):
+            _flip(loops, state, column.value)
+
+
+def _fitness(loops: Loops, state: Any, by_size: Table) -> Value:
+    fitness = loops.scalar_cell(loops.at_least(state.squares[-1], SSE_FLOOR) * by_size[state.counts[0]])
+    for place in loops.range(state.counts[0]):
+        fitness.value *= state.weights[state.order[place]]
+    return fitness.value
+
+
+def _flip(loops: Loops, state: Any, column: Value) -> None:
+    """Drop a member, or add a column unless it depends on the members."""
+    size, member = state.counts[0], state.chosen[column]
+    with loops.when(member):
+        _drop(loops, state, size, column)
+        state.chosen[column], state.counts[0] = False, size - 1
+    with loops.when(~member & (state.squares[column] > state.least_square)):
+        with loops.when(state.rough):
+            _extend(loops, state, size, column)
+        with loops.when(~state.rough):
+            _reflect(loops, state, size, column)
+        state.order[size], state.chosen[column], state.counts[0] = column, True, size + 1
+
+
+def _drop(loops: Loops, state: Any, size: Value, column: Value) -> None:
+    """Close the gap that the member leaves, and make the others triangular again."""
+    matrix, order, gap = state.matrix, state.order, loops.count_cell(0)
+    with loops.repeat_while(lambda: (gap.value < size - 1) & ~order[gap.value].equals(column)):
+        gap.value += 1
+    for row in loops.range(gap.value, size - 1):
+        order[row] = order[row + 1]
+        _rotate(loops, matrix[row], matrix[row + 1], order[row])
+    freed, target = matrix[size - 1], matrix[size - 1, -1]
+    for index in loops.range(matrix.length):
+        state.squares[index] += freed[index] * freed[index]
+        state.products[index] += freed[index] * target
+
+
+def _rotate(loops: Loops, upper: Table, below: Table, column: Value) -> None:
+    """A Givens rotation of two rows, which zeroes the lower one's `column`."""
+    length = loops.sqrt(upper[column] * upper[column] + below[column] * below[column])
+    with loops.when(length > 0):
+        cosine, sine = upper[column] / length, below[column] / length
+        for index in loops.range(upper.length):
+            a, b = upper[index], below[index]
+            upper[index], below[index] = cosine * a + sine * b, cosine * b - sine * a
+    below[column] = 0.0
+
+
+def _most_useful(loops: Loops, state: Any) -> Value:
+    squares, products = state.squares, state.products
+    best, found = loops.scalar_cell(np.inf), loops.count_cell(_NONE)
+    for column in loops.range(state.chosen.length):
+        with loops.when((squares[column] > state.least_square) & ~state.chosen[column]):
+            left = squares[-1] - products[column] * products[column] / squares[column]
+            fitness = loops.at_least(left, SSE_FLOOR) * state.weights[column]
+            with loops.when(fitness < best.value):
+                best.value, found.value = fitness, column
+    return found.value
+
+
+def _reflect(loops: Loops, state: Any, top: Value, column: Value) -> None:
     """Householder's reflection of the rows from `top` on, which gathers `column` into the first of them."""
-    size = len(matrix)
-    length = np.sqrt(squares[column]) if matrix[top, column] > 0 else -np.sqrt(squares[column])
+    matrix, squares, products, shares = state.matrix, state.squares, state.products, state.scratch
+    size, length = matrix.length, loops.sqrt(squares[column])
+    length = loops.where(matrix[top, column] > 0, length, -length)
     head = matrix[top, column] + length
-    for index in range(size):
+    for index in loops.range(size):
         shares[index] = head * matrix[top, index]
-    for row in range(top + 1, size):
+    for row in loops.range(top + 1, size):
         weight = matrix[row, column]
-        for index in range(size):
+        for index in loops.range(size):
             shares[index] += weight * matrix[row, index]
-    for index in range(size):
-        shares[index] /= length * head
+    scale = 1 / (length * head)
+    for index in loops.range(size):
+        shares[index] *= scale
         matrix[top, index] -= head * shares[index]
         squares[index] = products[index] = 0.0
-    for row in range(top + 1, size):
+    for row in loops.range(top + 1, size):
         weight = matrix[row, column]
-        target = matrix[row, size - 1] - weight * shares[size - 1]
-        for index in range(size):
-            entry = matrix[row, index] - weight * shares[index]
-            matrix[row, index] = entry
+        target = matrix[row, -1] - weight * shares[-1]
+        for index in loops.range(size):
+            matrix[row, index] = entry = matrix[row, index] - weight * shares[index]
             squares[index] += entry * entry
             products[index] += entry * target
         matrix[row, column] = 0.0
 
 
-@subroutine
-def _extend(
-    gram: np.ndarray, matrix: np.ndarray, top: int, column: int, squares: np.ndarray, products: np.ndarray
-) -> None:
+def _extend(loops: Loops, state: Any, top: Value, column: Value) -> None:
     """Row `top` by a step of Cholesky's method. The sums are taken afresh, so that no error builds up."""
-    for index in range(len(gram)):
-        matrix[top, index] = gram[column, index]
-        squares[index], products[index] = gram[index, index], gram[-1, index]
-    for row in range(top + 1):
+    gram, matrix, squares, products = state.gram, state.matrix, state.squares, state.products
+    new = matrix[top]
+    for index in loops.range(gram.length):
+        new[index], squares[index], products[index] = gram[column, index], gram[index, index], gram[-1, index]
+    for row in loops.range(top):
         pivot, target = matrix[row, column], matrix[row, -1]
-        if row < top:
-            for index in range(len(gram)):
-                matrix[top, index] -= pivot * matrix[row, index]
-        else:
-            scale = max(pivot, 0.1 * _ROUGHLY_DEPENDENT) ** -0.5
-            target *= scale
-            for index in range(len(gram)):
-                matrix[top, index] *= scale
-        for index in range(len(gram)):
-            squares[index] -= matrix[row, index] ** 2
-            products[index] -= matrix[row, index] * target
+        for index in loops.range(gram.length):
+            entry = matrix[row, index]
+            new[index] -= pivot * entry
+            squares[index] -= entry * entry
+            products[index] -= entry * target
+    scale = 1 / loops.sqrt(loops.at_least(new[column], 0.1 * _ROUGHLY_DEPENDENT))
+    target = new[-1] * scale
+    for index in loops.range(gram.length):
+        new[index] = entry = new[index] * scale
+        squares[index] -= entry * entry
+        products[index] -= entry * target
 
 
-@subroutine
-def _best_move(state: _State, size: int, by_size: np.ndarray, frozen: np.ndarray) -> tuple[int, int]:
+def _best_move(loops: Loops, state: Any, by_size: Table, frozen: Table) -> tuple[Value, Value]:
     """The column to drop and the column to add, either or both of them none."""
-    matrix, members, chosen, squares, products, freed, _, weights, _, least_square = state
-    count = len(weights)
-    best, leaving, entering = max(squares[count], SSE_FLOOR) * by_size[size], _NONE, _NONE
-    for place in range(-1, size):
-        member = members[place] if place >= 0 else _NONE
-        if place >= 0 and frozen[member]:
-            continue
-        for index in range(len(freed)):
-            freed[index] = 0.0
-        if place >= 0:
-            _own_direction(matrix, members[:size], place, freed)
-        sse = squares[count] + freed[count] ** 2
-        kept, refund = (size - 1, weights[member]) if place >= 0 else (size, 1.0)
-        if max(sse, SSE_FLOOR) * by_size[kept] / refund < best:
-            best, leaving, entering = max(sse, SSE_FLOOR) * by_size[kept] / refund, member, _NONE
-        price, floor = by_size[min(kept + 1, len(by_size) - 1)] / refund, max(SSE_FLOOR, 1e-15 * sse)
-        for column in range(count):
-            square = squares[column] + freed[column] ** 2
-            if square > least_square and not (chosen[column] or frozen[column]):
-                left = sse - (products[column] + freed[column] * freed[count]) ** 2 / square
-                if max(left, floor) * price * weights[column] < best:
-                    best, leaving, entering = max(left, floor) * price * weights[column], member, column
-    return leaving, entering
+    squares, products, freed, weights, size = (
+        state.squares,
+        state.products,
+        state.scratch,
+        state.weights,
+        state.counts[0],
+    )
+    best = loops.scalar_cell(loops.at_least(squares[-1], SSE_FLOOR) * by_size[size])
+    leaving, entering = loops.count_cell(_NONE), loops.count_cell(_NONE)
+
+    def consider(fitness: Value, member: Value, column: Real) -> None:
+        with loops.when(fitness < best.value, False):
+            best.value, leaving.value, entering.value = fitness, member, column
+
+    for place in loops.range(-1, size):
+        member, refund, kept = loops.count_cell(_NONE), loops.scalar_cell(1.0), loops.count_cell(size)
+        movable = loops.count_cell(1)
+        with loops.when(place >= 0):
+            member.value, kept.value = state.order[place], size - 1
+            refund.value, movable.value = weights[member.value], loops.where(frozen[member.value], 0, 1)
+        with loops.when(movable.value > 0):
+            for index in loops.range(freed.length):
+                freed[index] = 0.0
+            with loops.when(place >= 0):
+                _own_direction(loops, state, place, freed)
+            target = freed[-1]
+            sse = squares[-1] + target * target
+            consider(loops.at_least(sse, SSE_FLOOR) * by_size[kept.value] / refund.value, member.value, _NONE)
+            price = by_size[loops.at_most(kept.value + 1, by_size.length - 1)] / refund.value
+            floor = loops.at_least(1e-15 * sse, SSE_FLOOR)
+            for column in loops.range(weights.length):
+                square = squares[column] + freed[column] * freed[column]
+                with loops.when((square > state.least_square) & ~(state.chosen[column] | frozen[column])):
+                    product = products[column] + freed[column] * target
+                    left = loops.at_least(sse - product * product / square, floor)
+                    consider(left * price * weights[column], member.value, column)
+    return leaving.value, entering.value
 
 
-@subroutine
-def _own_direction(matrix: np.ndarray, members: np.ndarray, place: int, components: np.ndarray) -> None:
+def _own_direction(loops: Loops, state: Any, place: Value, components: Table) -> None:
     """Every column's component along the unit direction that only the member at `place` supplies."""
-    length = 0.0
-    for row in range(place, len(members)):
-        entry = ((row == place) - components[members[row]]) / matrix[row, members[row]]
-        length += entry * entry
-        for index in range(len(matrix)):
+    matrix, square = state.matrix, loops.scalar_cell(0.0)
+    for row in loops.range(place, state.counts[0]):
+        member = state.order[row]
+        entry = (loops.where(row.equals(place), 1.0, 0.0) - components[member]) / matrix[row, member]
+        square.value += entry * entry
+        for index in loops.range(matrix.length):
             components[index] += entry * matrix[row, index]
-    for index in range(len(matrix)):
-        components[index] /= np.sqrt(length)
+    scale = 1 / loops.sqrt(square.value)
+    for index in loops.range(matrix.length):
+        components[index] *= scale

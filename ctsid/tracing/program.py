@@ -1,6 +1,6 @@
 """Python arithmetic recorded as a kernel.
 
-The solvers and the filter are ordinary Python on `Value`s. Running them once writes the kernel: for the
+The engine's solvers and filter are ordinary Python on `Value`s. Running them once writes the kernel: for the
 processor's vectors in `vector_program`, or for a card's threads in `thread_program`. A plain number stays a
 number, so the zeros and ones of a sparse Jacobian cost nothing.
 """
@@ -50,7 +50,8 @@ class Value:
         return self if _is(other, 0) else self.program.arithmetic("sub", self, other)
 
     def __rsub__(self, other: Real) -> Real:
-        return -self if _is(other, 0) else self.program.arithmetic("sub", other, self)
+        negation = _is(other, 0) and self.kind is not Kind.COUNT
+        return -self if negation else self.program.arithmetic("sub", other, self)
 
     def __mul__(self, other: Real) -> Real:
         if _is(other, 0) or _is(other, 1):
@@ -94,8 +95,11 @@ class Value:
     def __bool__(self) -> bool:
         raise TypeError("A value is known only when the kernel runs: branch with `Program.when`.")
 
+    def equals(self, other: Real) -> "Value":
+        return self.program.compared("==", self, other)
+
     def is_number(self) -> "Value":
-        return self.program.compared("==", self, self)
+        return self.equals(self)
 
     __radd__, __rmul__ = __add__, __mul__
 
@@ -120,7 +124,7 @@ class Array:
     """An argument in memory. Reals are stored as float64, whatever the lanes' precision."""
 
     def __init__(self, program: "Program", kind: Kind, raw: Any) -> None:
-        self._program, self._kind, self._raw = program, kind, raw
+        self._program, self._kind, self.raw = program, kind, raw
 
     def __getitem__(self, index: Real) -> Value:
         return self._loaded(index, self._kind)
@@ -134,11 +138,11 @@ class Array:
 
     def set_lanes(self, index: Real, value: Real) -> None:
         program = self._program
-        program.store(self._raw, program.cast(index, Kind.COUNT), program.cast(value, Kind.WIDE))
+        program.store(self.raw, program.cast(index, Kind.COUNT), program.cast(value, Kind.WIDE))
 
     def _loaded(self, index: Real, kind: Kind) -> Value:
         program = self._program
-        return Value(program, kind, program.load(self._raw, program.cast(index, Kind.COUNT), kind))
+        return Value(program, kind, program.load(self.raw, program.cast(index, Kind.COUNT), kind))
 
 
 class Program(ABC):

@@ -1,4 +1,4 @@
-"""How this package's kernels are compiled."""
+"""How numba compiles the swarms and the exact search."""
 
 from functools import partial
 from typing import Any
@@ -10,9 +10,6 @@ _compiled: Any = partial(njit, nogil=True, error_model="numpy", no_cfunc_wrapper
 
 # These two fast-math flags let sums vectorise and, unlike the others, keep NaN checks alive.
 kernel = _compiled(cache=True, fastmath={"contract", "reassoc"})
-
-# For kernels that allocate nothing. A view of an array then costs no reference counting.
-bare_kernel = _compiled(cache=True, fastmath={"contract", "reassoc"}, _nrt=False)
 
 # Sums keep their order, so that loops of a few steps are not vectorised at a loss.
 scalar_kernel = _compiled(cache=True, fastmath={"contract"})

@@ -9,10 +9,10 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import count
 
-from ctsid.engine.program import Kind, Precision, Program, Real, Value
+from ctsid.tracing.program import Kind, Precision, Program, Real, Value
 
 _HEADER = """\
-from ctsid.engine.thread_functions import (
+from ctsid.tracing.thread_functions import (
     bits_of, cuda, fabs, float32, float64, floor, from_bits, inf, int64, nan, sqrt, uint64
 )
 

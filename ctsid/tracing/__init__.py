@@ -1,0 +1,1 @@
+"""Ordinary Python, run once to write a compiled function."""

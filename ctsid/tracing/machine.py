@@ -1,0 +1,104 @@
+"""LLVM functions as machine code, kept on disk."""
+
+import ctypes
+import hashlib
+import os
+import tempfile
+import threading
+from collections.abc import Callable, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import llvmlite
+import llvmlite.binding as llvm
+from platformdirs import user_cache_path
+
+from ctsid.errors import InputError
+
+_BY_VALUE: dict[str, Any] = {"count": ctypes.c_int64, "scalar": ctypes.c_double}
+_compiling = threading.Lock()
+
+
+def loaded(
+    path: Path, kinds: Sequence[str], source: Callable[[], str], vectorise: bool
+) -> Callable[..., None]:
+    """The source's `kernel`, from `path` if it is there. It takes arrays by address, and frees the GIL."""
+    with _compiling:
+        if (code := _stored(path)) is None:
+            code = machine_code(source(), vectorise)
+            store(path, hashlib.sha256(code).digest() + code)
+        engine = llvm.create_mcjit_compiler(llvm.parse_assembly("", llvm.create_context()), _machine())
+        engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+        engine.finalize_object()
+        signature = ctypes.CFUNCTYPE(None, *(_BY_VALUE.get(kind, ctypes.c_void_p) for kind in kinds))
+        kernel = signature(engine.get_function_address("kernel"))
+        kernel.engine = engine  # type: ignore[attr-defined]  # It owns the code's memory.
+        return kernel
+
+
+def cache_path(description: object, packages: tuple[str, ...], suffix: str) -> Path:
+    """Named after all that decides the code, so that no update can leave a stale one running."""
+    decisive = repr((description, _sources(packages), llvmlite.__version__, _processor()))
+    name = hashlib.sha256(decisive.encode()).hexdigest()[:32]
+    return Path(os.environ.get("CTSID_CACHE_DIR") or user_cache_path("ctsid")) / "kernels" / f"{name}{suffix}"
+
+
+def store(path: Path, content: bytes) -> None:
+    try:
+        path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as draft:
+            draft.write(content)
+        Path(draft.name).replace(path)
+    except OSError as error:
+        raise InputError(
+            f"Cannot keep compiled kernels in {path.parent}: {error.strerror}. "
+            "Set CTSID_CACHE_DIR to a writable folder."
+        ) from error
+
+
+@cache
+def vector_bytes() -> int:
+    features = llvm.get_host_cpu_features()
+    return 64 if features.get("avx512f") else 32 if features.get("avx") else 16
+
+
+def machine_code(source: str, vectorise: bool = False) -> bytes:
+    """Code that is written on vectors already needs only the quick passes."""
+    machine = _machine()
+    module = llvm.parse_assembly(source, llvm.create_context())
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    options = llvm.create_pipeline_tuning_options(speed_level=2 if vectorise else 1)
+    options.loop_unrolling = False
+    passes = llvm.create_pass_builder(machine, options)
+    passes.getModulePassManager().run(module, passes)
+    return bytes(machine.emit_object(module))
+
+
+def _machine() -> llvm.TargetMachine:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    target = llvm.Target.from_triple(llvm.get_process_triple())
+    return target.create_target_machine(*_processor(), opt=2, jit=True)
+
+
+@cache
+def _processor() -> tuple[str, str]:
+    return llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
+
+
+@cache
+def _sources(packages: tuple[str, ...]) -> bytes:
+    """A digest of these packages of ctsid, and of this one."""
+    folders = (Path(__file__).parents[1] / name for name in (*packages, "tracing"))
+    files = sorted(path for folder in folders for path in folder.rglob("*.py"))
+    return hashlib.sha256(b"".join(map(Path.read_bytes, files))).digest()
+
+
+def _stored(path: Path) -> bytes | None:
+    """None if it is missing or torn, since running a torn kernel would crash the process."""
+    try:
+        content = path.read_bytes()
+    except OSError:
+        return None
+    return content[32:] if hashlib.sha256(content[32:]).digest() == content[:32] else None
