@@ -1,6 +1,5 @@
 """How good a candidate input is: whether it is safe, and then how much it would teach."""
 
-import math
 from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -52,7 +51,7 @@ class Judge:
     def attention(self) -> float:
         """The share of the criterion that goes to the rivals."""
         doubt = sum(each.probability for each in self.hypotheses[1:])
-        return {"parameters": 0.0, "auto": min(math.sqrt(doubt), 0.5), "structure": 0.9 * bool(doubt)}[
+        return {"parameters": 0.0, "auto": min(2 * doubt, 0.5), "structure": 0.9 * bool(doubt)}[
             self.goal
         ]
 
@@ -114,7 +113,7 @@ class Judge:
             # If the rival is right, its extra terms must show. If it is wrong, it must fall behind.
             parts = [np.log(1 / (1 + gains.separation) + 1 / _DECISIVE) / 2]
             parts += [gains.together[:, rival.wanted].mean(axis=1)] if rival.wanted.any() else []
-            total += attention * weight / weights.sum() * np.sum(parts, axis=0)
+            total += attention * weight / weights.sum() * np.mean(parts, axis=0)
         losses[safe] = np.where(np.isfinite(total), total, np.inf)
         return losses
 
