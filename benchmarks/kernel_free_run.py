@@ -45,11 +45,10 @@ def ours(terms: Sequence[Expr], record: Record, precision: Precision) -> Batched
     return lambda thetas: run.sums(thetas).misfits[:, 0]
 
 
-def theirs(terms: Sequence[Expr], record: Record, steps: int = 1) -> Batched:
-    """With this many steps for each row."""
-    h, spline = record.time[1] / steps, CubicSpline(record.time, record.inputs[:, 0])
-    stage_times = record.time[:-1, None, None] + h * (np.arange(steps)[:, None] + np.array([0, 0.5, 1]))
-    inputs, measured = np.stack([spline(stage_times), spline(stage_times, 1)], axis=3), record.outputs[:, 0]
+def theirs(terms: Sequence[Expr], record: Record) -> Batched:
+    h, spline = record.time[1], CubicSpline(record.time, record.inputs[:, 0])
+    stage_times = record.time[:-1, None] + h * np.array([0, 0.5, 1])
+    inputs, measured = np.stack([spline(stage_times), spline(stage_times, 1)], axis=2), record.outputs[:, 0]
 
     def rate(theta: Any, z: Any, v: Any, u: Any) -> Any:
         values, total = dict(zip(SIGNALS, (z, v, u[0], u[1]), strict=True)), 0.0
@@ -60,21 +59,17 @@ def theirs(terms: Sequence[Expr], record: Record, steps: int = 1) -> Batched:
             total = total + product
         return total
 
-    def step(theta: Any, z: Any, v: Any, u: Any) -> Any:
+    def step(theta: Any, carried: Any, sample: Any) -> Any:
+        (z, v, distance), (u, y) = carried, sample
         a1 = rate(theta, z, v, u[0])
         a2 = rate(theta, z + h / 2 * v, v + h / 2 * a1, u[1])
         a3 = rate(theta, z + h / 2 * (v + h / 2 * a1), v + h / 2 * a2, u[1])
         a4 = rate(theta, z + h * (v + h / 2 * a2), v + h * a3, u[2])
-        return z + h * (v + h / 6 * (a1 + a2 + a3)), v + h / 6 * (a1 + 2 * (a2 + a3) + a4)
-
-    def row(theta: Any, carried: Any, sample: Any) -> Any:
-        (z, v, distance), (u, y) = carried, sample
-        for taken in range(steps):
-            z, v = step(theta, z, v, u[taken])
+        z, v = z + h * (v + h / 6 * (a1 + a2 + a3)), v + h / 6 * (a1 + 2 * (a2 + a3) + a4)
         return (z, v, distance + (y - z) ** 2), None
 
     def one(theta: Any) -> Any:
-        return jax.lax.scan(partial(row, theta), (0.0, 0.0, measured[0] ** 2), (inputs, measured[1:]))[0][2]
+        return jax.lax.scan(partial(step, theta), (0.0, 0.0, measured[0] ** 2), (inputs, measured[1:]))[0][2]
 
     compiled = jax.jit(jax.vmap(one))
     return lambda thetas: np.asarray(compiled(thetas))

@@ -1,5 +1,6 @@
 """The useful simulations a second in real runs, over JAX's rate for the same model and record.
 
+JAX takes one RK4 step a row. A run may find that its accuracy needs more, so the last column compares steps.
 Pin it to one core: `taskset -c 0`.
 """
 
@@ -13,7 +14,7 @@ import jax
 
 import ctsid
 from benchmarks.common import print_table
-from benchmarks.kernel_common import best_rates, best_seconds
+from benchmarks.kernel_common import best_seconds
 from benchmarks.kernel_free_run import FULL, SIX, clouds_for, theirs
 from ctsid.papers import stages
 from ctsid.pipelines.demo import PAPER_TERMS, paper_record
@@ -31,7 +32,7 @@ RUNS: list[tuple[str, int, dict[str, Any]]] = [
 """A label, the record's length and the settings."""
 
 
-def run_rows() -> Iterator[list[str]]:
+def run_rows(rounds: int = 3) -> Iterator[list[str]]:
     """Only the sampler's simulations count, of one model, and not those that diverged."""
     for label, rows, settings in RUNS:
         data, terms = paper_record(1000, samples=rows), FULL if "method" in settings else SIX
@@ -43,20 +44,25 @@ def run_rows() -> Iterator[list[str]]:
             outcome = sampler(*arguments)
             generations = getattr(outcome, "sample", outcome).generations
             useful = sum(generation.simulations - generation.diverged for generation in generations)
-            samplings.append((time.process_time() - started, useful))
+            solver = outcome.solver if hasattr(outcome, "solver") else arguments[0][0].posterior.fit.solver
+            samplings.append((time.process_time() - started, useful, solver.least_steps))
             return outcome
 
+        job = partial(ctsid.identify, data, order=2, workers=0, **settings)
         with mock.patch.object(*place, timed):
-            whole = best_seconds(partial(ctsid.identify, data, order=2, workers=0, **settings))[0]
-        sampling, useful = min(samplings)
-        peer = best_rates([theirs(terms, data.records[0])], clouds_for(terms, rows))[0]
-        ratios = [f"{useful / seconds / peer:.1f}×" for seconds in (sampling, whole)]
-        yield [label, f"{rows:,}", f"{useful:,}", f"{whole:.2f}", f"{peer:,.0f}", *ratios]
+            peer, clouds = theirs(terms, data.records[0]), clouds_for(terms, rows)
+            whole, *seconds = best_seconds(job, *(partial(peer, cloud) for cloud in clouds), rounds=rounds)
+        rate = max(len(cloud) / each for cloud, each in zip(clouds, seconds, strict=True))
+        sampling, useful, steps = min(samplings)
+        ratios = [useful / each / rate for each in (sampling, whole, whole / steps)]
+        figures = [f"{rows:,}", steps, f"{useful:,}", f"{sampling:.2f}", f"{whole:.2f}", f"{rate:,.0f}"]
+        yield [label, *figures, *(f"{ratio:.1f}×" for ratio in ratios)]
 
 
 def main() -> None:
     peer = f"JAX {jax.__version__}"
-    header = ["Run", "Samples", "Simulations", "Seconds", f"{peer}, a second", "While sampling", "Whole run"]
+    header = ["Run", "Samples", "Steps a row", "Simulations", "Sampling, s", "Whole, s", f"{peer}, a second"]
+    header += ["While sampling", "Whole run", "Whole run, by steps"]
     print_table("Useful simulations a second, over JAX's", header, run_rows())
 
 
