@@ -23,13 +23,17 @@ _WINDOW_VALUES = 2**16
 """What is kept of a run comes in windows of this size, which stay in the processor's cache."""
 _LANE_ROWS_PER_CALL = 2**25
 """Python gets control back this often, so that Ctrl-C works."""
+_WORTH_STOPPING = 0.9
 _SMALL_MODEL = 16
 """With no more values than this in memory, a step is a chain of operations that leaves the processor idle.
 
 Two vectors then run together, whatever the batch: a second width would be a second kernel to compile.
 """
 _SPRINT_PARTICLES, _SPRINT_SEGMENTS, _SPRINT_STEPS, _SPRINT_NODES = 128, 4, 2, 100
-"""A sprinting kernel takes twice as long to compile, and gains only on short equations."""
+"""A sprinting kernel takes twice as long to compile, and gains only on short equations.
+
+The particles are a multiple of the lanes that sprint together, so padding alone never makes a ragged sprint.
+"""
 
 
 class Solver(Struct, frozen=True):
@@ -76,12 +80,16 @@ class Simulator:
         table, memory = self._started(thetas)
         live, sums = np.arange(len(thetas)), np.full((2 * outputs, len(thetas)), np.inf)
         first, longest = 0, max(_LANE_ROWS_PER_CALL // (SEGMENT_ROWS * table.shape[1] or 1), 1)
+        length = 1 if limit < np.inf else segments
         while first < segments and len(live):
-            last = min(first + min(longest, first // 2 + 1 if limit < np.inf else longest), segments)
+            last = min(first + min(longest, length), segments)
             self._run(table, memory, first, last, Keep.NOTHING)
             first, total = last, self._total(memory[:outputs, : len(live)])
             going = (total <= limit) & (total < np.inf)
-            if not going.all():
+            left = np.count_nonzero(going)
+            # Looking again soon pays only while it stops a fair share of them.
+            length = max(length, first // 2 + 1 if left < _WORTH_STOPPING * len(live) else 4 * first)
+            if left < len(live):
                 sums[:, live[~(total < np.inf)]] = np.nan
                 live, lanes = live[going], self._padded(np.flatnonzero(going))
                 table, memory = table.take(lanes, axis=1), memory.take(lanes, axis=1)
@@ -123,17 +131,17 @@ class Simulator:
         return particles + -particles % (self._lanes * (SPRINTERS if self._sprints(particles) else 1))
 
     def _sprints(self, particles: int) -> bool:
-        return (
-            particles >= _SPRINT_PARTICLES
-            and len(self.samples) >= _SPRINT_SEGMENTS * SEGMENT_ROWS * (len(self.samples.edges) - 1)
-            and self.solver.least_steps <= _SPRINT_STEPS
-            and not self.samples.repeats_a_time
-            and self._is_short
-        )
+        return particles >= _SPRINT_PARTICLES and self._may_sprint
 
     @cached_property
-    def _is_short(self) -> bool:
-        return self._memory_rows <= _SMALL_MODEL and self.space.size <= _SPRINT_NODES
+    def _may_sprint(self) -> bool:
+        return (
+            len(self.samples) >= _SPRINT_SEGMENTS * SEGMENT_ROWS * (len(self.samples.edges) - 1)
+            and self.solver.least_steps <= _SPRINT_STEPS
+            and not self.samples.repeats_a_time
+            and self._memory_rows <= _SMALL_MODEL
+            and self.space.size <= _SPRINT_NODES
+        )
 
     def _run(
         self, table: np.ndarray, memory: np.ndarray, first: int, last: int, keep: Keep, attempt: int = 0
