@@ -7,6 +7,7 @@ import pytest
 from scipy import signal, stats
 
 from benchmarks.calibration import CASES, Case, dose, draws_of, lag, reactor, state
+from ctsid.inference import sampling
 
 PLAIN = {"white": True, "process_noise": False, "noise": "gaussian"}
 """The model that the quadratures assume."""
@@ -170,8 +171,20 @@ def test_too_few_generations_are_said():
     assert not result.posterior.converged
 
 
-def test_workers_change_nothing_on_the_way_from_the_prior():
-    alone, shared = on_ridge(*BRANCHES)[0], on_branches(workers=2)
+def test_float32_covers_both_branches_on_the_way_from_the_prior(monkeypatch):
+    names, sample = [], sampling.sample_tempered
+    monkeypatch.setattr(sampling, "_COMPILES_FOR_FLOAT32", 0)
+    monkeypatch.setattr(
+        sampling, "sample_tempered", lambda *given: names.append(given[1][-1]) or sample(*given)
+    )
+    result, p, weights = on_ridge.__wrapped__(*BRANCHES)
+    assert [name.endswith("float32") for name in names if "island" in name] == [True, True]
+    assert worst_error(result, "p", interval(p, weights)) < 0.1
+
+
+def test_workers_change_nothing_on_the_way_from_the_prior(monkeypatch):
+    monkeypatch.setattr(sampling, "LARGEST_BLOCK", 512)
+    alone, shared = on_branches(), on_branches(workers=2)
     assert "from the prior" in alone.posterior.stop_reason
     assert np.array_equal(draws_of(alone, "pq"), draws_of(shared, "pq"))
     assert alone.summary() == shared.summary()
