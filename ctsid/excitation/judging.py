@@ -51,9 +51,7 @@ class Judge:
     def attention(self) -> float:
         """The share of the criterion that goes to the rivals."""
         doubt = sum(each.probability for each in self.hypotheses[1:])
-        return {"parameters": 0.0, "auto": min(2 * doubt, 0.5), "structure": 0.9 * bool(doubt)}[
-            self.goal
-        ]
+        return {"parameters": 0.0, "auto": min(2 * doubt, 0.5), "structure": 0.9 * bool(doubt)}[self.goal]
 
     def batch(self, candidates: Sequence[np.ndarray]) -> Batch:
         return Batch(self.rig.time, [played(self.rig, each) for each in candidates], len(self.margins))

@@ -156,6 +156,8 @@ def _from_prior(mode: Mode, budget: Budget, key: Key, work: Work) -> Sample | No
 
     sized, islands = _for_device(posterior, _for_many_sweeps(objective, budget)), []
     peak = posterior(posterior.chart.points(fit.theta[fit.free])[None])[0]
+    # Where a ridge bends, draws at the mode's full width would test float32 far from the posterior.
+    summit = mode._replace(shape=Student(mode.shape.centre, mode.shape.root / 30))
     for island in range(_ISLANDS):
 
         def sampled(target: Posterior, name: str, island: int = island) -> Sample:
@@ -163,7 +165,7 @@ def _from_prior(mode: Mode, budget: Budget, key: Key, work: Work) -> Sample | No
             return sample_tempered(scheme, (*key[:-1], f"{key[-1]}-island-{island}{name}"), work)
 
         try:
-            sample = _in_quickest_precision(sampled, posterior, mode, _SWEEPS_FROM_THE_PRIOR, budget, key)
+            sample = _in_quickest_precision(sampled, posterior, summit, _SWEEPS_FROM_THE_PRIOR, budget, key)
         except CtsidError:  # Every draw from the prior diverges.
             continue
         if (
