@@ -123,7 +123,7 @@ def split_at_gaps(data: Dataset, impulses: Sequence[bool] = ()) -> Dataset:
     return data if records == list(data.records) else structs.replace(data, records=tuple(records))
 
 
-def growing_excerpts(data: Dataset, scale: float) -> list[Dataset]:
+def growing_excerpts(data: Dataset, scale: float, least_rows: int = SEARCH_ROWS) -> list[Dataset]:
     """Ever longer beginnings of the records, ending with the data itself.
 
     Each covers many time scales and much of the outputs' range; heavily oversampled ones are thinned.
@@ -132,7 +132,7 @@ def growing_excerpts(data: Dataset, scale: float) -> list[Dataset]:
     thinning = max(min(int(rows_per_scale / _ROWS_PER_TIME_SCALE), data.rows // SEARCH_ROWS), 1)
     while thinning > 1 and any(_blurs_inputs(record, thinning) for record in data.records):
         thinning //= 2
-    rows = max(SEARCH_ROWS * thinning, _TIME_SCALES_IN_EXCERPT * rows_per_scale) / len(data.records)
+    rows = max(least_rows * thinning, _TIME_SCALES_IN_EXCERPT * rows_per_scale) / len(data.records)
     excerpts: list[Dataset] = []
     lively = {record: _lively_by(record) for record in data.records}
     while True:

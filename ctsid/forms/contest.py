@@ -36,7 +36,7 @@ class Entry(Struct, frozen=True, eq=False):
 
 def orders_of(study: Study, work: Work) -> Orders:
     return work.checkpoint(
-        "linear-orders", Orders, lambda: linear_orders(study.excerpts[0], study.holds, work)
+        "linear-orders", Orders, lambda: linear_orders(study.forms_excerpt, study.holds, work)
     )
 
 
@@ -51,7 +51,7 @@ def hidden_state_entries(
     study: Study, orders: Orders, work: Work, *, blocks: bool = True, thorough: bool = True
 ) -> list[Entry]:
     """The linear form's, then that of the blocks if any is safe."""
-    bench, whole = Bench(study.excerpts[0], study.time_scale), Bench(study.clean, study.time_scale)
+    bench, whole = Bench(study.forms_excerpt, study.time_scale), Bench(study.clean, study.time_scale)
 
     def linear_trial() -> Trial:
         trial = bench.tried(orders.chosen.plant)

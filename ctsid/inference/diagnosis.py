@@ -55,6 +55,13 @@ def patternless(tests: Correlations) -> bool:
     return not p_values or min(p_values) * len(p_values) >= MISFIT_P_VALUE
 
 
+def explains(objective: Objective, fit: Fit, tests: Correlations | None = None) -> bool:
+    """Whether the fit leaves nothing for another term to find. `tests` are its own, if they are at hand."""
+    return patternless(tests or residual_tests(objective, fit)) and not (
+        objective.is_disturbed(fit) and lacks_a_term(objective, fit)
+    )
+
+
 def size_varies(tests: Correlations) -> bool:
     return any(
         test.name.endswith("e²") and test.p_value * len(tests.tests) < MISFIT_P_VALUE for test in tests.tests

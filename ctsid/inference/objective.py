@@ -81,7 +81,7 @@ class Objective:
         return simulations * len(self.samples) * self.family.space.size / _NODE_ROWS_PER_COMPILE
 
     def simulator(
-        self, present: np.ndarray, solver: Solver, simulations: int = 64, precision: Precision = "float64"
+        self, present: np.ndarray, solver: Solver, simulations: int = 256, precision: Precision = "float64"
     ) -> Simulator:
         """On the structure's own kernel if that many simulations repay compiling one; else the family's."""
         family, absent = self.family, self.family.absent(present)

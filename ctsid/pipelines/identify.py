@@ -8,7 +8,7 @@ from ctsid.data.checks import require_fit_for_identification, require_fit_for_st
 from ctsid.data.records import Dataset
 from ctsid.data.survey import MIN_ROWS_PER_RECORD
 from ctsid.engine.devices import require_device
-from ctsid.errors import InputError
+from ctsid.errors import CtsidError, InputError
 from ctsid.forms.contest import is_beyond_equations, orders_of
 from ctsid.forms.linear import Orders
 from ctsid.model.file_expressions import error_bar_names
@@ -22,6 +22,7 @@ from ctsid.results import migration
 from ctsid.results.concluding import conclude
 from ctsid.results.contesting import against_other_forms, without_equation
 from ctsid.results.ode import OdeResult
+from ctsid.search.ladder import LinearGuide
 from ctsid.search.orders import select_order
 from ctsid.search.selection import Selected, select_structures
 from ctsid.search.settings import Settings
@@ -113,12 +114,16 @@ def run(stages: Stages, data: Dataset, settings: Settings) -> OdeResult:
         tuple[Pools, ...],
         lambda _: tuple(pool(study, *pair) for pair in zip(starts, supersets, strict=True)),
     )
-    selected = stages.run("BIC search", Selected, lambda work: select_structures(study, starts, pools, work))
+    guide = LinearGuide(len(orders.chosen.plant.main.states), orders.chosen.merit.errors) if orders else None
+    selected = stages.run("BIC search", Selected, partial(select_structures, study, starts, pools, guide))
+    if not selected.rankings:
+        if not contested:
+            raise CtsidError("Every model that was tried diverges on the whole record.")
+        return stages.step("order selection", partial(without_equation, study, orders))
 
     def decided(work: Work) -> OdeResult:
         decision, sampled = select_order(study, selected, starts, work), list(filter(None, supersets))
-        by_family = {start.family.label: own for start, own in zip(starts, pools, strict=True)}
-        own = by_family.get(decision.contenders[0].ranking.family.label, Pools())
+        own = selected.pools[decision.contenders[0].ranking.family.label]
         simulations = selected.simulations + sum(superset.simulations for superset in sampled)
         result = conclude(study, decision, own, simulations, sum(superset.diverged for superset in sampled))
         return against_other_forms(study, result, orders, work) if contested else result

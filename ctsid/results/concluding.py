@@ -2,12 +2,7 @@
 
 from collections.abc import Iterator
 
-from ctsid.inference.diagnosis import (
-    lacks_a_term,
-    patternless,
-    residual_tests,
-    size_varies,
-)
+from ctsid.inference.diagnosis import explains, residual_tests, size_varies
 from ctsid.inference.dynamics import is_too_fast, is_unstable
 from ctsid.inference.objective import Fit, Objective
 from ctsid.inference.resampling import widened
@@ -43,7 +38,7 @@ def conclude(study: Study, decision: Decision, pools: Pools, simulations: int, d
     rivals, (modes, doubts) = rivals_of(decision, seed), posterior_modes(objective.family, fit, population)
     warnings = [*_warnings(study, objective, fit, None if approximate else winner.sample, unstable), *doubts]
     warnings += () if unstable else disagreements(objective, fit, rivals)
-    misfit = approximate or not patternless(tests) or (disturbed and lacks_a_term(objective, fit))
+    misfit = approximate or not explains(objective, fit, tests)
     if misfit or size_varies(tests):
         population, factor = widened(
             winner.objective, winner.fit, fit.free, population, keyed_rng(seed, "widening")

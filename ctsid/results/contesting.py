@@ -51,8 +51,8 @@ def against_other_forms(study: Study, equation: OdeResult, orders: Orders | None
     return _with_scores(equation if chosen.trial is None else _result(study, chosen, work), chosen, entries)
 
 
-def without_equation(study: Study, orders: Orders, work: Work) -> OdeResult:
-    form = study.settings.form
+def without_equation(study: Study, orders: Orders | None, work: Work) -> OdeResult:
+    form, orders = study.settings.form, orders or orders_of(study, work)
     entries = hidden_state_entries(study, orders, work, blocks=form != "linear")
     chosen = winner(entries)
     result = _with_scores(_result(study, chosen, work), chosen, entries)

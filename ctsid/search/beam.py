@@ -48,7 +48,8 @@ class Ranking(Struct, frozen=True, eq=False):
 
 
 def is_overgrown(family: Family, fit: Fit) -> bool:
-    return _size(family, fit) > TUNING.terms_per_equation * len(family.sides)
+    first, further = TUNING.terms
+    return _size(family, fit) > first + further * (len(family.sides) - 1)
 
 
 def _size(family: Family, fit: Fit) -> int:

@@ -6,8 +6,7 @@ import numpy as np
 from msgspec import Struct, structs
 
 from ctsid.data.records import Dataset
-from ctsid.errors import CtsidError
-from ctsid.inference.diagnosis import FEEDBACK_P_VALUE, lacks_a_term, patternless, residual_tests
+from ctsid.inference.diagnosis import FEEDBACK_P_VALUE, explains, residual_tests
 from ctsid.inference.dynamics import is_unstable
 from ctsid.inference.objective import Fit, Objective
 from ctsid.inference.resampling import cross_validated
@@ -16,9 +15,10 @@ from ctsid.model.family import PROCESS_NOISE, STRUCTURE, Family, Kind
 from ctsid.search.annealing import annealed, observed, undisturbed
 from ctsid.search.beam import Ranking, reach, scored, search
 from ctsid.search.criteria import Criterion, Evidence, FreeRun
+from ctsid.search.ladder import Ladder, LinearGuide
 from ctsid.search.starts import Start, from_equations
 from ctsid.search.study import Study
-from ctsid.search.superset import Pools
+from ctsid.search.superset import Pools, pool, sample_superset
 from ctsid.search.tuning import TUNING
 from ctsid.search.variants import has_noise_model
 from ctsid.work import Work
@@ -26,31 +26,36 @@ from ctsid.work import Work
 
 class Selected(Struct, frozen=True, eq=False):
     rankings: tuple[Ranking, ...]
-    """The families that stayed in the running on the whole data, best first."""
+    """The families that stayed in the running on the whole data, best first. None do if all diverge, or if
+    the linear form outclasses them."""
     independent_rows: float | None
     """Set where no candidate fits, so that the free run chose."""
     simulations: int
+    pools: dict[str, Pools]
+    """By the family's label."""
 
 
-def select_structures(study: Study, starts: Sequence[Start], pools: Sequence[Pools], work: Work) -> Selected:
+def select_structures(
+    study: Study, starts: Sequence[Start], pools: Sequence[Pools], guide: LinearGuide | None, work: Work
+) -> Selected:
     searcher = _Searcher(study, work)
-    contenders = [Start(s.family, (*s.fits, *pool.guesses)) for s, pool in zip(starts, pools, strict=True)]
-    if study.settings.process_noise is False:
-        contenders = searcher.freed(contenders, *PROCESS_NOISE)
+    contenders = searcher.entered(starts, pools)
     for searcher.excerpt in study.excerpts:
         rankings = searcher.searched(contenders)
-        if searcher.excerpt is study.excerpts[0] and (mixed := searcher.mixed_orders(rankings)):
-            rankings = sorted([*rankings, *searcher.searched(mixed)], key=lambda each: each.best.score)
-        if isinstance(searcher.criterion, Evidence):
-            rankings = searcher.approximations(rankings, starts) or rankings
+        if rankings and searcher.excerpt is study.excerpts[0]:
+            rankings = searcher.with_further_orders(rankings, guide)
+        if rankings and isinstance(searcher.criterion, Evidence):
+            rankings = searcher.approximations(rankings) or rankings
+        if not rankings or (guide and guide.outclasses(searcher.objective(rankings[0].family), rankings[0])):
+            return Selected((), None, searcher.simulations, {})
         bar = rankings[0].best.score + reach(searcher.objective(rankings[0].family), searcher.criterion)
         rankings = [ranking for ranking in rankings if ranking.best.score < bar]
         leaders = rankings[: TUNING.beam]
         contenders = [Start(each.family, tuple(s.fit for s in each.structures[:2])) for each in leaders]
     if isinstance(searcher.criterion, Evidence):
-        return Selected(tuple(rankings), None, searcher.simulations)
-    rankings[0] = searcher.without_bias(rankings[0], starts)
-    return Selected(tuple(rankings), searcher.criterion.rows, searcher.simulations)
+        return Selected(tuple(rankings), None, searcher.simulations, searcher.pools)
+    rankings[0] = searcher.without_bias(rankings[0])
+    return Selected(tuple(rankings), searcher.criterion.rows, searcher.simulations, searcher.pools)
 
 
 class _Searcher:
@@ -60,21 +65,26 @@ class _Searcher:
         self.study, self.work, self.simulations, self._searches = study, work, 0, 0
         self.excerpt: Dataset = study.excerpts[0]
         self.criterion: Criterion = Evidence(bool(study.settings.process_noise))
+        self.starts: dict[str, Start] = {}
+        self.pools: dict[str, Pools] = {}
+
+    def entered(self, starts: Sequence[Start], pools: Sequence[Pools]) -> list[Start]:
+        """Families that join the search, with all their guesses."""
+        joined = []
+        for start, own in zip(starts, pools, strict=True):
+            self.starts[start.family.label], self.pools[start.family.label] = start, own
+            joined.append(Start(start.family, (*start.fits, *own.guesses)))
+        return self.freed(joined, *PROCESS_NOISE) if self.study.settings.process_noise is False else joined
 
     def objective(self, family: Family) -> Objective:
         return self.study.objective(family, self.excerpt)
 
-    def searched(self, starts: Sequence[Start]) -> list[Ranking]:
-        rankings = self._attempt(starts, self.criterion)
-        if not rankings:
-            raise CtsidError("Every model that was tried diverges on the whole record.")
-        return rankings
-
-    def _attempt(self, starts: Sequence[Start], criterion: Criterion) -> list[Ranking]:
+    def searched(self, starts: Sequence[Start], criterion: Criterion | None = None) -> list[Ranking]:
         self._searches += 1
         objectives = [self.objective(start.family) for start in starts]
         guesses = [[structs.replace(fit, simulations=0) for fit in start.fits] for start in starts]
-        rankings, spent = search(objectives, guesses, criterion, f"search-{self._searches}", self.work)
+        name = f"search-{self._searches}"
+        rankings, spent = search(objectives, guesses, criterion or self.criterion, name, self.work)
         self.simulations += spent
         return rankings
 
@@ -90,19 +100,15 @@ class _Searcher:
             for number, start in enumerate(starts)
         ]
 
-    def approximations(self, rankings: list[Ranking], starts: Sequence[Start]) -> list[Ranking]:
+    def approximations(self, rankings: list[Ranking]) -> list[Ranking]:
         """By free run, if the evidence's premise fails that the truth is among the candidates."""
         leader, fit = rankings[0], rankings[0].best.fit
-        objective, simplest = (
-            self.objective(leader.family),
-            {each.family.label: each.fits[:1] for each in starts},
-        )
+        objective = self.objective(leader.family)
+        simplest = {label: start.fits[:1] for label, start in self.starts.items()}
         tests, disturbed = residual_tests(objective, fit), objective.is_disturbed(fit)
-        explained = (
-            not leader.overgrown and patternless(tests) and not (disturbed and lacks_a_term(objective, fit))
-        )
+        explained = not leader.overgrown and explains(objective, fit, tests)
         # No free run can follow an unstable plant. A wrong model may be unstable, but hardly a linear one.
-        suspects = [fit] if explained else [fit, *simplest.get(leader.family.label, ())]
+        suspects = [fit] if explained else [fit, *simplest[leader.family.label]]
         if self.study.settings.process_noise or (
             disturbed and all(is_unstable(objective, f) for f in suspects)
         ):
@@ -112,19 +118,17 @@ class _Searcher:
         feedback = any(each.feedback_p_value < FEEDBACK_P_VALUE for each in (tests, *coarse))
         if explained and (feedback or not self._may_hide_misfit(leader)):
             return []
-        entrants = [Start(r.family, (*simplest.get(r.family.label, ()), r.best.fit)) for r in rankings]
+        entrants = [Start(r.family, (*simplest[r.family.label], r.best.fit)) for r in rankings]
         plain = self.freed(entrants, "colour", *PROCESS_NOISE)
         criterion = FreeRun.suiting(self.objective(plain[0].family), plain[0].fits[-1])
-        found = self._attempt(plain, criterion)
-        if feedback and leader.family.selects_terms:
-            filtered = self._attempt(entrants, criterion)
-            errors = self._errors(filtered)
-            if errors.max() < TUNING.close_run and np.any(
-                errors > TUNING.clearly_better * self._errors(found)
-            ):
-                found = filtered
+        found = self.searched(plain, criterion)
         errors, own = self._errors(found), self._errors(rankings)
-        if errors.mean() > 0.5 or (explained and np.all(TUNING.clearly_better * errors > own)):
+        if feedback and leader.family.selects_terms and errors.max() < TUNING.close_run:
+            filtered = self.searched(entrants, criterion)
+            truer = self._errors(filtered)
+            if truer.max() < TUNING.close_run and np.any(truer > TUNING.clearly_better * errors):
+                found, errors = filtered, truer
+        if errors.mean() > TUNING.lost_run or (explained and np.all(TUNING.clearly_better * errors > own)):
             return []
         if criterion.score(objective, fit) < found[0].best.score:
             return []
@@ -138,10 +142,9 @@ class _Searcher:
             cross_validated(self.objective(best[0].family), best[0].best.fit) if best else np.array([np.inf])
         )
 
-    def without_bias(self, ranking: Ranking, starts: Sequence[Start]) -> Ranking:
+    def without_bias(self, ranking: Ranking) -> Ranking:
         """The user's own physics under a white disturbance, if the fit in free run has bent its values."""
-        fit, label = ranking.best.fit, ranking.family.label
-        start = next((each for each in starts if each.family.label == label), Start(ranking.family, ()))
+        fit, start = ranking.best.fit, self.starts[ranking.family.label]
         offered = start.family
         if self.study.settings.process_noise is False or offered.selects_terms:
             return ranking
@@ -149,7 +152,7 @@ class _Searcher:
         family = family.without(*STRUCTURE, "colour", "load", "memory")
         guess = observed(self.objective(family), fit, TUNING.annealing[0])
         firsts = [first for first in start.fits if first.key == guess.key][:1]
-        for filtered in self._attempt([Start(family, (guess, *firsts))], Evidence()):
+        for filtered in self.searched([Start(family, (guess, *firsts))], Evidence()):
             errors = self._errors([filtered])
             if np.isfinite(errors).all() and np.any(errors > TUNING.clearly_better * self._errors([ranking])):
                 best = structs.replace(ranking.best, fit=filtered.best.fit)
@@ -167,18 +170,32 @@ class _Searcher:
         errors = (closest.theta[family.of_kind("noise")] / family.spreads) ** 2
         return bool(np.any(TUNING.clearly_better * errors < cross_validated(self.objective(family), fit)))
 
-    def mixed_orders(self, rankings: list[Ranking]) -> list[Start]:
-        """The family in which each output has the order at which its equation did best, if new."""
+    def with_further_orders(self, rankings: list[Ranking], guide: LinearGuide | None) -> list[Ranking]:
+        """The higher ones while they promise more; then each output at the order where it did best."""
         if len(rankings[0].family.orders) < 2:
-            return []
+            return rankings
+        ladder, tried = Ladder(guide), self.study.rungs[0]
+        for rung in self.study.rungs[1:]:
+            leader, states = rankings[0], (sum(tried[-1].orders), sum(rung[-1].orders))
+            topmost = np.any(np.equal(self._best_orders(rankings), tried[-1].orders))
+            if not (topmost and ladder.climbs(self.objective(leader.family), leader, *states)):
+                break
+            rankings, tried = self._joined_by(rankings, rung), [*tried, *rung]
+        mixed = Form(self._best_orders(rankings), rankings[0].family.holds)
+        new = len(set(mixed.orders)) > 1 and mixed not in tried and self.study.allows(mixed)
+        return self._joined_by(rankings, [mixed]) if new else rankings
+
+    def _joined_by(self, rankings: list[Ranking], forms: Sequence[Form]) -> list[Ranking]:
+        """With these forms, through the stages that the first ones have been through."""
+        study, work = self.study, self.work
+        starts = [start for form in forms for start in from_equations(study, form, work) if start.fits]
+        pools = [pool(study, start, sample_superset(study, start, work)) for start in starts]
+        found = self.searched(self.entered(starts, pools))
+        return sorted([*rankings, *found], key=lambda each: each.best.score)
+
+    def _best_orders(self, rankings: list[Ranking]) -> tuple[int, ...]:
         best = np.argmin([self._by_output(ranking) for ranking in rankings], axis=0)
-        donors = [rankings[number] for number in best]
-        orders = tuple(donor.family.orders[output] for output, donor in enumerate(donors))
-        form = Form(orders, rankings[0].family.holds)
-        if len(set(orders)) == 1 or form in self.study.forms or not self.study.allows(form):
-            return []
-        starts = [start for start in from_equations(self.study, form, self.work) if start.fits]
-        return self.freed(starts, *PROCESS_NOISE) if self.study.settings.process_noise is False else starts
+        return tuple(rankings[number].family.orders[output] for output, number in enumerate(best))
 
     def _by_output(self, ranking: Ranking) -> np.ndarray:
         objective, fit = self.objective(ranking.family), ranking.best.fit

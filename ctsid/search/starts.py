@@ -37,7 +37,7 @@ def estimate_priors(study: Study, work: Work) -> tuple[Start, ...]:
     if study.settings.model:
         starts = [_from_model_file(study, holds, work) for holds in study.holds]
     else:
-        starts = [start for form in study.forms for start in from_equations(study, form, work)]
+        starts = [start for form in study.rungs[0] for start in from_equations(study, form, work)]
     viable = tuple(start for start in starts if start.fits)
     if not viable:
         raise CtsidError(

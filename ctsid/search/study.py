@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import groupby
 
 import numpy as np
 from msgspec import structs
@@ -23,6 +24,7 @@ from ctsid.model.physics import physical_family
 from ctsid.model.signals import Signals
 from ctsid.model.state_space import NoiseShape
 from ctsid.search.settings import Settings
+from ctsid.search.tuning import TUNING
 from ctsid.work import keyed_rng
 
 _DEFAULT_ORDERS = (1, 2, 3)
@@ -72,15 +74,26 @@ class Study:
         return survey.time_scale(self.clean)
 
     @cached_property
-    def excerpts(self) -> list[Dataset]:
-        """What the search sees. It is dithered at the noise floor, so rounding never passes for signal."""
+    def _dithered(self) -> Dataset:
+        """At the noise floor, so that rounding never passes for signal."""
         outputs, rng = np.concatenate([record.outputs for record in self.clean.records]), keyed_rng("dither")
         spreads, records = np.nanstd(np.log(outputs) if self.logarithmic else outputs, axis=0), []
         for record in self.clean.records:
             dither = NOISE_FLOOR * spreads * rng.standard_normal(record.outputs.shape)
             dithered = record.outputs * np.exp(dither) if self.logarithmic else record.outputs + dither
             records.append(structs.replace(record, outputs=dithered))
-        return survey.growing_excerpts(structs.replace(self.clean, records=tuple(records)), self.time_scale)
+        return structs.replace(self.clean, records=tuple(records))
+
+    @cached_property
+    def excerpts(self) -> list[Dataset]:
+        """What the search sees. Each output adds both terms and states, so the first is shorter with many."""
+        outputs = 1 if self.settings.model else len(self.data.output_names)
+        return survey.growing_excerpts(self._dithered, self.time_scale, survey.SEARCH_ROWS // outputs**2)
+
+    @cached_property
+    def forms_excerpt(self) -> Dataset:
+        """What the linear and block forms are found on."""
+        return survey.growing_excerpts(self._dithered, self.time_scale)[0]
 
     @cached_property
     def known(self) -> KnownTerms:
@@ -127,6 +140,14 @@ class Study:
                     "Raise the order, or change the hold."
                 )
         return forms
+
+    @cached_property
+    def rungs(self) -> list[list[Form]]:
+        """The forms in the groups that are searched together, by rising order."""
+        if self.settings.order and not isinstance(self.settings.order, dict):
+            return [self.forms]
+        rungs = groupby(self.forms, lambda form: max(sum(form.orders), TUNING.states_at_once))
+        return [list(forms) for _, forms in rungs]
 
     def allows(self, form: Form) -> bool:
         return all(self._supplies(form, labelled) for labelled in self.known.required)

@@ -10,6 +10,8 @@ class Tuning(NamedTuple):
     """The observer's, while a first guess is fitted. Each is tried."""
     annealing: tuple[float, ...] = (1 / 2, 1 / 8, 1 / 32)
     """The bandwidths on the way from there to a free run."""
+    states_at_once: int = 3
+    """Default orders with no more states in all are searched together, and the others one at a time."""
     guesses: int = 512
     """Draws around a model file's guess, and as many from its prior."""
     guesses_fitted: int = 6
@@ -31,8 +33,8 @@ class Tuning(NamedTuple):
     reach: float = 0.02
     """For each row: a further lead that a family may still make up."""
     rounds: int = 20
-    terms_per_equation: int = 12
-    """A model that needs more is not taken for the truth."""
+    terms: tuple[int, int] = (12, 6)
+    """For one equation, and for each further one. A model that needs more is not taken for the truth."""
     gain: float = 0.05
     """A fit ends when an iteration gains less than this, for each thousand rows."""
 
@@ -42,6 +44,8 @@ class Tuning(NamedTuple):
     """Cross-validation prices a term as if each output had this many rows: few if the residuals are slow."""
     clearly_better: float = 2.0
     """A ratio of cross-validated squared errors that chance does not explain."""
+    lost_run: float = 0.5
+    """A free run that leaves more of the variance says little about which model is right."""
     close_run: float = 0.02
     """A free run that leaves less of the variance is good enough to give up some for truer coefficients."""
     hopeless: float = 12.0
