@@ -3,24 +3,21 @@
 import math
 from typing import NamedTuple
 
-import numpy as np
-
 from ctsid.errors import CtsidError
 from ctsid.forms.judging import Bench, Trial, inflation_of, least_gain, refitted
 from ctsid.forms.pricing import hidden_rows
 from ctsid.inference.fitting import confirmed
+from ctsid.inference.laplace import is_dear, laplace_sample
 from ctsid.inference.objective import Fit, Objective
 from ctsid.inference.posterior import Mode, with_shape
 from ctsid.inference.sampling import Asked, sample_posterior
-from ctsid.numerics.population import Generation, Population, Sample
+from ctsid.numerics.population import Sample
 from ctsid.numerics.tempering import Budget
 from ctsid.search.study import Study
-from ctsid.work import Key, Work, keyed_rng
+from ctsid.work import Work
 
 _BUDGET = Budget(generations=12, sweeps=8)
 _MOST_SAMPLED_PARAMETERS = 30
-_MOST_SAMPLED_WORK = 20
-"""In compiles. Beyond either limit, the posterior is left at Laplace's approximation."""
 
 
 class Estimated(NamedTuple):
@@ -42,22 +39,8 @@ def estimated(study: Study, trial: Trial, work: Work) -> Estimated:
     asked, key = Asked(settings.particles, settings.generations), (settings.seed, "posterior", "form")
     budget = asked.within(_BUDGET)
     simulations = budget.particles * _BUDGET.generations * budget.sweeps
-    if (
-        fit.free.sum() > _MOST_SAMPLED_PARAMETERS
-        or objective.compiles_repaid(simulations) > _MOST_SAMPLED_WORK
-    ):
-        sample = _laplace(mode, budget.particles, key)
+    if fit.free.sum() > _MOST_SAMPLED_PARAMETERS or is_dear(mode, simulations):
+        sample = laplace_sample(mode, budget.particles, key)
     else:
         sample = sample_posterior([mode], budget, asked, False, key, work)
     return Estimated(objective, fit, sample, shorter if hidden_rows(objective.samples).any() else None)
-
-
-def _laplace(mode: Mode, count: int, key: Key) -> Sample:
-    posterior, shape = mode.posterior, mode.shape
-    points = shape.centre + keyed_rng(*key).standard_normal((count, len(shape.centre))) @ shape.root.T
-    priors = posterior.prior.priors
-    draws = Population.equal(np.clip(posterior.chart.values(points), priors.low, priors.high))
-    generation = Generation(
-        draws, threshold=1.0, acceptance=1.0, effective_size=count, simulations=0, diverged=0
-    )
-    return Sample((generation,), mode.log_evidence, True, "drew from Laplace's approximation")

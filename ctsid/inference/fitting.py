@@ -9,8 +9,10 @@ from ctsid.engine.simulator import LOOSEST, Solver
 from ctsid.inference.objective import Fit, Objective
 from ctsid.numerics.quadratics import damped_steps
 
-_DAMPING_FAN = np.array([0, 1e-2, 1e-1, 1, 10, 100, 1e4])
+_DAMPING_FAN = np.array([0, 1e-2, 1e-1, 1, 30, 1e4])
 """Lanes are free, so each iteration tries this whole fan around the last damping that worked."""
+_STRIDES = np.array([[0.4], [5.0]])
+"""Of the undamped step. The long one is for where Fisher's information overstates the curvature."""
 _TOLERANCE_PER_NOISE = 0.01
 _TIGHTEST = 1e-6
 _NEGLIGIBLE = 0.01
@@ -64,7 +66,7 @@ def descended(
         steps = damped_steps(slope, curvature, damping * _DAMPING_FAN, *coordinates.limits(fit.theta, varied))
         if np.max(-np.sum(steps * (2 * slope + steps @ curvature), axis=1), initial=0) < gain:
             break
-        trials = coordinates.moved(fit.theta, np.vstack([steps, 0.4 * steps[0]]), varied)
+        trials = coordinates.moved(fit.theta, np.vstack([steps, _STRIDES * steps[0]]), varied)
         trials = np.vstack([trials, coordinates.by_ratios(fit.theta, trials)])
         values = objective.values(trials, fit)
         simulations, best = simulations + len(trials), int(np.argmin(values))
@@ -78,7 +80,7 @@ def descended(
             value - values[best],
             float(values[best]),
         )
-        chosen = best % (len(steps) + 1)
+        chosen = best % (len(steps) + len(_STRIDES))
         damping = max(damping * (_DAMPING_FAN[chosen] if 0 < chosen < len(steps) else 0.1), 1e-10)
         if gained < gain or value - objective.penalties(fit.theta, fit.free) - left * gained > bar:
             break

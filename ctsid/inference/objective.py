@@ -34,7 +34,7 @@ class Fit(Struct, frozen=True, eq=False):
     free: np.ndarray
     solver: Solver
     deviance: float = math.inf
-    """Minus twice the log likelihood. Infinite for a mere guess, or a model that diverges."""
+    """Minus twice the log likelihood. Infinite if it is unknown, or the model diverges."""
     simulations: int = 0
 
     @property
@@ -166,16 +166,17 @@ class Objective:
         with np.errstate(all="ignore"):
             for rows, kept in simulator.windows(thetas, Keep.INNOVATIONS):
                 totals += self._totals(kept[:, :, 0], theta, rows)
-                jacobians = self._scores(kept, thetas, rows)
-                inner = cuts[(cuts > rows.start) & (cuts < rows.stop)]
-                for start, stop in pairwise([rows.start, *inner, rows.stop]):
-                    record, own = samples.record_of[start], slice(start - rows.start, stop - rows.start)
-                    for lanes, jacobian in jacobians:
-                        flat, factors = jacobian[own].reshape(-1, jacobian.shape[2]), per_step[record, lanes]
-                        places = columns[record, lanes]
-                        parts[labels[start], places[:, None], places] += (
-                            flat.T @ flat * np.outer(factors, factors)
-                        )
+                starts = np.append(rows.start, cuts[(cuts > rows.start) & (cuts < rows.stop)])
+                edges = ((np.append(starts, rows.stop) - rows.start) * len(samples.counts)).tolist()
+                records, offsets = samples.record_of[starts, None], labels[starts, None, None] * (size + 1)
+                for lanes, jacobian in self._scores(kept, thetas, rows):
+                    flat = jacobian.reshape(-1, len(lanes))
+                    grams = np.array(
+                        [flat[start:stop].T @ flat[start:stop] for start, stop in pairwise(edges)]
+                    )
+                    places, factors = columns[records, lanes][:, None], per_step[records, lanes][:, None]
+                    cells = (offsets + places.mT) * (size + 1) + places
+                    np.add.at(parts.reshape(-1), cells.ravel(), (grams * factors * factors.mT).ravel())
         value, parts = -2 * totals[0].sum() + self.penalties(theta, fit.free), parts[:, :size, :size]
         if not np.isfinite(value):
             return None

@@ -5,18 +5,20 @@ import numpy as np
 _RIDGE = 1e-13
 """Above the rounding error of a curvature whose diagonal is scaled to one."""
 _PINNING_PASSES = 4
+_SMALL = 40
+"""A matrix of no more rows is solved sooner than its blocks are found."""
 
 
 def covariance(curvature: np.ndarray) -> np.ndarray:
-    sizes = np.outer(lengths := np.sqrt(curvature.diagonal()), lengths)
-    return np.linalg.inv(curvature / sizes + _RIDGE * np.eye(len(curvature))) / sizes
+    return _solved(curvature, np.eye(len(curvature))[None], np.zeros(1))[0]
 
 
 def covariance_root(curvature: np.ndarray) -> np.ndarray:
     """A matrix R with R Rᵀ = `covariance(curvature)`."""
-    values, vectors = _eigen(curvature)
+    lengths = np.sqrt(curvature.diagonal())
+    values, vectors = np.linalg.eigh(curvature / np.outer(lengths, lengths))
     # The symmetric root, unlike the eigenvectors, has no signs for rounding to flip.
-    return (vectors / np.sqrt(values)) @ (vectors.T * np.sqrt(np.diag(curvature)))
+    return (vectors / lengths[:, None] / np.sqrt(np.maximum(values, 0) + _RIDGE)) @ vectors.T
 
 
 def damped_steps(
@@ -29,10 +31,9 @@ def damped_steps(
     steps = np.zeros((len(dampings), len(slope)))
     movable = ~np.where(slope > 0, low >= 0, high <= 0)
     for _ in range(_PINNING_PASSES):
-        rows = curvature[movable]
-        values, vectors = _eigen(rows[:, movable])
-        pulls = slope[movable] + steps[:, ~movable] @ rows[:, ~movable].T
-        steps[:, movable] = -(pulls @ vectors / (values + dampings[:, None])) @ vectors.T
+        pulls = (slope + steps[:, ~movable] @ curvature[~movable])[:, movable, None]
+        own = curvature if movable.all() else curvature[movable][:, movable]
+        steps[:, movable] = -_solved(own, pulls, dampings)[:, :, 0]
         held = np.clip(steps, low, high)
         beyond, steps = np.mean(held != steps, axis=0) > 0.4, held
         if not beyond.any():
@@ -41,7 +42,34 @@ def damped_steps(
     return steps
 
 
-def _eigen(curvature: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    lengths = np.sqrt(np.diag(curvature))
-    values, vectors = np.linalg.eigh(curvature / np.outer(lengths, lengths))
-    return np.maximum(values, 0) + _RIDGE, vectors / lengths[:, None]
+def _solved(curvature: np.ndarray, right: np.ndarray, dampings: np.ndarray) -> np.ndarray:
+    """For each damping, which is a share of the diagonal. `right` is (dampings, parameters, columns).
+
+    Each experiment's own parameters are coupled to the shared ones only. They are eliminated block by
+    block, so that many experiments cost no cube of their number.
+    """
+    scales, ridges = 1 / np.sqrt(curvature.diagonal())[:, None], (dampings + _RIDGE)[:, None, None]
+    right, blocks = right * scales, _trailing_blocks(curvature)
+    shared = len(curvature) - blocks.size
+    rows = curvature[:shared] * scales[:shared] * scales.T
+    core = rows[:, :shared] + ridges * np.eye(shared)
+    if not blocks.size:
+        return np.linalg.solve(core, right) * scales
+    own = curvature[blocks[:, :, None], blocks[:, None]] * scales[blocks] * scales[blocks].mT
+    inverses, edge = np.linalg.inv(own + ridges[:, None] * np.eye(blocks.shape[1])), rows[:, shared:]
+    loadings = (inverses @ rows.T[blocks]).reshape(len(dampings), blocks.size, shared)
+    alone = (inverses @ right[:, blocks]).reshape(len(dampings), blocks.size, -1)
+    first = np.linalg.solve(core - edge @ loadings, right[:, :shared] - edge @ alone)
+    return np.concatenate([first, alone - loadings @ first], axis=1) * scales
+
+
+def _trailing_blocks(matrix: np.ndarray) -> np.ndarray:
+    """(blocks, size): the places of the equal blocks, coupled to no other, with which the matrix ends."""
+    count = len(matrix)
+    if count <= _SMALL or matrix[-1].all():
+        return np.zeros((0, 1), dtype=int)
+    # How far each row's last entry lies from the end.
+    gaps = np.argmax(matrix[::-1, ::-1] != 0, axis=1)
+    size = max(int(np.argmax(gaps > 0)), 1)
+    apart = np.append(gaps >= np.arange(count) // size * size, False)
+    return np.arange(count - np.argmin(apart) // size * size, count).reshape(-1, size)

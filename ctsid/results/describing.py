@@ -13,7 +13,7 @@ from ctsid.expr.printing import to_text
 from ctsid.forms.pricing import HELD_OUT_SHARE
 from ctsid.inference.fitting import descended
 from ctsid.inference.objective import Fit, Objective, filled
-from ctsid.model.family import PROCESS_NOISE, Family, Kind
+from ctsid.model.family import NOISE_MODEL, PROCESS_NOISE, Family, Kind
 from ctsid.numerics.colour import autoregression
 from ctsid.numerics.correlation import Correlations
 from ctsid.numerics.population import Population
@@ -213,7 +213,7 @@ def _free_run(objective: Objective, fit: Fit, may_refit: bool, ready: Fit | None
     counts = shorter.samples.counts
     held_out = bool(ready or (may_refit and counts.min() >= enough and np.all(counts < samples.counts)))
     if held_out:
-        fit = ready or descended(shorter, fit, fit.free, 0.01)[0]
+        fit = ready or descended(shorter, fit, fit.free & ~objective.family.of_kind(*NOISE_MODEL), 0.01)[0]
     rows = scored if held_out else slice(None)
     figures = fit_figures(
         [samples.measured[rows]], [objective.free_run(fit)[rows]], objective.family.vocabulary.outputs

@@ -125,10 +125,12 @@ def search(
     criterion: Criterion,
     name: str,
     work: Work,
+    refining: bool = False,
 ) -> tuple[list[Ranking], int]:
     """The families in which a structure could be fitted, best first, and the simulations spent.
 
-    `starts` holds each family's guesses, and `name` tells the searches of one stage apart.
+    `starts` holds each family's guesses, and `name` tells the searches of one stage apart. While
+    `refining` what a shorter excerpt gave, a proposal is not fitted if it begins with far larger errors.
     """
     frontiers = [_Frontier(objective, criterion) for objective in objectives]
     shared, simulations = (tuple(objectives), criterion), 0
@@ -147,7 +149,10 @@ def search(
         guesses = []
         for number, frontier in enumerate(frontiers):
             own = [
-                fit for parent in frontier.parents(scores[0], in_beam) for fit in _proposals(frontier, parent)
+                fit
+                for parent in frontier.parents(scores[0], in_beam)
+                for fit in _proposals(frontier, parent)
+                if not refining or fit.deviance < parent.fit.deviance + frontier.objective.rows
             ]
             if not own and isinstance(criterion, Evidence):
                 own = frontier.variants(leader)

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+from msgspec import structs
 
 from ctsid.inference.objective import Fit, Objective, Quadratic
 from ctsid.model.family import PROCESS_NOISE, Family, Kind
@@ -66,7 +67,11 @@ class Linearisation:
         guesses = [
             restricted(objective.family, Fit(theta, self.varied, self.fit.solver), free) for theta in thetas
         ]
-        return guesses[np.argmin(objective.values(np.array([guess.theta for guess in guesses]), guesses[0]))]
+        values = objective.values(np.array([guess.theta for guess in guesses]), guesses[0])
+        best = guesses[np.argmin(values)]
+        return structs.replace(
+            best, deviance=float(values.min() - objective.penalties(best.theta, best.free))
+        )
 
     def covariance(self, key: bytes) -> np.ndarray:
         """Of that structure's free parameters, in the fitter's coordinates."""

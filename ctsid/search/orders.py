@@ -11,6 +11,7 @@ from msgspec import structs
 
 from ctsid.errors import CtsidError
 from ctsid.inference.fitting import confirmed, descended
+from ctsid.inference.laplace import is_dear, laplace_holds, laplace_sample
 from ctsid.inference.objective import Fit, Objective
 from ctsid.inference.posterior import Mode, with_shape
 from ctsid.inference.sampling import Asked, distinct_modes, sample_posterior
@@ -96,7 +97,11 @@ class Contender:
         budget = Budget() if exact else _APPROXIMATE_BUDGET
         asked = Asked(settings.particles, settings.generations)
         key = (settings.seed, "posterior", self.ranking.family.label)
-        self.sample = sample_posterior(self.shaped, budget, asked, exact, key, work)
+        mode, *others = self.shaped
+        if not (others or any(asked)) and is_dear(mode) and laplace_holds(mode, key):
+            self.sample = laplace_sample(mode, budget.particles, key)
+        else:
+            self.sample = sample_posterior(self.shaped, budget, asked, exact, key, work)
 
     @property
     def estimate(self) -> Fit:

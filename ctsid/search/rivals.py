@@ -8,6 +8,7 @@ from msgspec import structs
 from ctsid.data.holds import input_levels
 from ctsid.expr.expressions import Expr, Number, Role, Variable, add, multiply, substitute
 from ctsid.inference.fitting import descended
+from ctsid.inference.laplace import is_dear, laplace_sample
 from ctsid.inference.objective import Fit, Objective
 from ctsid.inference.posterior import Mode
 from ctsid.model.family import Parameter, order_label
@@ -16,7 +17,7 @@ from ctsid.numerics.priors import Prior
 from ctsid.search.orders import Decision
 from ctsid.search.study import Study
 from ctsid.search.tuning import TUNING
-from ctsid.work import keyed_rng
+from ctsid.work import Key, keyed_rng
 
 _DRAWS = 128
 _USUAL_DEGREE = 3
@@ -47,9 +48,8 @@ def rivals_of(decision: Decision, seed: int) -> list[Rival]:
             break
         objective, start = contender.objective, contender.completed(guess)
         fit = descended(objective, start, start.free, TUNING.gain)[0]
-        if (mode := Mode.at(objective, fit)) and (
-            draws := _drawn(mode, keyed_rng(seed, "rival", len(rivals)))
-        ) is not None:
+        mode = Mode.at(objective, fit)
+        if mode and (draws := _drawn(mode, (seed, "rival", len(rivals)))) is not None:
             rivals.append(Rival(chance, objective, fit, draws))
     return rivals
 
@@ -99,8 +99,11 @@ def between_levels(study: Study, objective: Objective, fit: Fit, draws: np.ndarr
     )
 
 
-def _drawn(mode: Mode, rng: np.random.Generator) -> np.ndarray | None:
-    """By importance sampling from Laplace's approximation."""
+def _drawn(mode: Mode, key: Key) -> np.ndarray | None:
+    """From Laplace's approximation, corrected by importance sampling unless that is dear."""
+    if is_dear(mode):
+        return laplace_sample(mode, _DRAWS, key).population.particles
+    rng = keyed_rng(*key)
     points = mode.shape.draw(rng, 2 * _DRAWS)
     points[0] = mode.shape.centre
     weights = np.nan_to_num(

@@ -83,8 +83,8 @@ class _Searcher:
         self._searches += 1
         objectives = [self.objective(start.family) for start in starts]
         guesses = [[structs.replace(fit, simulations=0) for fit in start.fits] for start in starts]
-        name = f"search-{self._searches}"
-        rankings, spent = search(objectives, guesses, criterion or self.criterion, name, self.work)
+        name, refining = f"search-{self._searches}", self.excerpt is not self.study.excerpts[0]
+        rankings, spent = search(objectives, guesses, criterion or self.criterion, name, self.work, refining)
         self.simulations += spent
         return rankings
 

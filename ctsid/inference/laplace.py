@@ -1,0 +1,45 @@
+"""Draws from Laplace's approximation, for where sampling is dear and would change little."""
+
+import numpy as np
+
+from ctsid.inference.posterior import Mode
+from ctsid.model.family import NOISE_MODEL
+from ctsid.numerics.population import Generation, Population, Sample
+from ctsid.work import Key, keyed_rng
+
+_MOST_SAMPLED_WORK = 20
+"""In compiles."""
+_LEAST_SIMULATIONS = 4000
+"""What sampling takes at best."""
+_PROBES = 48
+_MOST_SCATTER = 0.3
+"""To first order, no mean is further from the posterior's than this many of its own deviations."""
+
+
+def is_dear(mode: Mode, simulations: int = _LEAST_SIMULATIONS) -> bool:
+    return mode.posterior.objective.compiles_repaid(simulations) > _MOST_SAMPLED_WORK
+
+
+def laplace_holds(mode: Mode, key: Key) -> bool:
+    """Whether the log posterior is the approximation's, but for a constant, at draws of the plant."""
+    posterior, shape = mode.posterior, mode.shape
+    plant = ~posterior.objective.family.of_kind(*NOISE_MODEL)[posterior.fit.free]
+    points = np.where(plant, _drawn(mode, _PROBES, (*key, "check")), shape.centre)
+    with np.errstate(invalid="ignore"):
+        return bool(
+            np.std(posterior(points) + np.sum(shape.whitened(points) ** 2, axis=1) / 2) < _MOST_SCATTER
+        )
+
+
+def laplace_sample(mode: Mode, count: int, key: Key) -> Sample:
+    priors, values = mode.posterior.prior.priors, mode.posterior.chart.values(_drawn(mode, count, key))
+    draws = Population.equal(np.clip(values, priors.low, priors.high))
+    generation = Generation(
+        draws, threshold=1.0, acceptance=1.0, effective_size=count, simulations=0, diverged=0
+    )
+    return Sample((generation,), mode.log_evidence, True, "drew from Laplace's approximation")
+
+
+def _drawn(mode: Mode, count: int, key: Key) -> np.ndarray:
+    normals = keyed_rng(*key).standard_normal((count, len(mode.shape.centre)))
+    return mode.shape.centre + normals @ mode.shape.root.T
