@@ -6,10 +6,11 @@ from typing import Literal
 from msgspec import Struct, structs
 
 from ctsid.forms.blocks import Search, best_blocks
-from ctsid.forms.judging import Bench, Trial, is_safe, merit_of, refitted
+from ctsid.forms.judging import Bench, Trial, merit_of, refitted
 from ctsid.forms.linear import Orders, linear_orders, with_integrator
 from ctsid.forms.pricing import Merit, best_of, hidden_rows
 from ctsid.inference.objective import Fit, Objective
+from ctsid.inference.safety import is_safe
 from ctsid.search.study import Study
 from ctsid.work import Work
 

@@ -1,7 +1,7 @@
 """Any form of model, fitted without the hidden rows: its merit, and whether it is safe to use."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -18,16 +18,14 @@ from ctsid.forms.pricing import PARAMETER_PRICE, Merit, folds, hidden_rows, inde
 from ctsid.inference.diagnosis import patternless, residual_tests
 from ctsid.inference.fitting import descended, fitted
 from ctsid.inference.objective import Fit, Objective
+from ctsid.inference.safety import is_safe
 from ctsid.model.family import NOISE_MODEL
 from ctsid.model.noise import Observation
-from ctsid.numerics.probes import blown_up, probes
 from ctsid.numerics.quadratics import covariance
-from ctsid.work import keyed_rng
 
 _GAIN = 0.006
 """For each parameter, on the independent rows. A fit that went on for less would only fit the misfit."""
 _SETTLING = 4
-_MORE_STEADY_ROWS = 18_000
 _FIRST_SOLVER = Solver(methods=("explicit",))
 
 
@@ -83,26 +81,6 @@ def refitted(objective: Objective, fit: Fit, iterations: int, varied: np.ndarray
     if varied is None:
         return fitted(objective, start, least_gain(objective, fit), iterations)
     return descended(objective, start, varied, least_gain(objective, fit), iterations)[0]
-
-
-def is_safe(objective: Objective, fit: Fit) -> bool:
-    """Whether it stays bounded under steady inputs, and under fresh and larger ones."""
-    samples, holds = objective.samples, objective.family.holds
-
-    def respond(inputs: np.ndarray) -> np.ndarray:
-        unseen = np.full((len(inputs), samples.measured.shape[1]), np.nan)
-        probe = Samples.of([Record(samples.interval * np.arange(len(inputs)), inputs, unseen)], holds)
-        return replace(objective, samples=probe).free_run(in_use)
-
-    in_use = structs.replace(fit, solver=structs.replace(fit.solver, methods=Solver().methods))
-    with np.errstate(all="ignore"):
-        for probe in probes(samples.by_record(samples.polynomials[:, :, 0]), keyed_rng("probes")):
-            # A differential equation can hold a growth far slower than its record, so a steady run goes on.
-            rows = len(probe.inputs)
-            response = respond(np.pad(probe.inputs, ((0, _MORE_STEADY_ROWS * probe.steady), (0, 0)), "edge"))
-            if any(blown_up(probe, part, samples.measured) for part in (response[:rows], response)):
-                return False
-    return True
 
 
 @dataclass(frozen=True, eq=False)

@@ -16,10 +16,10 @@ from ctsid.forms.contest import (
     winner,
 )
 from ctsid.forms.estimating import estimated
-from ctsid.forms.judging import is_safe
 from ctsid.forms.linear import Orders
 from ctsid.inference.diagnosis import FEEDBACK_P_VALUE, patternless, residual_tests, size_varies
 from ctsid.inference.resampling import widened
+from ctsid.inference.safety import is_safe
 from ctsid.results.concluding import record_warnings, widening
 from ctsid.results.describing import Conclusion, described
 from ctsid.results.ode import FormScore, OdeResult

@@ -7,6 +7,7 @@ import numpy as np
 
 from ctsid.inference.objective import Fit, Objective
 from ctsid.inference.resampling import cross_validated
+from ctsid.inference.safety import is_safe
 from ctsid.model.family import NOISE_MODEL, PROCESS_NOISE, STRUCTURE, Family, Kind
 from ctsid.model.noise import NOISE_FLOOR
 from ctsid.search.tuning import TUNING
@@ -63,6 +64,8 @@ class FreeRun:
 
     rows: float
     """How many independent ones each output counts as."""
+    safe: bool = False
+    """Whether a structure that can run away is ruled out. The check costs more than a fit."""
     name = "free-run"
 
     @classmethod
@@ -90,7 +93,7 @@ class FreeRun:
         return (math.log(rows) + family.costs()) * ~family.of_kind(*NOISE_MODEL)
 
     def score(self, objective: Objective, fit: Fit) -> float:
-        if not math.isfinite(fit.deviance):
+        if not math.isfinite(fit.deviance) or (self.safe and not is_safe(objective, fit)):
             return math.inf
         deviance = np.log(cross_validated(objective, fit) + NOISE_FLOOR**2) @ objective.samples.counts
         return float(deviance / self.inflation(objective) + self.prices(objective, fit)[fit.free].sum())

@@ -1,6 +1,7 @@
 """The fourth stage: the search on ever longer excerpts, by evidence for as long as some candidate fits."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from msgspec import Struct, structs
@@ -10,6 +11,7 @@ from ctsid.inference.diagnosis import FEEDBACK_P_VALUE, explains, residual_tests
 from ctsid.inference.dynamics import is_unstable
 from ctsid.inference.objective import Fit, Objective
 from ctsid.inference.resampling import cross_validated
+from ctsid.inference.safety import is_safe
 from ctsid.model.equations import Form
 from ctsid.model.family import PROCESS_NOISE, STRUCTURE, Family, Kind
 from ctsid.search.annealing import annealed, observed, undisturbed
@@ -48,6 +50,7 @@ def select_structures(
             rankings = searcher.approximations(rankings) or rankings
         if not rankings or (guide and guide.outclasses(searcher.objective(rankings[0].family), rankings[0])):
             return Selected((), None, searcher.simulations, {})
+        rankings = searcher.safe_approximations(rankings) or rankings
         bar = rankings[0].best.score + reach(searcher.objective(rankings[0].family), searcher.criterion)
         rankings = [ranking for ranking in rankings if ranking.best.score < bar]
         leaders = rankings[: TUNING.beam]
@@ -131,6 +134,30 @@ class _Searcher:
         if errors.mean() > TUNING.lost_run or (explained and np.all(TUNING.clearly_better * errors > own)):
             return []
         if criterion.score(objective, fit) < found[0].best.score:
+            return []
+        self.criterion = criterion
+        return found
+
+    def safe_approximations(self, rankings: list[Ranking]) -> list[Ranking]:
+        """If the best one can run away, the search goes on among those that cannot."""
+        leader, criterion = rankings[0], self.criterion
+        if isinstance(criterion, Evidence) or not (leader.family.selects_terms and leader.family.holds):
+            return []
+        if (
+            criterion.safe
+            or not leader.family.orders
+            or is_safe(self.objective(leader.family), leader.best.fit)
+        ):
+            return []
+        known = []
+        for each in rankings[: TUNING.beam]:
+            smallest = min(each.structures, key=lambda structure: structure.fit.free.sum())
+            structures = dict.fromkeys((*each.structures[: TUNING.proposals], *each.path, smallest))
+            known.append(Start(each.family, tuple(structure.fit for structure in structures)))
+        found = self.searched(known, criterion := replace(criterion, safe=True))
+        # With no other form to turn to, a far worse equation is no answer to what was asked.
+        far_worse = np.any(self._errors(found) > TUNING.clearly_better**2 * self._errors(rankings))
+        if not found or (far_worse and not self.study.settings.compares_forms):
             return []
         self.criterion = criterion
         return found

@@ -9,8 +9,8 @@ from scipy.integrate import solve_ivp
 
 import ctsid
 from ctsid.forms.contest import Entry, winner
-from ctsid.forms.judging import is_safe
 from ctsid.forms.pricing import Merit
+from ctsid.inference.safety import is_safe
 from ctsid.search.settings import Settings
 from ctsid.search.study import Study
 
