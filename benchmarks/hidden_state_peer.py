@@ -51,7 +51,7 @@ class Peer:
             parameters += [matrix, weights, rng.normal(0, 0.5, UNITS), np.zeros((len(matrix), UNITS))]
         self._model = Model(*sizes, lambda x, u, p: layer(x, u, *p[:4]), lambda x, u, p: layer(x, u, *p[4:]))
         self._model.init(params=parameters, x0=np.ravel(linear.x0))
-        # A short round shows how long an evaluation takes. Long ones follow, since each forgets its curvature.
+        # A short round shows how long an evaluation takes. Few follow, since each forgets the curvature.
         evaluations = EVALUATIONS
         while evaluations >= EVALUATIONS:
             start = time.process_time()
