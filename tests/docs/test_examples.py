@@ -16,7 +16,6 @@ NOT_RUN = {
     "ctsid demo": "It starts a Prefect server. tests/cli/test_demo.py runs it.",
     "s3://": "It needs an S3 server. tests/cluster has one, and refits from a bucket there.",
     "--preset paper": "It is 5,400 searches on a public record. benchmarks/narmax_paper.py runs it.",
-    "/cells/": "A cell's name is a hash of the reader's own data.",
     **dict.fromkeys(
         ("data/silverbox/", "data/emps/", "data/winding/"),
         "Each takes as long as several pages together. benchmarks/ode_measured.py fits these records.",
