@@ -3,10 +3,20 @@
 import numpy as np
 
 
-def autoregression(partial_correlations: np.ndarray) -> np.ndarray:
-    """The coefficients from lag 1, by Levinson's recursion."""
+def partial_correlations(values: np.ndarray, lags: int) -> np.ndarray:
+    """From lag 1, by Burg's method, which keeps each within ±1."""
+    forward, backward, found = values, values, []
+    for _ in range(lags):
+        forward, backward = forward[1:], backward[:-1]
+        found.append(2 * forward @ backward / (forward @ forward + backward @ backward + 1e-300))
+        forward, backward = forward - found[-1] * backward, backward - found[-1] * forward
+    return np.array(found)
+
+
+def autoregression(reflections: np.ndarray) -> np.ndarray:
+    """The coefficients from lag 1, from the partial correlations, by Levinson's recursion."""
     coefficients = np.zeros(0)
-    for reflection in np.trim_zeros(partial_correlations, "b"):
+    for reflection in np.trim_zeros(reflections, "b"):
         coefficients = np.append(coefficients - reflection * coefficients[::-1], reflection)
     return coefficients
 

@@ -8,6 +8,7 @@ import msgspec
 import numpy as np
 from msgspec import Struct
 
+from ctsid.analysis.correcting import with_colour_of_errors, with_trace_of_disturbance
 from ctsid.analysis.levels import Levels
 from ctsid.analysis.ode_model import OdeModel
 from ctsid.analysis.prediction import predicted, prediction_edges
@@ -138,8 +139,13 @@ class OdeResult(ModelResult, frozen=True, kw_only=True, eq=False, dict=True):
     def _followed(
         self, data: Dataset, initial: Levels, respond: Callable[[OdeModel, Record], Sequence[np.ndarray]]
     ) -> list[list[np.ndarray]]:
-        stretches = self._warned(Followed(self.model, data, 0, self._starting_at(initial)))
-        return stretches.joined(lambda model, piece, _: respond(model, *model.timed(piece)))
+        model = self.model
+        if {"unstable", "short_range"} & {*self.codes} and not model.family.space.disturbed:
+            model = with_trace_of_disturbance(model)
+        if "approximation" in self.codes and not model.family.space.disturbed:
+            model = with_colour_of_errors(model, self.experiments())
+        stretches = self._warned(Followed(model, data, 0, model.starting_at(initial)))
+        return stretches.joined(lambda own, piece, _: respond(own, *own.timed(piece)))
 
     def summary(self) -> dict[str, Any]:
         selection = self.selection

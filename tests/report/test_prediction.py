@@ -16,12 +16,12 @@ def estimates(result):
     return dict(zip(result.posterior_names, result.model.fit.theta[result.model.fit.free], strict=True))
 
 
-def lag_record(seed, rows=2500, colour=0.0):
+def lag_record(seed, rows=2500, colour=0.0, level=7):
     """Longer than a window of the run, with some outputs missing."""
     rng = np.random.default_rng(seed)
     u = np.repeat(rng.uniform(-1, 1, rows // 20), 20)
     y = lfilter([0, 1], [1, -0.9], 0.2 * u + 0.05 * (not colour) * rng.standard_normal(rows))
-    return {"u": u, "y": y + 7 * bool(colour) + lfilter([0.02], [1, -colour], rng.standard_normal(rows))}
+    return {"u": u, "y": y + level * bool(colour) + lfilter([0.02], [1, -colour], rng.standard_normal(rows))}
 
 
 @pytest.fixture(scope="module")
@@ -69,6 +69,35 @@ def test_coloured_noise_is_forecast(coloured, horizon):
         past = [taps @ past, *past[:-1]]
     late = slice(horizon + 200, None)
     assert coloured.predict(data, horizon)[late, 0] == pytest.approx((free + past[0])[late], abs=1e-4)
+
+
+def test_an_approximations_errors_are_forecast_too():
+    training, fresh = (lag_record(seed, 1000, 0.95, level=0) for seed in (1, 2))
+    options = {"order": 1, "terms": "y, u", "hold": "zero", "process_noise": False, "white": True}
+    result = ctsid.identify(training, input="u", output="y", dt=0.1, workers=0, **options)
+    assert "approximation" in result.codes and not result.noise[0].autoregression
+    ahead, free = (
+        np.std((run[:, 0] - fresh["y"])[50:]) for run in (result.predict(fresh), result.simulate(fresh))
+    )
+    assert ahead == pytest.approx(0.02, rel=0.1) and free > 0.05
+    bands = result.bands(fresh, horizon=1)
+    assert np.nanmedian(bands.predictive_high[0] - bands.predictive_low[0]) == pytest.approx(
+        3.29 * 0.02, rel=0.15
+    )
+
+
+def test_an_unstable_model_without_process_noise_is_kept_on_course(disturbed):
+    rng, y, u, grows = np.random.default_rng(0), np.zeros(601), np.zeros(600), np.exp(0.1)
+    for k in range(600):
+        u[k] = rng.uniform(-1, 1) - 3 * y[k]
+        y[k + 1] = grows * y[k] + (grows - 1) * u[k]
+    document = disturbed.document
+    exact = replace(document.states[0], rate=["+", "x0", "u0"], disturbance=0.0)
+    result = replace(
+        disturbed, document=replace(document, states=(exact,), rivals=()), codes=("short_range", "unstable")
+    )
+    ahead = result.predict({"u": u, "y": y[:-1] + 0.02 * rng.standard_normal(600)}, 3)
+    assert ahead[20:, 0] == pytest.approx(y[20:-1], abs=0.05)
 
 
 def test_an_autoregression_is_forecast_by_its_companion_matrix():

@@ -31,7 +31,7 @@ def response_sections(result: ModelResult) -> Iterator[Section]:
     except InputError as error:
         yield Section("Dynamics", f"There is no linear model to show. {error}")
         return
-    acting = [(y, u) for y, u in product(linear.outputs, data.input_names) if linear.responds(y, u)]
+    acting = [(y, u) for u, y in product(data.input_names, linear.outputs) if linear.responds(y, u)]
     pairs, cut = acting[:_MOST_PAIRS], first_of(len(acting), _MOST_PAIRS, "pairs of channels")
     if pairs:
         yield _frequency_response(result, linear, pairs, cut)

@@ -238,14 +238,14 @@ def _residuals(result: ModelResult, kind: str) -> Section:
         for name, view in _views(result)
         if not view["record"]
     ]
-    pairs = list(product(data_of(result).output_names, data_of(result).input_names))
+    pairs = list(product(data_of(result).input_names, data_of(result).output_names))
     charts += [
         Chart(
             f"The errors of {y} against {u}.",
             partial(plots.residuals_against, result=result, output=y, input=u),
             height=84,
         )
-        for y, u in pairs[:_MOST_CHANNELS]
+        for u, y in pairs[:_MOST_CHANNELS]
     ]
     charts += [
         Chart(f"The errors of {name}.", partial(plots.histogram, result=result, output=output), height=84)
