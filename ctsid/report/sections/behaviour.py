@@ -103,9 +103,10 @@ def _dynamics(result: ModelResult, linear: Linear, pairs: list[tuple[str, str]],
     caption = "The poles, and any zeros near them." if zeros else "The poles."
     charts.append(Chart(caption, partial(plots.poles, linear=linear, **zeros)))
     text = " ".join([f"The model is linearised at {linear.point}.", *linear.warnings])
-    text += " Bands and intervals hold 90% of the posterior." * bool(linear.draws) + cut
+    text += " Bands and intervals hold 90% of the posterior." * bool(linear.draws)
+    text += f" Frequencies are in rad per {linear.time_unit}." + cut
     rows = list(_pole_rows(linear))
-    headings = ("pole", f"natural frequency, rad per {linear.time_unit}", "time constant", "damping")
+    headings = ("pole", "natural frequency", "time constant", "damping")
     table = Table(headings, rows[:_MOST_POLES], (1, 2, 3))
     return Section("Dynamics", text + first_of(len(rows), _MOST_POLES, "poles"), charts, [table] * bool(rows))
 
