@@ -6,7 +6,6 @@ from msgspec import Struct
 from ctsid.analysis.ode_model import OdeModel
 from ctsid.data.holds import Hold
 from ctsid.data.records import Dataset
-from ctsid.data.survey import sample_interval
 from ctsid.errors import InputError, unknown_name
 from ctsid.excitation.request import MAX_ROWS, MIN_ROWS, Request
 
@@ -81,7 +80,7 @@ def rig_of(model: OdeModel, data: Dataset, request: Request) -> Rig:
         ends = np.array(given, dtype=float).T
         return np.where(np.isnan(ends), defaults, ends)
 
-    unbounded, interval = np.array([[-np.inf], [np.inf]]), data.dt or sample_interval(data)
+    unbounded, interval = np.array([[-np.inf], [np.inf]]), data.dt or _usual_interval(data)
     dt, levels = request.dt or interval, ranges(data.input_names, extent(inputs))
     if not 1 / _MOST_DT_RATIO <= dt / interval <= _MOST_DT_RATIO:
         raise InputError(
@@ -110,6 +109,12 @@ def rig_of(model: OdeModel, data: Dataset, request: Request) -> Rig:
     )
     _require_room(rig, data)
     return rig
+
+
+def _usual_interval(data: Dataset) -> float:
+    """Of uneven data: the median, as a number that a signal generator can be set to."""
+    intervals = np.concatenate([np.diff(record.time) for record in data.records])
+    return float(f"{np.median(intervals[intervals > 0]):.3g}")
 
 
 def _require_room(rig: Rig, data: Dataset) -> None:

@@ -22,7 +22,7 @@ _FAR_BEYOND = 0.25
 _CLOSE = 0.02
 _WEAK_ODDS = 1.0
 """In powers of ten."""
-_WEAK_NARROWING = 0.7
+_WEAK_NARROWING, _NO_NARROWING = 0.7, 0.9
 
 
 def conclude(
@@ -37,7 +37,10 @@ def conclude(
     rig, inputs = judge.rig, played(judge.rig, found.levels)
     outputs = np.concatenate(judge.reach(judge.batch([found.levels])))
     bounds, rivals = tuple(_bounds(data, request, rig, inputs, outputs)), tuple(_rivals(judge, forecast))
-    findings = [*_risks(data, request, bounds, outputs[0], inputs, approximate), *_limits(request, rivals)]
+    findings = [
+        *_risks(data, request, bounds, outputs[0], inputs, approximate),
+        *_limits(request, forecast, rivals),
+    ]
     time_name = data.time_name or "t"
     while data.time_name is None and time_name in (*data.input_names, *data.output_names):
         time_name += "_"
@@ -140,7 +143,12 @@ def _risks(
             )
 
 
-def _limits(request: Request, rivals: tuple[RivalGain, ...]) -> Iterator[Finding]:
+def _limits(request: Request, forecast: Forecast, rivals: tuple[RivalGain, ...]) -> Iterator[Finding]:
+    if forecast.designed.together.mean() > math.log(_NO_NARROWING):
+        yield Finding(
+            "little_gain",
+            "Within these bounds and rows, no input that was tried would narrow the intervals by much.",
+        )
     if request.goal == "structure" and not rivals:
         yield Finding(
             "no_rivals", "The run has no rival structure or mode, so the design narrows its intervals."

@@ -82,6 +82,11 @@ def test_it_separates_two_modes_if_any_input_can(reach, separable):
         assert mode.designed > 2 * mode.random
 
 
+def test_it_says_when_there_is_little_to_gain(fitted, designed):
+    timid = ctsid.design(fitted, bound={"u": (-0.01, 0.01)}, candidates=16, workers=0)
+    assert "little_gain" in timid.codes and "little_gain" not in designed.codes
+
+
 def test_the_clock_is_the_runs_unless_given(fitted, designed):
     assert designed.time == pytest.approx(DT * np.arange(ROWS))
     finer = ctsid.design(fitted, rows=50, dt=0.03, candidates=1, workers=0)
