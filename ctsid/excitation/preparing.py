@@ -35,13 +35,10 @@ def require_designable(model: OdeModel, data: Dataset, request: Request) -> None
         )
     if not (parameters := plant_parameters(model.family)):
         raise InputError("This model estimates no parameter that another experiment would share.")
-    for kind, names, known in (
-        ("parameter", request.focus, parameters),
-        ("state", request.initial, model.family.state_names),
-    ):
-        for name in names:
-            if name not in known:
-                raise unknown_name(kind, name, known)
+    for name in request.focus:
+        if name not in parameters:
+            raise unknown_name("parameter", name, parameters)
+    model.starting_at(request.initial)  # It refuses an unknown state, and one beyond its limit.
 
 
 def judge_of(model: OdeModel, data: Dataset, request: Request, searched: bool) -> Judge:
