@@ -2,6 +2,9 @@
 
 import math
 from collections.abc import Sequence
+from functools import cache
+
+from numpy.polynomial import Legendre, Polynomial
 
 from ctsid.data.holds import HOLD_DEGREE, Hold
 from ctsid.engine.elementary import polynomial
@@ -40,7 +43,11 @@ class DelayedInput(Input):
     Before its record, the input rests at its first value.
     """
 
-    def start_segment(self, program: Program, time: Array, delay: Real, first: Value, row: Value) -> None:
+    def start_segment(
+        self, program: Program, time: Array, delay: Real, first: Value, row: Value, jump_degree: int
+    ) -> None:
+        """Within a step, an input that jumps is given as the nearest polynomial of the `jump_degree`."""
+        self._jump_degree = jump_degree
         self._program, self._time, self._delay, self._first = program, time, delay, first
         self._least, self._most = program.extremes(delay)
         self._cursor = cursor = program.count_cell(program.at_least(row - 1, first))
@@ -54,8 +61,12 @@ class DelayedInput(Input):
         start = self._time[self._program.at_least(row - 1, self._first)] + elapsed
         if order < self.degree:
             return self._values(row - 1, start, [fraction * h for fraction in fractions], order)
-        # The mean over the step is exact on the grid, and keeps the output continuous in the dead time.
-        return [self._mean(row - 1, start, h, order) if order == self.degree else 0.0] * len(fractions)
+        if order > self.degree:
+            return [0.0] * len(fractions)
+        # That is exact on the grid, and keeps the output continuous in the dead time.
+        shapes = [_projected_jump(fraction, self._jump_degree) for fraction in fractions]
+        values = self._projected(row - 1, start, h, order, shapes)
+        return [values[shape] for shape in shapes]
 
     def after(self, row: Value, order: int) -> Real:
         return self._values(row, self._time[row], [_ROUNDING * self._most], order)[0]
@@ -72,18 +83,21 @@ class DelayedInput(Input):
             piece.value += 1
         return [value.value for value in values]
 
-    def _mean(self, last: Value, start: Value, h: Real, order: int) -> Real:
+    def _projected(
+        self, last: Value, start: Value, h: Real, order: int, shapes: Sequence[tuple[float, ...]]
+    ) -> dict[tuple[float, ...], Real]:
         program, piece = self._program, self._first_piece(last, start)
-        mean = program.cell(self._resting(order))
+        cells = {shape: program.cell(self._resting(order)) for shape in dict.fromkeys(shapes)}
         level = program.scalar_cell(self._resting(order))
         with program.repeat_while(lambda: self._begun(piece.value, last, start + h - self._least)):
             lasted = (start + h - self._time[piece.value]) - self._delay
             share = program.at_most(program.at_least(lasted * (1.0 / h), 0.0), 1.0)
             own = self._piece(piece.value, 0.0, order)
-            mean.value += share * (own - level.value)
+            for shape, cell in cells.items():
+                cell.value += polynomial(shape, share) * (own - level.value)
             level.value = own
             piece.value += 1
-        return mean.value
+        return {shape: cell.value for shape, cell in cells.items()}
 
     def _first_piece(self, last: Value, start: Value) -> Real:
         """The latest that has begun at `start` in every lane."""
@@ -99,6 +113,13 @@ class DelayedInput(Input):
 
     def _resting(self, order: int) -> Real:
         return 0.0 if order else self._piece(self._first - 1, 0.0, 0)
+
+
+@cache
+def _projected_jump(fraction: float, degree: int) -> tuple[float, ...]:
+    """A unit jump's projection at that fraction of a step, by powers of the share of the step after the jump."""
+    kernel = Legendre([(2 * k + 1) * Legendre.basis(k)(1 - 2 * fraction) for k in range(degree + 1)], [0, 1])
+    return tuple(kernel.convert(kind=Polynomial).integ().coef.tolist())
 
 
 def stage_inputs(

@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from ctsid.data.holds import Hold
 from ctsid.engine.elementary import call
+from ctsid.engine.exact import CUBIC, ExactStepper
 from ctsid.engine.filter import Augmented, Covariance
 from ctsid.engine.formulas import Scope
 from ctsid.engine.impulses import Impulses
@@ -61,6 +62,8 @@ class Design(Struct, frozen=True, cache_hash=True):
     looks_ahead: bool = False
     sprint_steps: int = 0
     """The steps a row if the kernel sprints. It is then explicit, repeats no time and keeps nothing."""
+    exact: bool = False
+    """Whether the exact step takes the place of the method's."""
 
 
 class Arguments(NamedTuple):
@@ -231,6 +234,7 @@ class _Segment:
         self._striking = [*impulses.used, *impulses.gains]
         control = Control(given.tolerance, given.least_steps, given.budget, given.interval)
         self.stepper = Stepper(program, control, len(model.drift), self._carried_cell)
+        self._exact = ExactStepper(parameters, space, design.holds, self._driving) if design.exact else None
         self._covariance = Covariance(model, self._carried_cell)
         self._tallies = [
             Tally(program, space.shape, len(s.colour), self._carried_cell) for s in space.sensors
@@ -247,7 +251,10 @@ class _Segment:
 
     def advance(self, row: Value) -> None:
         given, stiff = self._given, self._design.method == "stiff"
-        self.stepper.advance(given.time[row], given.intervals[row], *self._step_towards(row), stiff)
+        if self._exact:
+            self._exact.advance(self.stepper, self._inputs, row, given.intervals[row], given.least_steps)
+        else:
+            self.stepper.advance(given.time[row], given.intervals[row], *self._step_towards(row), stiff)
 
     def leap(self, row: Value) -> None:
         self.stepper.leap(self._given.intervals[row], self._design.sprint_steps, *self._step_towards(row))
@@ -373,7 +380,9 @@ class _Segment:
         if index >= len(self._space.delays) or self._space.delays[index] == ZERO:
             return Input(*layout)
         delayed, delay = DelayedInput(*layout), self._parameters(self._space.delays[index])
-        delayed.start_segment(self._program, self._given.time, delay, first, self.start)
+        delayed.start_segment(
+            self._program, self._given.time, delay, first, self.start, CUBIC * self._design.exact
+        )
         return delayed
 
     def _inputs_after(self, row: Value, expressions: list[Expr]) -> dict[Expr, Real]:

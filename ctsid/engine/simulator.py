@@ -9,6 +9,7 @@ import numpy as np
 from msgspec import Struct
 
 from ctsid.engine.compiling import compiled
+from ctsid.engine.exact import modes_of
 from ctsid.engine.kernel import SPRINTERS, Design, Keep, memory_rows
 from ctsid.engine.samples import SEGMENT_ROWS, Samples
 from ctsid.engine.solvers import Method
@@ -45,6 +46,8 @@ class Solver(Struct, frozen=True):
     """A particle that one cannot follow within its budget of steps goes to the next."""
     frugal: bool = False
     """Whether the budget stays that of the loosest tolerance."""
+    exact: bool = True
+    """Whether a model of separate linear modes takes exact steps in place of explicit ones."""
 
 
 class Sums(NamedTuple):
@@ -141,6 +144,7 @@ class Simulator:
             and not self.samples.repeats_a_time
             and self._memory_rows <= _SMALL_MODEL
             and self.space.size <= _SPRINT_NODES
+            and not self._is_exact
         )
 
     def _run(
@@ -175,7 +179,12 @@ class Simulator:
     def _design(self, method: Method, sprints: bool = False) -> Design:
         timing = self.samples.holds, self.samples.repeats_a_time
         ways = self.horizon > 0, self.solver.least_steps if sprints else 0
-        return Design(self.space, *timing, method, self._lanes, self.precision, *ways)
+        exact = method == "explicit" and self._is_exact
+        return Design(self.space, *timing, method, self._lanes, self.precision, *ways, exact)
+
+    @cached_property
+    def _is_exact(self) -> bool:
+        return self.solver.exact and bool(modes_of(self.space, self.samples.holds))
 
     def _control(self, method: Method) -> tuple[float, ...]:
         solver = self.solver

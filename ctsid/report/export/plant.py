@@ -104,7 +104,7 @@ class Plant:
 
         def outputs(steps: int) -> np.ndarray:
             unjudged = np.full(len(space.drift), np.inf)
-            solver = Solver(least_steps=steps, methods=("explicit",))
+            solver = Solver(least_steps=steps, methods=("explicit",), exact=False)
             values = Simulator(space, self.samples, spreads, unjudged, solver).along(
                 model.fit.theta, Keep.OUTPUTS
             )
