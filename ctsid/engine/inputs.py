@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from functools import cache
 
+import numpy as np
 from numpy.polynomial import Legendre, Polynomial
 
 from ctsid.data.holds import HOLD_DEGREE, Hold
@@ -117,9 +118,9 @@ class DelayedInput(Input):
 
 @cache
 def _projected_jump(fraction: float, degree: int) -> tuple[float, ...]:
-    """A unit jump's projection at that fraction of a step, by powers of the share of the step after the jump."""
+    """A unit jump's projection at that fraction of a step, by powers of the step's share after it."""
     kernel = Legendre([(2 * k + 1) * Legendre.basis(k)(1 - 2 * fraction) for k in range(degree + 1)], [0, 1])
-    return tuple(kernel.convert(kind=Polynomial).integ().coef.tolist())
+    return tuple(map(float, np.real(kernel.convert(kind=Polynomial).integ().coef)))
 
 
 def stage_inputs(
