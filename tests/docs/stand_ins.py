@@ -51,7 +51,6 @@ WRITERS = {
     "data.csv": partial(_csv, rows=300),
     "test.csv": partial(_csv, seed=1, rows=200),
     "new.csv": partial(_csv, seed=1, rows=200),
-    "log.csv": partial(_csv, header="t,force,position", rows=300),
     "shaker.csv": partial(_csv, header="Time (s),Force (N),Position (mm)"),
     "arm.dat": _unnamed_columns,
     "run1.mat": partial(_matlab, seed=0),
