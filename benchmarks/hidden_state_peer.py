@@ -49,7 +49,11 @@ class Peer:
         for matrix in (np.hstack([a, b]), np.hstack([c, d])):
             weights = rng.normal(0, matrix.shape[1] ** -0.5, (UNITS, matrix.shape[1]))
             parameters += [matrix, weights, rng.normal(0, 0.5, UNITS), np.zeros((len(matrix), UNITS))]
-        self._model = Model(*sizes, lambda x, u, p: layer(x, u, *p[:4]), lambda x, u, p: layer(x, u, *p[4:]))
+        self._model = Model(
+            *sizes,
+            lambda x, u, params: layer(x, u, *params[:4]),
+            lambda x, u, params: layer(x, u, *params[4:]),
+        )
         self._model.init(params=parameters, x0=np.ravel(linear.x0))
         # A short round shows how long an evaluation takes. Few follow, since each forgets the curvature.
         evaluations = EVALUATIONS

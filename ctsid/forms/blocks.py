@@ -100,10 +100,13 @@ class Search:
             trial = self.improved(trial, _with_new_filter(self.bench, trial))
             if trial is before:
                 break
+        rough = trial
         for number, function in list(enumerate(trial.plant.functions))[known:]:
             if function.shape == "curve" and function.source != "states":
                 trial = self._reshaped(trial, number)
-        return trial
+        # Spare modes may have made up for the rough shape.
+        changed = trial is not rough and len(trial.plant.main.states) > 1
+        return self.improved(trial, _with_new_filter(self.bench, trial)) if changed else trial
 
     def _reshaped(self, trial: Trial, number: int) -> Trial:
         """As a curve with movable corners, for as long as more of those help; or as a formula."""
