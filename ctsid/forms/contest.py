@@ -1,6 +1,7 @@
 """The best model of each form, judged on the same rows, and the rule that picks one."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Literal
 
 from msgspec import Struct, structs
@@ -11,6 +12,7 @@ from ctsid.forms.linear import Orders, linear_orders, with_integrator
 from ctsid.forms.pricing import Merit, best_of, hidden_rows
 from ctsid.inference.objective import Fit, Objective
 from ctsid.inference.safety import is_safe
+from ctsid.search.ladder import LinearFit
 from ctsid.search.study import Study
 from ctsid.work import Work
 
@@ -35,17 +37,22 @@ class Entry(Struct, frozen=True, eq=False):
     """Of a form with hidden states."""
 
 
-def orders_of(study: Study, work: Work) -> Orders:
-    return work.checkpoint(
-        "linear-orders", Orders, lambda: linear_orders(study.forms_excerpt, study.holds, work)
-    )
+class LinearForm:
+    """Its choice of order, made by whichever stage first needs it."""
 
+    def __init__(self, study: Study) -> None:
+        self._study = study
+        self._orders: Orders | None = None
 
-def is_beyond_equations(study: Study, orders: Orders) -> bool:
-    """Whether the data show many more states than the equations could hold."""
-    most, chosen = max(sum(form.orders) for form in study.forms), orders.chosen
-    within = [rung.merit.error for rung in orders.tried if len(rung.plant.main.states) <= most + 1]
-    return len(chosen.plant.main.states) > 2 * most and min(within) > 2 * chosen.merit.error
+    def orders(self, work: Work) -> Orders:
+        if self._orders is None:
+            find = partial(linear_orders, self._study.forms_excerpt, self._study.holds, work)
+            self._orders = work.checkpoint("linear-orders", Orders, find)
+        return self._orders
+
+    def as_guide(self, work: Work) -> LinearFit:
+        chosen = self.orders(work).chosen
+        return LinearFit(len(chosen.plant.main.states), chosen.merit.errors)
 
 
 def hidden_state_entries(

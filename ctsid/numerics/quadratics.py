@@ -15,10 +15,26 @@ def covariance(curvature: np.ndarray) -> np.ndarray:
 
 def covariance_root(curvature: np.ndarray) -> np.ndarray:
     """A matrix R with R Rᵀ = `covariance(curvature)`."""
-    lengths = np.sqrt(curvature.diagonal())
-    values, vectors = np.linalg.eigh(curvature / np.outer(lengths, lengths))
-    # The symmetric root, unlike the eigenvectors, has no signs for rounding to flip.
-    return (vectors / lengths[:, None] / np.sqrt(np.maximum(values, 0) + _RIDGE)) @ vectors.T
+    scales, blocks = 1 / np.sqrt(curvature.diagonal())[:, None], _trailing_blocks(curvature)
+    shared, scaled, root = (
+        len(curvature) - blocks.size,
+        curvature * scales * scales.T,
+        np.zeros_like(curvature),
+    )
+    within = blocks[:, :, None], blocks[:, None]
+    root[within] = own = _inverse_root(scaled[within])
+    loadings = (own @ own @ scaled[blocks, :shared]).reshape(blocks.size, shared)
+    root[:shared, :shared] = core = _inverse_root(
+        scaled[:shared, :shared] - scaled[:shared, shared:] @ loadings
+    )
+    root[shared:, :shared] = -loadings @ core
+    return root * scales
+
+
+def _inverse_root(matrices: np.ndarray) -> np.ndarray:
+    """The symmetric one, which unlike the eigenvectors has no signs for rounding to flip."""
+    values, vectors = np.linalg.eigh(matrices)
+    return vectors / np.sqrt(np.maximum(values, 0) + _RIDGE)[..., None, :] @ vectors.mT
 
 
 def damped_steps(

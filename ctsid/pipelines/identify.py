@@ -9,8 +9,7 @@ from ctsid.data.records import Dataset
 from ctsid.data.survey import MIN_ROWS_PER_RECORD
 from ctsid.engine.devices import require_device
 from ctsid.errors import CtsidError, InputError
-from ctsid.forms.contest import is_beyond_equations, orders_of
-from ctsid.forms.linear import Orders
+from ctsid.forms.contest import LinearForm
 from ctsid.model.file_expressions import error_bar_names
 from ctsid.model.model_file import read_model
 from ctsid.model.unknowns import require_clear_start
@@ -22,7 +21,7 @@ from ctsid.results import migration
 from ctsid.results.concluding import conclude
 from ctsid.results.contesting import against_other_forms, without_equation
 from ctsid.results.ode import OdeResult
-from ctsid.search.ladder import LinearGuide
+from ctsid.search.ladder import Ladder
 from ctsid.search.orders import select_order
 from ctsid.search.selection import Selected, select_structures
 from ctsid.search.settings import Settings
@@ -97,12 +96,10 @@ def run(stages: Stages, data: Dataset, settings: Settings) -> OdeResult:
     study = Study(data, settings)
     if settings.method != "auto":
         return paper.run(stages, study)
-    contested, orders = settings.compares_forms and bool(data.input_names), None
-    # With several outputs the equations' search is slow, and the linear model may show that it is futile.
-    if settings.form in ("linear", "blocks") or (contested and len(data.output_names) > 1):
-        orders = stages.run("linear model", Orders, partial(orders_of, study))
-        if not contested or is_beyond_equations(study, orders):
-            return stages.step("order selection", partial(without_equation, study, orders))
+    linear, contested = LinearForm(study), settings.compares_forms and bool(data.input_names)
+    if settings.form in ("linear", "blocks"):
+        stages.step("linear model", linear.orders)
+        return stages.step("order selection", partial(without_equation, study, linear))
     starts = stages.run("prior estimation", tuple[Start, ...], lambda work: estimate_priors(study, work))
     supersets = stages.run(
         "ABC-SMC on the superset",
@@ -114,18 +111,24 @@ def run(stages: Stages, data: Dataset, settings: Settings) -> OdeResult:
         tuple[Pools, ...],
         lambda _: tuple(pool(study, *pair) for pair in zip(starts, supersets, strict=True)),
     )
-    guide = LinearGuide(len(orders.chosen.plant.main.states), orders.chosen.merit.errors) if orders else None
-    selected = stages.run("BIC search", Selected, partial(select_structures, study, starts, pools, guide))
+
+    def searched(work: Work) -> Selected:
+        # With one output, the search is too quick for any guide to pay.
+        guided = contested and len(data.output_names) > 1
+        ladder = Ladder(partial(linear.as_guide, work) if guided else None)
+        return select_structures(study, starts, pools, ladder, work)
+
+    selected = stages.run("BIC search", Selected, searched)
     if not selected.rankings:
         if not contested:
             raise CtsidError("Every model that was tried diverges on the whole record.")
-        return stages.step("order selection", partial(without_equation, study, orders))
+        return stages.step("order selection", partial(without_equation, study, linear))
 
     def decided(work: Work) -> OdeResult:
         decision, sampled = select_order(study, selected, starts, work), list(filter(None, supersets))
         own = selected.pools[decision.contenders[0].ranking.family.label]
         simulations = selected.simulations + sum(superset.simulations for superset in sampled)
         result = conclude(study, decision, own, simulations, sum(superset.diverged for superset in sampled))
-        return against_other_forms(study, result, orders, work) if contested else result
+        return against_other_forms(study, result, linear, work) if contested else result
 
     return stages.step("order selection", decided)

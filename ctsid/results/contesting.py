@@ -8,15 +8,14 @@ from ctsid.expr.equations import Equation
 from ctsid.forms.building import printed
 from ctsid.forms.contest import (
     Entry,
+    LinearForm,
     equation_entry,
     first_look,
     hidden_state_entries,
     is_needed,
-    orders_of,
     winner,
 )
 from ctsid.forms.estimating import estimated
-from ctsid.forms.linear import Orders
 from ctsid.inference.diagnosis import FEEDBACK_P_VALUE, patternless, residual_tests, size_varies
 from ctsid.inference.resampling import widened
 from ctsid.inference.safety import is_safe
@@ -30,7 +29,7 @@ from ctsid.work import Work, keyed_rng
 _DIVERGED = 1e3
 
 
-def against_other_forms(study: Study, equation: OdeResult, orders: Orders | None, work: Work) -> OdeResult:
+def against_other_forms(study: Study, equation: OdeResult, linear: LinearForm, work: Work) -> OdeResult:
     """The others are not fitted where the equation leaves them nothing to gain, or no free run can judge."""
     if "unstable" in equation.codes:
         return equation
@@ -43,16 +42,16 @@ def against_other_forms(study: Study, equation: OdeResult, orders: Orders | None
         return equation
     terms = sum(len(each.terms) for each in equation.equations)
     own = equation_entry(objective, fit, f"{terms} term{'s' * (terms != 1)}")
-    orders = orders or orders_of(study, work)
-    if fits and white and is_needed(own, linear := first_look(study, orders)):
-        return _with_scores(equation, own, [own, linear])
+    orders = linear.orders(work)
+    if fits and white and is_needed(own, rival := first_look(study, orders)):
+        return _with_scores(equation, own, [own, rival])
     entries = [own, *hidden_state_entries(study, orders, work, thorough=not fits)]
     chosen = winner(entries, fits)
     return _with_scores(equation if chosen.trial is None else _result(study, chosen, work), chosen, entries)
 
 
-def without_equation(study: Study, orders: Orders | None, work: Work) -> OdeResult:
-    form, orders = study.settings.form, orders or orders_of(study, work)
+def without_equation(study: Study, linear: LinearForm, work: Work) -> OdeResult:
+    form, orders = study.settings.form, linear.orders(work)
     entries = hidden_state_entries(study, orders, work, blocks=form != "linear")
     chosen = winner(entries)
     result = _with_scores(_result(study, chosen, work), chosen, entries)

@@ -17,7 +17,7 @@ from ctsid.model.family import PROCESS_NOISE, STRUCTURE, Family, Kind
 from ctsid.search.annealing import annealed, observed, undisturbed
 from ctsid.search.beam import Ranking, reach, scored, search
 from ctsid.search.criteria import Criterion, Evidence, FreeRun
-from ctsid.search.ladder import Ladder, LinearGuide
+from ctsid.search.ladder import Ladder
 from ctsid.search.starts import Start, from_equations
 from ctsid.search.study import Study
 from ctsid.search.superset import Pools, pool, sample_superset
@@ -38,17 +38,17 @@ class Selected(Struct, frozen=True, eq=False):
 
 
 def select_structures(
-    study: Study, starts: Sequence[Start], pools: Sequence[Pools], guide: LinearGuide | None, work: Work
+    study: Study, starts: Sequence[Start], pools: Sequence[Pools], ladder: Ladder, work: Work
 ) -> Selected:
     searcher = _Searcher(study, work)
     contenders = searcher.entered(starts, pools)
     for searcher.excerpt in study.excerpts:
         rankings = searcher.searched(contenders)
         if rankings and searcher.excerpt is study.excerpts[0]:
-            rankings = searcher.with_further_orders(rankings, guide)
+            rankings = searcher.with_further_orders(rankings, ladder)
         if rankings and isinstance(searcher.criterion, Evidence):
             rankings = searcher.approximations(rankings) or rankings
-        if not rankings or (guide and guide.outclasses(searcher.objective(rankings[0].family), rankings[0])):
+        if not rankings or ladder.is_outclassed(searcher.objective(rankings[0].family), rankings[0]):
             return Selected((), None, searcher.simulations, {})
         rankings = searcher.safe_approximations(rankings) or rankings
         bar = rankings[0].best.score + reach(searcher.objective(rankings[0].family), searcher.criterion)
@@ -197,11 +197,11 @@ class _Searcher:
         errors = (closest.theta[family.of_kind("noise")] / family.spreads) ** 2
         return bool(np.any(TUNING.clearly_better * errors < cross_validated(self.objective(family), fit)))
 
-    def with_further_orders(self, rankings: list[Ranking], guide: LinearGuide | None) -> list[Ranking]:
+    def with_further_orders(self, rankings: list[Ranking], ladder: Ladder) -> list[Ranking]:
         """The higher ones while they promise more; then each output at the order where it did best."""
         if len(rankings[0].family.orders) < 2:
             return rankings
-        ladder, tried = Ladder(guide), self.study.rungs[0]
+        tried = self.study.rungs[0]
         for rung in self.study.rungs[1:]:
             leader, states = rankings[0], (sum(tried[-1].orders), sum(rung[-1].orders))
             topmost = np.any(np.equal(self._best_orders(rankings), tried[-1].orders))
