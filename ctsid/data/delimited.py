@@ -8,7 +8,7 @@ from itertools import islice
 from bs4 import UnicodeDammit
 
 from ctsid.data.bulk import regular_columns
-from ctsid.data.channels import Wanted
+from ctsid.data.channels import Wanted, matching_columns
 from ctsid.data.dialect import SPACES, find_dialect, numbered_rows
 from ctsid.data.layout import Layout, take_columns
 from ctsid.data.rows import Row
@@ -31,6 +31,15 @@ def read_text_table(content: bytes, wanted: Wanted) -> Table:
         return layout.table(take_columns(body, layout, wanted, unit="line", padded=padded), wanted)
     except csv.Error as error:
         raise InputError(f"The file is not a text table, or a quote is never closed ({error}).") from error
+
+
+def has_column(content: bytes, name: str) -> bool:
+    """Whether the header names it, however badly the rows below would read."""
+    try:
+        layout = find_dialect(_decoded(content), Wanted((name,)))[1]
+    except (InputError, csv.Error):
+        return False
+    return bool(matching_columns(name, layout.header or ()))
 
 
 def _decoded(content: bytes) -> str:

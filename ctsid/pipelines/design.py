@@ -8,8 +8,7 @@ from typing import Any
 
 from msgspec import structs
 
-from ctsid.data.channels import Wanted
-from ctsid.data.delimited import read_text_table
+from ctsid.data.delimited import has_column
 from ctsid.data.locations import Location, read_file
 from ctsid.data.records import Dataset
 from ctsid.data.replacing import replace_file
@@ -75,12 +74,13 @@ def require_place_for_table(path: Location, result: Result) -> None:
         raise InputError(f"A design goes in a .csv file, not in {os.fspath(path)}.")
     result = result.current() if isinstance(result, Presented) else result
     require_free(path, result)
+    try:
+        content = read_file(path)
+    except InputError:  # There is no file to lose.
+        return
     for name in result.experiments().output_names:
-        try:
-            read_text_table(read_file(path), Wanted((name,)))[name]
-        except InputError:
-            continue
-        raise InputError(f"{os.fspath(path)} holds measurements of {name!r}. Choose another file.")
+        if has_column(content, name):
+            raise InputError(f"{os.fspath(path)} holds measurements of {name!r}. Choose another file.")
 
 
 def check(data: Dataset, settings: Settings) -> None:

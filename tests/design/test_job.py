@@ -121,6 +121,17 @@ def test_no_measurement_is_overwritten(command, first):
     assert "y" in pandas.read_csv("next.csv")
 
 
+@pytest.mark.parametrize(
+    "log",
+    ["t,u,y\n0,1,0.5\n0.1,1,0.6\n0.2,1,0.7,4,5\nend of log", "t,u,y,y\n0,1,0.5,1\n0.1,1,0.6,1\n"],
+    ids=["a spoilt row", "two sensors of one name"],
+)
+def test_measurements_that_cannot_be_read_yet_are_kept_too(command, log):
+    Path("next.csv").write_text(log)
+    assert "holds measurements of 'y'" in command("--out=next.csv", status=2).stderr
+    assert Path("next.csv").read_text() == log
+
+
 def test_a_narmax_model_is_refused(first):
     model = ctsid.narmax(first, input="u", output="y", terms="y[k-1], u[k-1]", workers=0)
     with pytest.raises(ctsid.InputError, match="needs a differential equation"):
