@@ -40,7 +40,7 @@ from ctsid.inference.objective import Fit, Objective, filled
 from ctsid.model.family import NOISE_MODEL, Family
 from ctsid.model.state_space import Sensor, StateSpace
 from ctsid.numerics.bands import Bands, central_interval
-from ctsid.numerics.priors import Prior
+from ctsid.numerics.priors import LARGEST, Prior
 from ctsid.numerics.quadratics import covariance, covariance_root
 from ctsid.work import keyed_rng
 
@@ -110,6 +110,9 @@ class OdeModel:
     def starting_at(self, initial: Levels) -> "OdeModel":
         """The model whose free runs have these states at their first row."""
         given = by_name("state", initial, self.family.state_names)
+        for name, value in given.items():
+            if abs(value) >= LARGEST:
+                raise InputError(f"The state {name} must start below {LARGEST:g} in size, not at {value:g}.")
         for limit in self.state_space.limits:
             name = self.family.state_names[limit.state]
             ends = (Number(np.nan) if end is None else end for end in (limit.low, limit.high))
