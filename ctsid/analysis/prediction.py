@@ -93,15 +93,13 @@ def _forecasts(model: OdeModel, record: Record, horizon: int, draws: int) -> Ite
         yield np.broadcast_to(np.nan, (edges[0], *shape))
         for (_, start), (first, stop) in zip(legs, pairwise(edges), strict=True):
             thetas = lanes(model, start, draws, rng)
-            for row, window in _run(model, start, thetas, horizon, stop):
+            for row, window in _run(start, thetas, horizon, stop):
                 yield window[max(first - row, 0) : stop - row]
 
     return regrouped(windows())
 
 
-def _run(
-    model: OdeModel, start: Start, thetas: np.ndarray, horizon: int, stop: int
-) -> Iterator[tuple[int, np.ndarray]]:
+def _run(start: Start, thetas: np.ndarray, horizon: int, stop: int) -> Iterator[tuple[int, np.ndarray]]:
     """Windows of `_forecasts` for the rows before `stop`, each with the number of its first row."""
     space, samples = start.whole.family.space, start.whole.samples.head(stop)
     whole, outputs = Objective(start.whole.family, samples), len(space.sensors)

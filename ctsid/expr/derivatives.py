@@ -1,9 +1,5 @@
 """Symbolic derivatives of expressions."""
 
-from collections.abc import Callable, Sequence
-
-import numpy as np
-
 from ctsid.expr.expressions import (
     ONE,
     ZERO,
@@ -16,13 +12,10 @@ from ctsid.expr.expressions import (
     Variable,
     add,
     children,
-    evaluate,
     multiply,
     negate,
     power,
 )
-
-Point = Callable[[Variable], float]
 
 
 def derivative(expr: Expr, by: Variable) -> Expr:
@@ -33,18 +26,6 @@ def derivative(expr: Expr, by: Variable) -> Expr:
     return add(
         *(multiply(_partial(expr, place), slope) for place, slope in enumerate(inner) if slope != ZERO)
     )
-
-
-def values_and_slopes(
-    sides: Sequence[Expr], point: Point, by: Sequence[Variable]
-) -> tuple[np.ndarray, np.ndarray]:
-    """The values at a point, and the (sides, by) Jacobian there."""
-
-    def value(expr: Expr) -> float:
-        return float(evaluate(expr, lambda variable: np.float64(point(variable))))
-
-    slopes = [[value(derivative(side, variable)) for variable in by] for side in sides]
-    return np.array(list(map(value, sides))), np.reshape(slopes, (len(sides), len(by)))
 
 
 def _partial(expr: Expr, place: int) -> Expr:

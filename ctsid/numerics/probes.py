@@ -4,7 +4,7 @@ Inputs are (rows, inputs) and outputs (rows, outputs), with NaN where a value is
 record's sample time.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -56,17 +56,6 @@ def blown_up(probe: Probe, response: np.ndarray, outputs: np.ndarray) -> bool:
     width = np.nanmax(outputs, axis=0) - np.nanmin(outputs, axis=0)
     swings = np.minimum(back_and_forth, np.ptp(late, axis=0)) > width
     return bool(np.any(far & (grows | swings)))
-
-
-def survives(
-    respond: Callable[[np.ndarray], np.ndarray],
-    records: Sequence[np.ndarray],
-    outputs: np.ndarray,
-    rng: np.random.Generator,
-) -> bool:
-    """Whether a model, given as its free run on any inputs, passes every probe."""
-    with np.errstate(all="ignore"):
-        return not any(blown_up(probe, respond(probe.inputs), outputs) for probe in probes(records, rng))
 
 
 def far_outside(response: np.ndarray, outputs: np.ndarray) -> np.ndarray:

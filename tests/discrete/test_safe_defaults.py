@@ -8,7 +8,7 @@ from scipy.signal import butter, cheby1, lfilter
 
 from benchmarks.narmax_measured import Signals, Task, arx, rmse, tuned
 from ctsid.discrete.model import is_linear
-from ctsid.numerics.probes import probes, survives
+from ctsid.numerics.probes import blown_up, probes
 
 
 def coupled(seed, rows, inputs, outputs):
@@ -116,7 +116,8 @@ def test_probes_tell_instability_from_a_high_gain(denominator, passes):
 
     rng = np.random.default_rng(0)
     u = rng.standard_normal((500, 1))
-    assert survives(respond, [u], respond(u), rng) == passes
+    with np.errstate(all="ignore"):
+        assert any(blown_up(probe, respond(probe.inputs), respond(u)) for probe in probes([u], rng)) != passes
 
 
 def test_probes_cover_each_input_and_bridge_gaps():

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from ctsid.engine.kernel import Keep
-from ctsid.expr.derivatives import derivative, values_and_slopes
+from ctsid.expr.derivatives import derivative
 from ctsid.expr.expressions import FUNCTIONS, ZERO, Role, Variable, evaluate
 
 UNARY = [name for name in FUNCTIONS if name not in ("min", "max")]
@@ -47,9 +47,8 @@ def test_derivatives_agree_with_central_differences(space, text):
             return evaluate(expr, lambda variable: at[variable.index] if variable in by else 0.7)
 
         differences = [(value(point + step) - value(point - step)) / 2e-6 for step in 1e-6 * np.eye(2)]
-        values, slopes = values_and_slopes([expr], lambda v, at=point: at[v.index] if v in by else 0.7, by)
-        assert values == pytest.approx([value(point)])
-        assert slopes[0] == pytest.approx(differences, rel=1e-6, abs=1e-8)
+        slopes = [value(point, derivative(expr, variable)) for variable in by]
+        assert slopes == pytest.approx(differences, rel=1e-6, abs=1e-8)
 
 
 def test_what_does_not_depend_on_a_variable_has_an_exact_zero(space):
