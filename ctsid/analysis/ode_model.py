@@ -304,7 +304,7 @@ class OdeModel:
     def _for_one_record(self, outputs: np.ndarray, begins: float) -> tuple[Family, Fit]:
         """The family's free own parameters are those that the warm-up is to determine."""
         family, wiring, shared = self.family, self.family.wiring, self.family.space.shared
-        first = np.flatnonzero(family.of_kind("initial"))[: len(family.state_names)]
+        first = family.first_initials
         theta, free = self.fit.theta[: first[-1] + 1].copy(), self.fit.free[: first[-1] + 1]
         # What the file states for its `start` holds, unless inputs that nobody saw may have acted since.
         lead = np.inf if wiring.start is None else (begins - wiring.start) * bool(family.holds)
@@ -362,7 +362,7 @@ class OdeModel:
     def _held(self) -> np.ndarray:
         """The parameters that hold the `given` states."""
         held, names = np.zeros(len(self.fit.theta), dtype=bool), self.family.state_names
-        held[np.flatnonzero(self.family.of_kind("initial"))[: len(names)]] = [n in self.given for n in names]
+        held[self.family.first_initials] = [n in self.given for n in names]
         return held
 
     def thetas(self, count: int) -> np.ndarray:

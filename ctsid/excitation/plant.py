@@ -59,7 +59,7 @@ class Plant:
     @cached_property
     def size(self) -> int:
         """The number of parameters, up to the first experiment's last."""
-        return int(np.flatnonzero(self.family.of_kind("initial"))[len(self.family.state_names) - 1]) + 1
+        return int(self.family.first_initials[-1]) + 1
 
     def run(self, samples: Samples, thetas: np.ndarray, keep: Keep) -> Iterator[tuple[slice, np.ndarray]]:
         """As `Simulator.windows`. Only innovations need the noise."""

@@ -26,7 +26,7 @@ def starts_of(plant: Plant, model: OdeModel, rig: Rig, initial: Mapping[str, flo
     if stated := {name: value for name, value in initial.items() if name in family.state_names}:
         return {"as stated": np.array(list(map(stated.get, family.state_names, recorded))) - recorded}
     states = _last_quarter(plant, model, rig, rig.rest[None], Keep.STATES)[0]
-    free = family.having("free")[family.of_kind("initial")][: len(recorded)]
+    free = family.having("free")[family.first_initials]
     with np.errstate(invalid="ignore"):
         settled = np.all(np.ptp(states, axis=0) <= _SETTLED * np.array(family.state_scales), where=free)
         at_rest = np.where(free, states.mean(axis=0) - recorded, 0.0)

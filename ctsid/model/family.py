@@ -121,6 +121,11 @@ class Family(Struct, frozen=True, kw_only=True, eq=False, dict=True):
             self._kinds[kinds] = np.isin(self._columns["kind"], kinds)
         return self._kinds[kinds].copy()
 
+    @property
+    def first_initials(self) -> np.ndarray:
+        """The indices of the first experiment's initial states, which end that experiment's parameters."""
+        return np.flatnonzero(self.of_kind("initial"))[: len(self.state_names)]
+
     def names(self, mask: np.ndarray) -> tuple[str, ...]:
         return tuple(self.parameters[index].name for index in np.flatnonzero(mask))
 

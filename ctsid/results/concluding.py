@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from ctsid.inference.diagnosis import explains, residual_tests, size_varies
 from ctsid.inference.dynamics import is_too_fast, is_unstable
 from ctsid.inference.objective import Fit, Objective
 from ctsid.inference.resampling import widened
 from ctsid.model.family import STRUCTURE, order_label
-from ctsid.numerics.population import Sample
+from ctsid.numerics.population import Population, Sample
 from ctsid.results.describing import Conclusion, described
 from ctsid.results.doubts import disagreements, posterior_modes
 from ctsid.results.ode import OdeResult
@@ -40,10 +42,8 @@ def conclude(study: Study, decision: Decision, pools: Pools, simulations: int, d
     warnings += () if unstable else disagreements(objective, fit, rivals)
     misfit = approximate or not explains(objective, fit, tests)
     if misfit or size_varies(tests):
-        population, factor = widened(
-            winner.objective, winner.fit, fit.free, population, keyed_rng(seed, "widening")
-        )
-        warnings.append(widening(factor, misfit))
+        population, warning = widening(winner.objective, winner.fit, fit.free, population, misfit, seed)
+        warnings.append(warning)
     marginals = (
         None
         if approximate
@@ -72,10 +72,14 @@ def conclude(study: Study, decision: Decision, pools: Pools, simulations: int, d
     )
 
 
-def widening(factor: float, misfit: bool) -> Finding:
+def widening(
+    objective: Objective, fit: Fit, sampled: np.ndarray, population: Population, misfit: bool, seed: int
+) -> tuple[Population, Finding]:
+    """The population widened by the jackknife, with the warning that says so."""
+    population, factor = widened(objective, fit, sampled, population, keyed_rng(seed, "widening"))
     reason = "no candidate model fits fully" if misfit else "the noise's size varies"
     text = f"The intervals were widened, by up to {factor:.1f} times, by the spread between parts"
-    return Finding("widened", f"{text} of the record, because {reason}.")
+    return population, Finding("widened", f"{text} of the record, because {reason}.")
 
 
 def record_warnings(study: Study, sample: Sample | None) -> Iterator[Finding]:

@@ -17,14 +17,13 @@ from ctsid.forms.contest import (
 )
 from ctsid.forms.estimating import estimated
 from ctsid.inference.diagnosis import FEEDBACK_P_VALUE, patternless, residual_tests, size_varies
-from ctsid.inference.resampling import widened
 from ctsid.inference.safety import is_safe
 from ctsid.results.concluding import record_warnings, widening
 from ctsid.results.describing import Conclusion, described
 from ctsid.results.ode import FormScore, OdeResult
 from ctsid.results.verdicts import Finding
 from ctsid.search.study import Study
-from ctsid.work import Work, keyed_rng
+from ctsid.work import Work
 
 _DIVERGED = 1e3
 
@@ -71,8 +70,8 @@ def _result(study: Study, entry: Entry, work: Work) -> OdeResult:
     if study.spikes:
         warnings.append(Finding("outliers", f"Outliers were left out of the fit ({study.spikes:,} samples)."))
     if misfit or size_varies(tests):
-        population, factor = widened(objective, fit, fit.free, population, keyed_rng(seed, "widening"))
-        warnings.append(widening(factor, misfit))
+        population, warning = widening(objective, fit, fit.free, population, misfit, seed)
+        warnings.append(warning)
     shape = objective.family.space.shape
     result = described(
         Conclusion(objective, fit, population, tests, shape, warnings, approximate=misfit, shorter=shorter),
