@@ -6,7 +6,8 @@ from dataclasses import replace
 import numpy as np
 from msgspec import structs
 
-from ctsid.analysis.ode_model import OdeModel, Start, objective_of, own_parameters
+from ctsid.analysis.ode_model import OdeModel
+from ctsid.analysis.starting import Start, objective_of, own_parameters
 from ctsid.data.records import Record
 from ctsid.engine.kernel import Keep
 from ctsid.inference.fitting import descended
@@ -32,10 +33,10 @@ def starts(model: OdeModel, record: Record) -> Iterator[tuple[int, Start]]:
 
     A plant soon forgets its initial state, and then no more come. An integrator's go on to the end.
     """
-    model.require_measurable(record.outputs)
+    model.starter.require_measurable(record.outputs)
     observed = np.flatnonzero(~np.isnan(record.outputs).all(axis=1))
     if not len(observed):
-        yield len(record), model.started(record, 0)
+        yield len(record), model.starter.started(record, 0)
         return
     first = _begun(model, record, int(observed[0]) + 1)
     family = first.whole.family
@@ -117,7 +118,7 @@ def _quadratics(
 def _begun(model: OdeModel, record: Record, rows: int) -> Start:
     """On no more of a long record than it takes to have a value of every input."""
     unseen = int(np.isnan(record.inputs).argmin(axis=0).max(initial=0))
-    return model.started(record.rows(0, rows + unseen + 1), rows)
+    return model.starter.started(record.rows(0, rows + unseen + 1), rows)
 
 
 def _counts(first: int, last: int) -> Iterator[int]:

@@ -14,7 +14,8 @@ from scipy.special import stdtrit
 
 from ctsid.analysis.intervals import around, draws_for, normal_reach
 from ctsid.analysis.learning import lanes, starts
-from ctsid.analysis.ode_model import OdeModel, Start, values_at_rest
+from ctsid.analysis.ode_model import OdeModel
+from ctsid.analysis.starting import Start, values_at_rest
 from ctsid.analysis.states import kept, over_draws, watching
 from ctsid.analysis.windows import regrouped
 from ctsid.data.records import Record

@@ -9,7 +9,8 @@ from msgspec import Struct, structs
 
 from ctsid.analysis.intervals import Interval, around, draws_for, normal_reach
 from ctsid.analysis.learning import lanes, starts
-from ctsid.analysis.ode_model import OdeModel, objective_of
+from ctsid.analysis.ode_model import OdeModel
+from ctsid.analysis.starting import objective_of
 from ctsid.analysis.windows import regrouped
 from ctsid.data.records import Dataset, Record
 from ctsid.engine.kernel import Keep
@@ -63,7 +64,7 @@ def over_draws(variances: np.ndarray) -> np.ndarray:
 
 
 def _followed(model: OdeModel, objective: Objective, thetas: np.ndarray, level: float) -> Interval:
-    simulator, parts = watching(objective, model.readings, model.fit.solver), []
+    simulator, parts = watching(objective, model.family.readings, model.fit.solver), []
     for moments in kept(simulator, thetas, Keep.MOMENTS):
         means, variances = np.split(moments, 2, axis=1)
         reach = normal_reach(level) ** 2 * over_draws(variances)

@@ -10,9 +10,9 @@ import numpy as np
 from msgspec import structs
 
 from ctsid.analysis.ode_model import OdeModel
+from ctsid.analysis.starting import objective_of
 from ctsid.data.records import Dataset
 from ctsid.engine.kernel import Keep
-from ctsid.engine.samples import Samples
 from ctsid.engine.simulator import LOOSEST, Solver
 from ctsid.errors import InputError
 from ctsid.excitation.envelopes import Guard, excesses
@@ -135,7 +135,7 @@ class _Source:
     @cached_property
     def _training(self) -> Objective:
         family, records = self._plant.family, self._model.experiments(self._data).records
-        return Objective(family, Samples.of(records, family.holds, family.wiring))
+        return objective_of(family, records)
 
     def guards(self, rows: int) -> Iterator[Guard]:
         """One for each start, without the draws that the plant at rest refutes.

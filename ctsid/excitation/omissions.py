@@ -9,11 +9,11 @@ import numpy as np
 from msgspec import structs
 
 from ctsid.analysis.ode_model import OdeModel
+from ctsid.analysis.starting import objective_of
 from ctsid.data.records import Dataset
-from ctsid.engine.samples import Samples
 from ctsid.expr.expressions import Expr, Number, Role, Variable, add, evaluate, multiply, substitute
 from ctsid.expr.library import polynomial_terms
-from ctsid.inference.objective import Fit, Objective
+from ctsid.inference.objective import Fit
 from ctsid.model.family import NOISE_MODEL, Family, Parameter
 from ctsid.numerics.priors import Prior
 from ctsid.numerics.quadratics import covariance
@@ -31,7 +31,7 @@ def with_omissions(model: OdeModel, data: Dataset, deviations: float) -> OdeMode
         return None
     added = np.arange(model.family.space.shared, family.space.shared)
     fit = Fit(family.values(), family.having("free"), model.fit.solver)
-    objective = Objective(family, Samples.of(records, family.holds, family.wiring))
+    objective = objective_of(family, records)
     varied = fit.free & ~family.of_kind(*NOISE_MODEL)
     if not len(added) or (quadratic := objective.quadratic(fit, varied)) is None:
         return None

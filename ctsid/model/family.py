@@ -95,6 +95,18 @@ class Family(Struct, frozen=True, kw_only=True, eq=False, dict=True):
         return self.space_without(self.of_kind("disturbance", "load")).disturbed
 
     @cached_property
+    def readings(self) -> tuple[Expr, ...]:
+        """The states as users give and read them. An equation's are its outputs as measured, and their rates.
+
+        Each is the solver's state, plus any offset or any jump that an input's step gives it.
+        """
+        space = self.space
+        readings: list[Expr] = [Variable(Role.STATE, index) for index in range(len(space.drift))]
+        for output, chain in zip(space.outputs, self.chains if self.orders else (), strict=False):
+            readings[chain[0] : chain[-1] + 1] = output, *space.drift[chain[0] : chain[-1]]
+        return tuple(readings)
+
+    @cached_property
     def priors(self) -> PriorVector:
         return PriorVector([parameter.prior for parameter in self.parameters])
 
