@@ -197,6 +197,7 @@ def test_a_record_shorter_than_the_horizon_has_no_predictions(disturbed):
         ("tanks", lambda r: r.states(level=1), "at most 0.999"),
         ("tanks", lambda r: r.simulate(r.data, initial={"uper": 1}), "Did you mean 'upper'"),
         ("tanks", lambda r: r.simulate(r.data, initial={"upper": 5}), "beyond its limit"),
+        ("tanks", lambda r: r.states(initial={"lower": 1e300}), "must start below"),
         ("tanks", lambda r: r.predict(initial={"upper": np.inf}), "finite number"),
         ("narmax", lambda r: r.states(), "has no states"),
         ("narmax", lambda r: r.simulate(r.data, initial=1), "has no states"),
