@@ -65,10 +65,17 @@ class Wanted(Struct, frozen=True):
     codes: tuple[str, ...] = ()
     """Words that stand for a missing sample."""
 
+    def columns_of(self, name: str, header: Sequence[str]) -> list[int]:
+        """A channel that may be absent does not take another's column: the output T is not the time t."""
+        if name in self.required:
+            return matching_columns(name, header)
+        others = {_tidy(other) for other in (*self.required, *self.optional)} - {_tidy(name)}
+        return matching_columns(name, ["" if _tidy(column) in others else column for column in header])
+
     def is_signal(self, index: int, header: Sequence[str]) -> bool:
         """Whether the column is wanted as an input or an output."""
         signals = (name for name in (*self.required, *self.optional) if name != self.time)
-        return any(index in matching_columns(name, header) for name in signals)
+        return any(index in self.columns_of(name, header) for name in signals)
 
     def named_in(self, header: Sequence[str]) -> bool:
         """Whether these names are a header that the channels can be taken from."""
@@ -83,7 +90,7 @@ class Wanted(Struct, frozen=True):
             raise InputError(f"Name the output channel with --output. {known_names(known)}")
         owners: dict[int, str] = {}
         for name in (*self.required, *self.optional):
-            found = matching_columns(name, header)
+            found = self.columns_of(name, header)
             if len(found) > 1:
                 twins = " and ".join(f"{index + 1} ({header[index].strip()!r})" for index in found)
                 raise InputError(f"The channel {name!r} is ambiguous: it fits columns {twins}. Rename one.")

@@ -8,7 +8,7 @@ from itertools import islice
 from bs4 import UnicodeDammit
 
 from ctsid.data.bulk import regular_columns
-from ctsid.data.channels import Wanted, matching_columns
+from ctsid.data.channels import Wanted
 from ctsid.data.dialect import SPACES, find_dialect, numbered_rows
 from ctsid.data.layout import Layout, take_columns
 from ctsid.data.rows import Row
@@ -33,13 +33,14 @@ def read_text_table(content: bytes, wanted: Wanted) -> Table:
         raise InputError(f"The file is not a text table, or a quote is never closed ({error}).") from error
 
 
-def has_column(content: bytes, name: str) -> bool:
-    """Whether the header names it, however badly the rows below would read."""
+def channels_in(content: bytes, names: tuple[str, ...]) -> list[str]:
+    """Those that the header names, however badly the rows below it would read."""
+    wanted = Wanted((), names)
     try:
-        layout = find_dialect(_decoded(content), Wanted((name,)))[1]
+        header = find_dialect(_decoded(content), wanted)[1].header or ()
     except (InputError, csv.Error):
-        return False
-    return bool(matching_columns(name, layout.header or ()))
+        return []
+    return [name for name in names if wanted.columns_of(name, header)]
 
 
 def _decoded(content: bytes) -> str:

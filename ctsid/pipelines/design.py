@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec import structs
 
-from ctsid.data.delimited import has_column
+from ctsid.data.delimited import channels_in
 from ctsid.data.locations import Location, read_file
 from ctsid.data.records import Dataset
 from ctsid.data.replacing import replace_file
@@ -78,8 +78,11 @@ def require_place_for_table(path: Location, result: Result) -> None:
         content = read_file(path)
     except InputError:  # There is no file to lose.
         return
-    for name in result.experiments().output_names:
-        if has_column(content, name):
+    data = result.experiments()
+    for name in channels_in(
+        content, (*filter(None, [data.time_name]), *data.input_names, *data.output_names)
+    ):
+        if name in data.output_names:
             raise InputError(f"{os.fspath(path)} holds measurements of {name!r}. Choose another file.")
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from ctsid.analysis.ode_model import OdeModel
+from ctsid.data.channels import matching_columns
 from ctsid.data.records import Dataset
 from ctsid.excitation.forecast import Forecast
 from ctsid.excitation.judging import Judge
@@ -42,7 +43,8 @@ def conclude(
         *_limits(request, forecast, rivals),
     ]
     time_name = data.time_name or "t"
-    while data.time_name is None and time_name in (*data.input_names, *data.output_names):
+    # Names are read in any case, so a channel T would be looked for in a column t.
+    while data.time_name is None and matching_columns(time_name, (*data.input_names, *data.output_names)):
         time_name += "_"
     return DesignResult(
         goal=request.goal,

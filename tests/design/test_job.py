@@ -132,6 +132,18 @@ def test_measurements_that_cannot_be_read_yet_are_kept_too(command, log):
     assert Path("next.csv").read_text() == log
 
 
+@pytest.mark.parametrize("clock", [{"time": "t"}, {"dt": 0.1}])
+def test_an_output_T_is_not_taken_for_the_time_t(clock, first, tmp_path):
+    record, out = {"t": first["t"], "u": first["u"], "T": first["y"]}, tmp_path / "next.csv"
+    fitted = ctsid.identify(record, input="u", output="T", order=1, degree=1, workers=0, **clock)
+    for _ in range(2):  # The second replaces the first.
+        ctsid.design(fitted, rows=20, candidates=1, out=out, workers=0)
+    assert np.isnan(fitted.read(out, outputs_optional=True).records[0].outputs).all()
+    pandas.read_csv(out).assign(**{"T (K)": 1.5}).to_csv(out, index=False)
+    with pytest.raises(ctsid.InputError, match="holds measurements of 'T'"):
+        ctsid.design(fitted, out=out, workers=0)
+
+
 def test_a_narmax_model_is_refused(first):
     model = ctsid.narmax(first, input="u", output="y", terms="y[k-1], u[k-1]", workers=0)
     with pytest.raises(ctsid.InputError, match="needs a differential equation"):

@@ -47,7 +47,7 @@ def test_derivatives_agree_with_central_differences(space, text):
             return evaluate(expr, lambda variable: at[variable.index] if variable in by else 0.7)
 
         differences = [(value(point + step) - value(point - step)) / 2e-6 for step in 1e-6 * np.eye(2)]
-        slopes = [value(point, derivative(expr, variable)) for variable in by]
+        slopes = [value(point, derivative(expr, state)) for state in by]
         assert slopes == pytest.approx(differences, rel=1e-6, abs=1e-8)
 
 
