@@ -15,6 +15,15 @@ _UNSTABLE_GROWTH = 1e4
 
 def is_unstable(objective: Objective, fit: Fit) -> bool:
     """Whether the model magnifies a small change of state along the record, as chaos does."""
+    return bool(_log_magnification(objective, fit) > np.log(_UNSTABLE_GROWTH))
+
+
+def never_forgets(objective: Objective, fit: Fit) -> bool:
+    """Whether a small change of state outlasts the record, as it does in an integrator."""
+    return _log_magnification(objective, fit) > -1
+
+
+def _log_magnification(objective: Objective, fit: Fit) -> float:
     jacobians = _jacobians(objective, fit)
     products, growth = expm(jacobians * objective.samples.intervals[1 : len(jacobians) + 1, None, None]), 0.0
     # Neighbours are multiplied in pairs, and their sizes set aside so that nothing overflows.
@@ -24,7 +33,7 @@ def is_unstable(objective: Objective, fit: Fit) -> bool:
         products = np.concatenate([products[1:pairs:2] @ products[:pairs:2], products[pairs:]])
     # An eigenvalue, unlike a norm, takes no notice of an integrator's steady drift.
     largest = np.abs(np.linalg.eigvals(np.nan_to_num(products[0]))).max()
-    return bool(growth + np.log(largest + 1e-300) > np.log(_UNSTABLE_GROWTH))
+    return float(growth + np.log(largest + 1e-300))
 
 
 def is_too_fast(objective: Objective, fit: Fit) -> bool:

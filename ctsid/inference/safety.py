@@ -8,6 +8,7 @@ from msgspec import structs
 from ctsid.data.records import Record
 from ctsid.engine.samples import Samples
 from ctsid.engine.simulator import Solver
+from ctsid.inference.dynamics import never_forgets
 from ctsid.inference.objective import Fit, Objective
 from ctsid.numerics.probes import blown_up, probes
 from ctsid.work import keyed_rng
@@ -25,11 +26,15 @@ def is_safe(objective: Objective, fit: Fit) -> bool:
         return replace(objective, samples=probe).free_run(in_use)
 
     in_use = structs.replace(fit, solver=structs.replace(fit.solver, methods=Solver().methods))
+    integrates = never_forgets(objective, fit)
     with np.errstate(all="ignore"):
         for probe in probes(samples.by_record(samples.polynomials[:, :, 0]), keyed_rng("probes")):
             # A differential equation can hold a growth far slower than its record, so a steady run goes on.
             rows = len(probe.inputs)
             response = respond(np.pad(probe.inputs, ((0, _MORE_STEADY_ROWS * probe.steady), (0, 0)), "edge"))
+            # An integrator rightly wanders far on fresh inputs.
+            if not probe.steady and np.isfinite(response).all() and integrates:
+                continue
             if any(blown_up(probe, part, samples.measured) for part in (response[:rows], response)):
                 return False
     return True

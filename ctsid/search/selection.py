@@ -8,7 +8,7 @@ from msgspec import Struct, structs
 
 from ctsid.data.records import Dataset
 from ctsid.inference.diagnosis import FEEDBACK_P_VALUE, explains, residual_tests
-from ctsid.inference.dynamics import is_unstable
+from ctsid.inference.dynamics import is_unstable, never_forgets
 from ctsid.inference.objective import Fit, Objective
 from ctsid.inference.resampling import cross_validated
 from ctsid.inference.safety import is_safe
@@ -119,14 +119,16 @@ class _Searcher:
         # Under feedback, a fit without a noise model learns the controller's inverse.
         coarse = (residual_tests(objective, each) for each in (() if explained else suspects[1:]))
         feedback = any(each.feedback_p_value < FEEDBACK_P_VALUE for each in (tests, *coarse))
-        if explained and (feedback or not self._may_hide_misfit(leader)):
+        # In an integrator disturbances add up for good, and such a fit bends the values to follow them.
+        misleads = feedback or (disturbed and never_forgets(objective, fit))
+        if explained and (misleads or not self._may_hide_misfit(leader)):
             return []
         entrants = [Start(r.family, (*simplest[r.family.label], r.best.fit)) for r in rankings]
         plain = self.freed(entrants, "colour", *PROCESS_NOISE)
         criterion = FreeRun.suiting(self.objective(plain[0].family), plain[0].fits[-1])
         found = self.searched(plain, criterion)
         errors, own = self._errors(found), self._errors(rankings)
-        if feedback and leader.family.selects_terms and errors.max() < TUNING.close_run:
+        if misleads and leader.family.selects_terms and errors.max() < TUNING.close_run:
             filtered = self.searched(entrants, criterion)
             truer = self._errors(filtered)
             if truer.max() < TUNING.close_run and np.any(truer > TUNING.clearly_better * errors):
