@@ -165,14 +165,13 @@ def _corpus_row(path: Any, limit: float) -> list[object]:
     seconds = time.process_time() - started
     if "--verbose" in sys.argv:
         print(f"<!--\n{result}\n-->")
-    terms = sum(len(equation.terms) for equation in result.equations)
-    return [path.stem, terms, f"{case.error(result):.4f}", f"{seconds:.0f}"]
+    return [path.stem, result.form, f"{case.error(result):.4f}", f"{seconds:.0f}"]
 
 
 def measured(seeds: range, options: argparse.Namespace) -> None:
     paths = chosen({path.stem: path for path in sorted(options.data.glob("corpus/*.npz"))}, options)
     rows = (_corpus_row(path, options.limit) for path in paths.values())
-    print_table("Measured records", ["Record", "Terms", "Relative free-run test error", "CPU s"], rows)
+    print_table("Measured records", ["Record", "Form", "Relative free-run test error", "CPU s"], rows)
 
 
 def speed(seeds: range, options: argparse.Namespace) -> None:

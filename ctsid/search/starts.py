@@ -144,7 +144,7 @@ def _beyond_hills(objective: Objective, fit: Fit, guesses: list[Fit]) -> list[Fi
 def _state_sizes(objective: Objective, theta: np.ndarray) -> list[float]:
     """The change of each state that moves some output by its own spread within a few time scales."""
     family, samples = objective.family, objective.samples
-    own = np.flatnonzero(family.of_kind("initial"))[: len(family.state_names)]
+    own = family.first_initials
     steps, thetas = 1e-6 * family.priors.unit[own], np.tile(theta, (1 + len(own), 1))
     thetas[1 + np.arange(len(own)), own] += steps
     rows = min(max(np.sum(samples.time[: samples.edges[1]] < 3 * family.time_scale), 4), samples.edges[1])
