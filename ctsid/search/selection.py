@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 from msgspec import Struct, structs
@@ -111,18 +112,21 @@ class _Searcher:
         tests, disturbed = residual_tests(objective, fit), objective.is_disturbed(fit)
         explained = not leader.overgrown and explains(objective, fit, tests)
         # No free run can follow an unstable plant. A wrong model may be unstable, but hardly a linear one.
-        suspects = [fit] if explained else [fit, *simplest[leader.family.label]]
-        if self.study.settings.process_noise or (
-            disturbed and all(is_unstable(objective, f) for f in suspects)
-        ):
+        fits = [fit, *simplest[leader.family.label]]
+        unstable = disturbed and all(
+            is_unstable(objective, each) for each in fits[: 1 if explained else None]
+        )
+        if self.study.settings.process_noise or unstable:
             return []
-        # Under feedback, a fit without a noise model learns the controller's inverse.
-        coarse = (residual_tests(objective, each) for each in (() if explained else suspects[1:]))
-        feedback = any(each.feedback_p_value < FEEDBACK_P_VALUE for each in (tests, *coarse))
+        # Under feedback, a fit without a noise model learns the controller's inverse. Feedback shows in the
+        # innovations of every fit, unless misfit drowns it.
+        every = chain([tests], (residual_tests(objective, each) for each in fits[1:]))
+        signs = (each.feedback_p_value < FEEDBACK_P_VALUE for each in every)
+        feedback = all(signs) if explained else any(signs)
+        if explained and (feedback or not self._may_hide_misfit(leader)):
+            return []
         # In an integrator disturbances add up for good, and such a fit bends the values to follow them.
-        misleads = feedback or (disturbed and never_forgets(objective, fit))
-        if explained and (misleads or not self._may_hide_misfit(leader)):
-            return []
+        misleads = feedback or (disturbed and all(never_forgets(objective, each) for each in fits))
         entrants = [Start(r.family, (*simplest[r.family.label], r.best.fit)) for r in rankings]
         plain = self.freed(entrants, "colour", *PROCESS_NOISE)
         criterion = FreeRun.suiting(self.objective(plain[0].family), plain[0].fits[-1])
