@@ -37,12 +37,13 @@ class Entry(Struct, frozen=True, eq=False):
     """Of a form with hidden states."""
 
 
-class LinearForm:
-    """Its choice of order, made by whichever stage first needs it."""
+class OtherForms:
+    """The linear and block forms, each fitted by whichever stage first needs it."""
 
     def __init__(self, study: Study) -> None:
         self._study = study
         self._orders: Orders | None = None
+        self._entries: list[Entry] = []
 
     def orders(self, work: Work) -> Orders:
         if self._orders is None:
@@ -54,10 +55,15 @@ class LinearForm:
         chosen = self.orders(work).chosen
         return LinearFit(len(chosen.plant.main.states), chosen.merit.errors)
 
+    def entries(self, work: Work, thorough: bool = True) -> list[Entry]:
+        self._entries = self._entries or _entries(self._study, self.orders(work), thorough, work)
+        return self._entries
 
-def hidden_state_entries(
-    study: Study, orders: Orders, work: Work, *, blocks: bool = True, thorough: bool = True
-) -> list[Entry]:
+    def least_error(self, work: Work) -> float:
+        return winner(self.entries(work)).merit.error
+
+
+def _entries(study: Study, orders: Orders, thorough: bool, work: Work) -> list[Entry]:
     """The linear form's, then that of the blocks if any is safe."""
     bench, whole = Bench(study.forms_excerpt, study.time_scale), Bench(study.clean, study.time_scale)
 
@@ -93,7 +99,7 @@ def hidden_state_entries(
 
     linear = work.checkpoint("linear-start", Trial, linear_trial)
     entries = work.checkpoint("linear", tuple[Entry, ...], linear_entry)
-    if blocks and not bench.fits(linear):
+    if study.settings.form != "linear" and not bench.fits(linear):
         work.progress(form="blocks")
         entries += work.checkpoint("blocks", tuple[Entry, ...], blocks_entry)
     return list(entries)

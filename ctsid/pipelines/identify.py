@@ -9,7 +9,7 @@ from ctsid.data.records import Dataset
 from ctsid.data.survey import MIN_ROWS_PER_RECORD
 from ctsid.engine.devices import require_device
 from ctsid.errors import CtsidError, InputError
-from ctsid.forms.contest import LinearForm
+from ctsid.forms.contest import OtherForms
 from ctsid.model.file_expressions import error_bar_names
 from ctsid.model.model_file import read_model
 from ctsid.model.unknowns import require_clear_start
@@ -96,10 +96,10 @@ def run(stages: Stages, data: Dataset, settings: Settings) -> OdeResult:
     study = Study(data, settings)
     if settings.method != "auto":
         return paper.run(stages, study)
-    linear, contested = LinearForm(study), settings.compares_forms and bool(data.input_names)
+    others, contested = OtherForms(study), settings.compares_forms and bool(data.input_names)
     if settings.form in ("linear", "blocks"):
-        stages.step("linear model", linear.orders)
-        return stages.step("order selection", partial(without_equation, study, linear))
+        stages.step("linear model", others.orders)
+        return stages.step("order selection", partial(without_equation, study, others, None))
     starts = stages.run("prior estimation", tuple[Start, ...], lambda work: estimate_priors(study, work))
     supersets = stages.run(
         "ABC-SMC on the superset",
@@ -113,22 +113,21 @@ def run(stages: Stages, data: Dataset, settings: Settings) -> OdeResult:
     )
 
     def searched(work: Work) -> Selected:
-        # With one output, the search is too quick for any guide to pay.
-        guided = contested and len(data.output_names) > 1
-        ladder = Ladder(partial(linear.as_guide, work) if guided else None)
-        return select_structures(study, starts, pools, ladder, work)
+        ladder = Ladder(partial(others.as_guide, work) if contested else None)
+        rival = partial(others.least_error, work) if contested else None
+        return select_structures(study, starts, pools, ladder, rival, work)
 
     selected = stages.run("BIC search", Selected, searched)
     if not selected.rankings:
         if not contested:
             raise CtsidError("Every model that was tried diverges on the whole record.")
-        return stages.step("order selection", partial(without_equation, study, linear))
+        return stages.step("order selection", partial(without_equation, study, others, selected.dropped))
 
     def decided(work: Work) -> OdeResult:
         decision, sampled = select_order(study, selected, starts, work), list(filter(None, supersets))
         own = selected.pools[decision.contenders[0].ranking.family.label]
         simulations = selected.simulations + sum(superset.simulations for superset in sampled)
         result = conclude(study, decision, own, simulations, sum(superset.diverged for superset in sampled))
-        return against_other_forms(study, result, linear, work) if contested else result
+        return against_other_forms(study, result, others, work) if contested else result
 
     return stages.step("order selection", decided)

@@ -8,10 +8,9 @@ from ctsid.expr.equations import Equation
 from ctsid.forms.building import printed
 from ctsid.forms.contest import (
     Entry,
-    LinearForm,
+    OtherForms,
     equation_entry,
     first_look,
-    hidden_state_entries,
     is_needed,
     winner,
 )
@@ -22,13 +21,14 @@ from ctsid.results.concluding import record_warnings, widening
 from ctsid.results.describing import Conclusion, described
 from ctsid.results.ode import FormScore, OdeResult
 from ctsid.results.verdicts import Finding
+from ctsid.search.selection import Dropped
 from ctsid.search.study import Study
 from ctsid.work import Work
 
 _DIVERGED = 1e3
 
 
-def against_other_forms(study: Study, equation: OdeResult, linear: LinearForm, work: Work) -> OdeResult:
+def against_other_forms(study: Study, equation: OdeResult, others: OtherForms, work: Work) -> OdeResult:
     """The others are not fitted where the equation leaves them nothing to gain, or no free run can judge."""
     if "unstable" in equation.codes:
         return equation
@@ -39,21 +39,21 @@ def against_other_forms(study: Study, equation: OdeResult, linear: LinearForm, w
     controlled = not white and equation.residual_tests.feedback_p_value < FEEDBACK_P_VALUE
     if fits and (white or controlled) and is_safe(objective, fit):
         return equation
-    terms = sum(len(each.terms) for each in equation.equations)
-    own = equation_entry(objective, fit, f"{terms} term{'s' * (terms != 1)}")
-    orders = linear.orders(work)
-    if fits and white and is_needed(own, rival := first_look(study, orders)):
+    own = equation_entry(objective, fit, _counted(sum(len(each.terms) for each in equation.equations)))
+    if fits and white and is_needed(own, rival := first_look(study, others.orders(work))):
         return _with_scores(equation, own, [own, rival])
-    entries = [own, *hidden_state_entries(study, orders, work, thorough=not fits)]
+    entries = [own, *others.entries(work, thorough=not fits)]
     chosen = winner(entries, fits)
     return _with_scores(equation if chosen.trial is None else _result(study, chosen, work), chosen, entries)
 
 
-def without_equation(study: Study, linear: LinearForm, work: Work) -> OdeResult:
-    form, orders = study.settings.form, linear.orders(work)
-    entries = hidden_state_entries(study, orders, work, blocks=form != "linear")
+def without_equation(study: Study, others: OtherForms, dropped: Dropped | None, work: Work) -> OdeResult:
+    form, entries = study.settings.form, others.entries(work)
     chosen = winner(entries)
     result = _with_scores(_result(study, chosen, work), chosen, entries)
+    if dropped:
+        own = FormScore("equation", _counted(dropped.terms), _shown(dropped.error), dropped.safe)
+        result = structs.replace(result, contest=(*result.contest, own))
     if form == "blocks" and chosen.form != form:
         return _warned(
             result, Finding("no_function", "No static function is worth its price, so the model is linear.")
@@ -87,11 +87,17 @@ def _result(study: Study, entry: Entry, work: Work) -> OdeResult:
     return structs.replace(result, form=entry.form, equations=equations, definitions=tuple(definitions))
 
 
+def _counted(terms: int) -> str:
+    return f"{terms} term{'s' * (terms != 1)}"
+
+
+def _shown(error: float) -> float | None:
+    return error if error < _DIVERGED else None
+
+
 def _with_scores(result: OdeResult, chosen: Entry, entries: Sequence[Entry]) -> OdeResult:
     scores = tuple(
-        FormScore(
-            each.form, each.structure, each.merit.error if each.merit.error < _DIVERGED else None, each.safe
-        )
+        FormScore(each.form, each.structure, _shown(each.merit.error), each.safe)
         for each in sorted(entries, key=lambda each: each is not chosen)
     )
     result = structs.replace(result, contest=scores)

@@ -48,12 +48,3 @@ class Ladder:
             return False
         beyond_linear = np.any(errors < guide.errors) and not leader.overgrown
         return bool(beyond_linear or states < guide.states <= 2 * more_states)
-
-    def is_outclassed(self, objective: Objective, leader: Ranking) -> bool:
-        """Whether the equations are wrong, and run so much worse that more rows would not save them."""
-        fit = leader.best.fit
-        if self._linear is None or (not leader.overgrown and explains(objective, fit)) or self._guide is None:
-            return False
-        return bool(
-            cross_validated(objective, fit).mean() > TUNING.clearly_better * self._guide.errors.mean()
-        )

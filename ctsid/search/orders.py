@@ -98,7 +98,7 @@ class Contender:
         asked = Asked(settings.particles, settings.generations)
         key = (settings.seed, "posterior", self.ranking.family.label)
         mode, *others = self.shaped
-        if not (others or any(asked)) and is_dear(mode) and laplace_holds(mode, key):
+        if not (others or any(asked)) and is_dear(mode) and (not exact or laplace_holds(mode, key)):
             self.sample = laplace_sample(mode, budget.particles, key)
         else:
             self.sample = sample_posterior(self.shaped, budget, asked, exact, key, work)

@@ -1,6 +1,6 @@
 """The fourth stage: the search on ever longer excerpts, by evidence for as long as some candidate fits."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import chain
 
@@ -27,20 +27,35 @@ from ctsid.search.variants import has_noise_model
 from ctsid.work import Work
 
 
+class Dropped(Struct, frozen=True):
+    """The best equations on an excerpt, where another form ran so much closer that they went no further."""
+
+    terms: int
+    error: float
+    safe: bool
+
+
 class Selected(Struct, frozen=True, eq=False):
     rankings: tuple[Ranking, ...]
     """The families that stayed in the running on the whole data, best first. None do if all diverge, or if
-    the linear form outclasses them."""
+    they are `dropped`."""
     independent_rows: float | None
     """Set where no candidate fits, so that the free run chose."""
     simulations: int
     pools: dict[str, Pools]
     """By the family's label."""
+    dropped: Dropped | None = None
 
 
 def select_structures(
-    study: Study, starts: Sequence[Start], pools: Sequence[Pools], ladder: Ladder, work: Work
+    study: Study,
+    starts: Sequence[Start],
+    pools: Sequence[Pools],
+    ladder: Ladder,
+    rival: Callable[[], float] | None,
+    work: Work,
 ) -> Selected:
+    """`rival` fits the other forms, if they compete, and gives the best one's relative error."""
     searcher = _Searcher(study, work)
     contenders = searcher.entered(starts, pools)
     for searcher.excerpt in study.excerpts:
@@ -49,8 +64,11 @@ def select_structures(
             rankings = searcher.with_further_orders(rankings, ladder)
         if rankings and isinstance(searcher.criterion, Evidence):
             rankings = searcher.approximations(rankings) or rankings
-        if not rankings or ladder.is_outclassed(searcher.objective(rankings[0].family), rankings[0]):
+        if not rankings:
             return Selected((), None, searcher.simulations, {})
+        longer = searcher.excerpt is not study.excerpts[-1]
+        if longer and rival and (dropped := searcher.outclassed(rankings[0], rival)):
+            return Selected((), None, searcher.simulations, {}, dropped)
         rankings = searcher.safe_approximations(rankings) or rankings
         bar = rankings[0].best.score + reach(searcher.objective(rankings[0].family), searcher.criterion)
         rankings = [ranking for ranking in rankings if ranking.best.score < bar]
@@ -167,6 +185,16 @@ class _Searcher:
             return []
         self.criterion = criterion
         return found
+
+    def outclassed(self, leader: Ranking, rival: Callable[[], float]) -> Dropped | None:
+        objective, fit = self.objective(leader.family), leader.best.fit
+        approximate = isinstance(self.criterion, FreeRun) or leader.overgrown or not explains(objective, fit)
+        error = float(np.sqrt(self._errors([leader])).mean())
+        if approximate and TUNING.clearly_better * rival() ** 2 < min(error**2, TUNING.lost_run):
+            return Dropped(
+                int(np.sum(fit.free & leader.family.of_kind("term"))), error, is_safe(objective, fit)
+            )
+        return None
 
     def _errors(self, rankings: Sequence[Ranking]) -> np.ndarray:
         """The leader's, cross-validated."""
