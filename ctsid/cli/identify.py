@@ -122,7 +122,7 @@ def _holds(context: click.Context, parameter: click.Parameter, texts: tuple[str,
 @click.option(
     "--device",
     type=click.Choice(["cpu", "cuda"]),
-    help="Where large batches of simulations run. cuda needs ctsid[cuda] and a card.  [default: cpu]",
+    help="Where large batches of simulations run. cuda needs its extra and a card.  [default: cpu]",
 )
 def command(**given: Any) -> None:
     """Find a differential equation, with intervals, from measured inputs and outputs.

@@ -38,7 +38,7 @@ def why_unavailable() -> str | None:
     if is_simulated():
         return None
     if find_spec("numba_cuda") is None:
-        return "the optional package numba-cuda is not installed. Install it with: pip install 'ctsid[cuda]'"
+        return "the optional package numba-cuda is not installed. Run: pip install 'numba-cuda[cu13]'"
     try:
         from numba import cuda
 

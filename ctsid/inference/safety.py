@@ -26,15 +26,14 @@ def is_safe(objective: Objective, fit: Fit) -> bool:
         return replace(objective, samples=probe).free_run(in_use)
 
     in_use = structs.replace(fit, solver=structs.replace(fit.solver, methods=Solver().methods))
-    integrates = never_forgets(objective, fit)
     with np.errstate(all="ignore"):
         for probe in probes(samples.by_record(samples.polynomials[:, :, 0]), keyed_rng("probes")):
             # A differential equation can hold a growth far slower than its record, so a steady run goes on.
             rows = len(probe.inputs)
             response = respond(np.pad(probe.inputs, ((0, _MORE_STEADY_ROWS * probe.steady), (0, 0)), "edge"))
-            # An integrator rightly wanders far on fresh inputs.
-            if not probe.steady and np.isfinite(response).all() and integrates:
+            if not any(blown_up(probe, part, samples.measured) for part in (response[:rows], response)):
                 continue
-            if any(blown_up(probe, part, samples.measured) for part in (response[:rows], response)):
+            # An integrator rightly wanders far on fresh inputs.
+            if probe.steady or not (np.isfinite(response).all() and never_forgets(objective, fit)):
                 return False
     return True
