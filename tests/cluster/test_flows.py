@@ -12,8 +12,6 @@ import ctsid
 from tests.cluster.jobs import OPTIONS, identify_command, outcome_of, record_csv
 from tests.cluster.processes import Process, bare_environment, eventually
 
-pytestmark = pytest.mark.xdist_group("flows")
-
 STUDY = """
 data.record = {path = "record.csv", input = "u", output = "y"}
 jobs = [{kind = "narmax", settings = {degree = 1, criterion = "mdl"}, grid.lags = [1, 2]}, {kind = "ode"}]

@@ -10,7 +10,6 @@ import yaml
 from tests.cluster.pods import OVERLAYS, Pods, command_of, render, workloads
 from tests.cluster.processes import ROOT, Process, bare_environment, eventually, free_port, require
 
-pytestmark = pytest.mark.xdist_group("kubernetes")
 DRY_RUN = ("--dry-run=server", "--warnings-as-errors", "--filename=-")
 
 

@@ -11,7 +11,6 @@ from ctsid.work import Work
 from tests.cluster.jobs import OPTIONS, identify_command, outcome_of, until_first_generation
 from tests.cluster.processes import Process, bare_environment
 
-pytestmark = pytest.mark.xdist_group("reproducibility")
 SETTINGS = {"order": 2, "seed": 7}
 FLAGS = [f"--{name}={value}" for name, value in SETTINGS.items()]
 

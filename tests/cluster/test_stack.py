@@ -18,8 +18,6 @@ from tests.cluster.jobs import OPTIONS, outcome_of, record_csv
 from tests.cluster.pods import EVERY_TEN_SECONDS, Pods, flow_runs
 from tests.cluster.processes import ROOT, Process, eventually, require
 
-pytestmark = pytest.mark.xdist_group("stack")
-
 
 @pytest.fixture(scope="module")
 def pods():

@@ -17,8 +17,6 @@ from ctsid.runtime.remote_pool import RemotePool
 from tests.cluster.processes import PlainDask
 from tests.runtime import toy
 
-pytestmark = pytest.mark.xdist_group("pools")
-
 
 @pytest.fixture(scope="module")
 def dask(tmp_path_factory):

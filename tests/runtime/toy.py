@@ -102,6 +102,7 @@ def run(stages, data, settings):
         if settings.method == "refuse":
             raise InputError("This toy refuses.")
         if settings.method == "exit":
+            time.sleep(1.5)  # Or it would take down a cell that is still fetching the data from this worker.
             os._exit(1)
         marker = Path(settings.scratch, f"crashed-{settings.seed}")
         if settings.method == "crash" or (settings.method == "crash once" and not marker.exists()):
