@@ -140,8 +140,10 @@ def select_order(study: Study, selected: Selected, starts: Sequence[Start], work
         contenders[0].draw(work)
         weights = {order_label(each.family.orders): -each.best.score / 2 for each in reversed(rankings)}
     else:
-        entrants = [*rankings, *_without_disturbance(study, rankings[0])]
-        near = [each for each in entrants if each.best.score < rankings[0].best.score + 2 * TUNING.hopeless]
+        least = rankings[0].best.score
+        near = [each for each in rankings if each.best.score < least + 2 * TUNING.hopeless]
+        calm = _without_disturbance(study, rankings[0])
+        near += [each for each in calm if each.best.score < least + 4 * TUNING.hopeless]
         contenders = _by_order([Contender(study, Evidence(), ranking, starts, work) for ranking in near])
         bar = contenders[0].log_weight - TUNING.hopeless
         for contender in contenders:

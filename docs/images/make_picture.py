@@ -9,14 +9,14 @@ from matplotlib.figure import Figure
 import ctsid
 from ctsid.report import plots
 from ctsid.report.charts import page_style
-from ctsid.report.formulas import formulas, vocabulary_of
+from ctsid.report.formulas import formulas
 from ctsid.report.typesetting import latex, right_side
 
 reading = {"input": "V1", "output": "V2", "dt": 1 / 610.35}
 result = ctsid.identify(sys.argv[1], rows="40650:105712", form="equation", **reading)
 test = ctsid.read(sys.argv[1], rows="105712:127400", **reading)
 errors = (result.simulate(test, 50) - test.records[0].outputs)[50:]
-notation, [formula] = latex(vocabulary_of(result)), formulas(result)
+notation, [formula] = latex(result.model.vocabulary), formulas(result)
 
 with page_style():
     figure = Figure(figsize=(9.6, 5.6))
@@ -38,8 +38,11 @@ with page_style():
             if artist.get_label() in ("prior", "earlier"):
                 artist.remove()
         ax.spines.left.set_visible(False)
-        ax.locator_params(axis="x", nbins=2)
+        ax.set_ylim(0, 1.05 * ax.collections[0].get_paths()[0].vertices[:, 1].max())
+        ax.set_xticks([row.q05, row.q95], [f"{end:.6g}" for end in (row.q05, row.q95)], size=7, rotation=25)
         ax.set_ylabel("")
         ax.set_xlabel(f"${notation.text(term)}$", size=13, math_fontfamily="cm")
-    lower.suptitle("Each coefficient's posterior", x=0.07, ha="left", size=10)
+    lower.suptitle(
+        "Each coefficient's posterior, with the ends of its 90% interval", x=0.07, ha="left", size=10
+    )
     figure.savefig(Path(__file__).with_name("result.png"), dpi=115)
