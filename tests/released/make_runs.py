@@ -2,7 +2,7 @@
 
 Run it with the release on the path, and name the archive after that release:
 
-    PYTHONPATH=RELEASE_CHECKOUT python tests/released/make_runs.py tests/released/0.1.0.tar.xz
+    PYTHONPATH=RELEASE_CHECKOUT python tests/released/make_runs.py tests/released/VERSION.tar.xz
 
 The archive holds the synthetic records under data/, the runs under runs/, and in expected.json each job's
 arguments and what the release gave for it. An archive is never made again once its release is out.
@@ -117,6 +117,22 @@ def tank(rng):
     return {"u": u(TIME) + 0.6, "y": noisy(rng, np.array(y[::100]))}
 
 
+def valve(rng):
+    u = np.repeat(rng.uniform(-1, 1, ROWS // 6), 6)
+    y = signal.lsim(([2], [1, 2]), u - np.clip(u, -0.3, 0.3), TIME, interp=False)[1]
+    return {"u": u, "y": noisy(rng, y)}
+
+
+def loaded(rng):
+    u, load = np.repeat(rng.uniform(-1, 1, ROWS // 10), 10), 0.3 * rng.standard_normal(ROWS)
+    return {"u": u, "y": noisy(rng, signal.lsim(([2], [1, 1]), u + load, TIME, interp=False)[1])}
+
+
+def one_step(rng):
+    u = 1.0 * (TIME > 3)
+    return {"u": u, "y": noisy(rng, signal.lsim(([2], [2, 1]), u, TIME, interp=False)[1])}
+
+
 def sampled(rng):
     u, e, y = rng.uniform(-1, 1, ROWS), 0.03 * rng.standard_normal(ROWS), np.zeros(ROWS)
     for k in range(2, ROWS):
@@ -131,6 +147,10 @@ JOBS = {
     "zero-hold": ("identify", stepped, {**SISO, **FEW, "order": 2, "degree": 1, "hold": "zero"}),
     "unstable": ("identify", unstable, {**SISO, **FEW, "order": 1, "degree": 1}),
     "model-file": ("identify", tank, {**SISO, **FEW, "model": "data/tank.toml"}),
+    "linear": ("identify", stepped, {**SISO, **FEW, "form": "linear"}),
+    "blocks": ("identify", valve, {**SISO, **FEW}),
+    "disturbed": ("identify", loaded, {**SISO, **FEW, "order": 1, "process_noise": True}),
+    "rivals": ("identify", one_step, {**SISO, **FEW, "order": [1, 2]}),
     "two-stage": ("identify", plain, {**PAPER, **FEW, "method": "two-stage", "generations": 6}),
     "dctm": ("identify", plain, {**PAPER, "method": "dctm"}),
     "narmax": ("narmax", sampled, {**SISO, "lags": 2, "degree": 2}),
@@ -178,7 +198,7 @@ def stopped_after(prefix):
 
 
 def make():
-    for system in (plain, delayed, coupled, stepped, unstable, tank, sampled):
+    for system in (plain, delayed, coupled, stepped, unstable, tank, valve, loaded, one_step, sampled):
         write_record(f"data/{system.__name__}.csv", system, seed=0)
         write_record(f"data/{system.__name__}-fresh.csv", system, seed=1)
     Path("data/tank.toml").write_text(TANK)
@@ -196,6 +216,9 @@ def make():
             result = getattr(ctsid, function)(**arguments, workers=0)
         print(f"== {name}\n{result}", flush=True)
         expected[name] = {"function": function, "arguments": arguments, **findings(result, system)}
+
+    arguments = {"fitted": "runs/disturbed", "run": "runs/design", "rows": 60, "candidates": 64}
+    expected["design"] = {"arguments": arguments, "summary": ctsid.design(**arguments, workers=0).summary()}
 
     campaign = ctsid.campaign("data/study.toml", run="runs/campaign", workers=0)
     cells = {row.cell: findings(ctsid.load(f"runs/campaign/{row.cell}"), plain) for row in campaign.rows}
