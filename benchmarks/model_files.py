@@ -19,7 +19,7 @@ from ctsid.inference.objective import Fit
 from ctsid.pipelines.gallery import NAMES, Example
 from ctsid.pipelines.gallery.plants import steps
 from ctsid.pipelines.jobs import reading_for, settings_for
-from ctsid.search.study import Study
+from ctsid.proposers.study import Study
 
 Rows = Iterator[tuple[object, ...]]
 

@@ -54,6 +54,9 @@ class FittedModel(Protocol):
 
     def bands(self, data: Dataset, warmup: int, level: float) -> Bands: ...
 
+    def responses(self, data: Dataset, draws: int) -> np.ndarray:
+        """(rows, outputs, draws) for one record's inputs alone: the free runs behind the credible band."""
+
     def training_warmup(self, record: Record) -> int:
         """The warm-up with which `simulate` starts on a training record as the fit did."""
 

@@ -1,7 +1,7 @@
 """A fitted NARMAX model: its uncertainty, its printed equations and its simulation bands."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import compress
 
 import numpy as np
@@ -21,7 +21,7 @@ from ctsid.errors import InputError
 from ctsid.expr.equations import Equation, Estimate
 from ctsid.expr.expressions import ZERO, Expr, Number, Role, Variable, add, multiply, substitute
 from ctsid.expr.printing import to_text
-from ctsid.numerics.bands import Bands, central_interval
+from ctsid.numerics.bands import Bands, Bend, central_interval
 from ctsid.work import keyed_rng
 
 _BAND_CHUNK_ROWS = 4096
@@ -38,6 +38,12 @@ class FittedNarmax(NarmaxModel, frozen=True, eq=False):
     """The standard deviation of each output's e[k]."""
     output_noise: np.ndarray | None
     """For a model fitted in free run, the standard deviation of each output's free-run error."""
+    misfit: np.ndarray | None = None
+    """The deviation of a further error in free run, which the noise does not account for."""
+    rivals: "tuple[tuple[float, FittedNarmax], ...]" = ()
+    """Other structures that the bands allow for, each with its probability."""
+    bends: tuple[Bend, ...] = ()
+    """Half of the bands' draws pass their inputs through these."""
 
     @property
     def trees(self) -> tuple[EquationTree, ...]:
@@ -145,22 +151,73 @@ class FittedNarmax(NarmaxModel, frozen=True, eq=False):
         )
 
     def bands(self, data: Dataset, warmup: int = 50, level: float = 0.9) -> Bands:
-        """Quantiles over free runs with coefficients drawn from their covariance.
+        """Quantiles over free runs with coefficients drawn from their covariance, its rivals' among them.
 
         For the predictive band, Gaussian noise drives each run as e[k] or, if the model was fitted in free
         run, is added to its outputs.
         """
         require_level(level)
         grid, rng = on_grid(data, self.dt), keyed_rng("bands")
-        models = self.drawn(int(max(min(20_000_000 // data.rows, 399), 4 / (1 - level) - 1)), rng)
-        silent = np.zeros(self.outputs)
-        noisy = (self.noise, silent) if self.output_noise is None else (silent, self.output_noise)
-        limits = []
+        count, limits = int(max(min(20_000_000 // data.rows, 399), 4 / (1 - level) - 1)), []
         for record in grid.data.records:
-            start = self.start(record, warmup)
-            credible = _quantiles(models, start, (silent, silent), level, rng)
-            limits.append((*credible, *_quantiles(models, start, noisy, level, rng)))
-        return Bands(level, *(tuple(grid.own_rows(edge)) for edge in zip(*limits, strict=True)))
+            for noisy in (False, True):
+                runs = [
+                    model._runs(record, warmup, n, self.bends, noisy, rng) for model, n in self.shares(count)
+                ]
+                chunks = [
+                    central_interval(np.concatenate(parts), level, 0) for parts in zip(*runs, strict=True)
+                ]
+                limits += list(np.concatenate(chunks, axis=1))
+        return Bands(level, *(tuple(grid.own_rows(limits[edge::4])) for edge in range(4)))
+
+    def responses(self, data: Dataset, draws: int) -> np.ndarray:
+        rng, [record] = keyed_rng("responses"), data.records
+        with warnings.catch_warnings(action="ignore", category=UserWarning):
+            runs = [
+                np.hstack(list(m._runs(record, 0, n, self.bends, False, rng))) for m, n in self.shares(draws)
+            ]
+        return np.concatenate(runs).transpose(1, 2, 0)
+
+    def shares(self, draws: int) -> "list[tuple[FittedNarmax, int]]":
+        """This structure and its rivals, each with its part of so many draws. This one comes first."""
+        rivals = [(rival, count) for chance, rival in self.rivals if (count := round(chance * draws))]
+        return [(self, max(draws - sum(count for _, count in rivals), 1)), *rivals]
+
+    def _runs(
+        self,
+        record: Record,
+        warmup: int,
+        count: int,
+        bends: Sequence[Bend],
+        noisy: bool,
+        rng: np.random.Generator,
+    ) -> Iterator[np.ndarray]:
+        """Chunks of (draws, rows, outputs). The simulations advance together, so memory does not grow."""
+        (signals, active), lag, outputs = self.start(record, warmup), self.lag, self.outputs
+        recursions = [model.recursion() for model in self.drawn(count, rng)]
+        innovation = self.noise * (noisy and self.output_noise is None)
+        added = (
+            np.hypot(*(0 * self.noise if own is None else own for own in (self.output_noise, self.misfit)))
+            * noisy
+        )
+        histories, curves = np.tile(signals[:lag], (count, 1, 1)), rng.integers(2**63, size=count).tolist()
+        for first in range(lag, len(signals), _BAND_CHUNK_ROWS):
+            rows = slice(first - lag, first + _BAND_CHUNK_ROWS)
+            simulated = active[rows] & (np.arange(len(active[rows])) >= lag)
+            runs = np.tile(signals[rows], (count, 1, 1))
+            runs[:, :lag, :outputs], runs[:, :lag, -outputs:] = (
+                histories[..., :outputs],
+                histories[..., -outputs:],
+            )
+            shocks = rng.standard_normal((2, count, len(simulated) - lag, outputs)) * simulated[lag:, None]
+            runs[:, lag:, -outputs:] = shocks[0] * innovation
+            for number, (recursion, run) in enumerate(zip(recursions, runs, strict=True)):
+                for bend in bends if number % 2 else ():
+                    column = run[:, outputs + bend.channel]
+                    column[:] = bend.drawn(column, keyed_rng(curves[number], bend.channel))
+                advance(recursion, run, simulated, True)
+            histories = runs[:, len(simulated) - lag :]
+            yield runs[:, lag:, :outputs] + shocks[1] * added
 
     @np.errstate(all="ignore")
     def prediction_bands(self, data: Dataset, training: Dataset, horizon: int, level: float) -> Bands:
@@ -196,31 +253,3 @@ class FittedNarmax(NarmaxModel, frozen=True, eq=False):
         values, vectors = np.linalg.eigh(covariance / np.outer(scale, scale))
         shifts = rng.standard_normal((count, len(scale))) * np.sqrt(values.clip(0)) @ vectors.T * deviations
         return [replace(self, coefficients=self.coefficients + shift) for shift in shifts]
-
-
-def _quantiles(
-    models: Sequence[NarmaxModel],
-    start: tuple[np.ndarray, np.ndarray],
-    noise: tuple[np.ndarray, np.ndarray],
-    level: float,
-    rng: np.random.Generator,
-) -> np.ndarray:
-    """(2, rows, outputs). The simulations advance together in chunks, so memory does not grow with time."""
-    (signals, active), (innovation, added) = start, noise
-    lag, outputs = models[0].lag, models[0].outputs
-    recursions = [model.recursion() for model in models]
-    histories = np.tile(signals[:lag], (len(models), 1, 1))
-    parts = []
-    for first in range(lag, len(signals), _BAND_CHUNK_ROWS):
-        rows = slice(first - lag, first + _BAND_CHUNK_ROWS)
-        simulated = active[rows] & (np.arange(len(active[rows])) >= lag)
-        runs = np.tile(signals[rows], (len(models), 1, 1))
-        runs[:, :lag] = histories
-        shocks = rng.standard_normal((len(models), len(simulated) - lag, outputs)) * simulated[lag:, None]
-        runs[:, lag:, -outputs:] = shocks * innovation
-        for recursion, run in zip(recursions, runs, strict=True):
-            advance(recursion, run, simulated, True)
-        histories = runs[:, len(simulated) - lag :]
-        samples = runs[:, lag:, :outputs] + shocks * added
-        parts.append(central_interval(samples, level, axis=0))
-    return np.concatenate(parts, axis=1)

@@ -6,12 +6,12 @@ from functools import cached_property
 
 import numpy as np
 from msgspec import structs
-from scipy.special import ndtri
 
 from ctsid.analysis.dynamics import DRAWS, SAMPLED_ROWS, Dynamics, Region
 from ctsid.analysis.fitted import EquationTree
 from ctsid.analysis.intervals import require_level
 from ctsid.analysis.levels import Levels, by_name
+from ctsid.analysis.measuring import with_measurements
 from ctsid.analysis.starting import Start, Starter, objective_of, values_at_rest
 from ctsid.analysis.windows import regrouped
 from ctsid.data.experiments import completed
@@ -22,7 +22,6 @@ from ctsid.engine.kernel import Keep
 from ctsid.engine.simulator import Solver
 from ctsid.errors import InputError
 from ctsid.expr.expressions import (
-    ONE,
     Expr,
     Number,
     Role,
@@ -31,7 +30,7 @@ from ctsid.expr.expressions import (
 from ctsid.expr.vocabulary import Vocabulary
 from ctsid.inference.objective import Fit, filled
 from ctsid.model.family import Family
-from ctsid.model.state_space import Sensor, StateSpace
+from ctsid.model.state_space import StateSpace
 from ctsid.numerics.bands import Bands, central_interval
 from ctsid.numerics.priors import LARGEST
 from ctsid.work import keyed_rng
@@ -92,7 +91,13 @@ class OdeModel:
             low, high = values_at_rest(list(ends), self.fit.theta)
             if name in given and (given[name] < low or given[name] > high):
                 raise InputError(f"The state {name} cannot start at {given[name]:g}, beyond its limit.")
-        rivals = tuple((probability, replace(rival, given=given)) for probability, rival in self.rivals)
+        # A rival of another form has other states, and so cannot start there.
+        rivals = tuple(
+            (probability, replace(rival, given=given))
+            for probability, rival in self.rivals
+            if given.keys() & {*rival.family.state_names}
+            and rival.family.stationary == self.family.stationary
+        )
         return replace(self, given=given, rivals=rivals) if given else self
 
     @property
@@ -253,39 +258,30 @@ class OdeModel:
         rivals = [(rival, count) for chance, rival in self.rivals if (count := round(chance * draws))]
         return [(self, max(draws - sum(count for _, count in rivals), 0)), *rivals]
 
-    def _band_edges(self, record: Record, warmup: int, level: float) -> list[np.ndarray]:
-        rng = keyed_rng("bands")
-        runs = [model._drawn_runs(record, warmup, n, rng) for model, n in self.shares(_BAND_DRAWS) if n]
-        (sizes, shapes), windows, first = self._noise(record, warmup, rng.permutation(_BAND_DRAWS)), [], 0
-        for parts in zip(*runs, strict=True):
-            clean = np.concatenate(parts, axis=2)[:, :, :_BAND_DRAWS]
-            noise, first = sizes[first : first + len(clean), :, None] * shapes, first + len(clean)
-            noisy = clean * np.exp(noise) if self.family.space.logarithmic else clean + noise
-            windows.append([edge for values in (clean, noisy) for edge in central_interval(values, level, 2)])
-        return [np.concatenate(parts) for parts in zip(*windows, strict=True)]
+    def responses(self, data: Dataset, draws: int) -> np.ndarray:
+        rng, [record], runs = keyed_rng("responses"), self.timed(data), []
+        for model, count in self.shares(draws):
+            start = model.starter.started(record, 0)
+            windows = start.whole.free_runs(model.thetas_for(start, count, rng), start.fit) if count else ()
+            runs += [np.concatenate([outputs for _, outputs in windows])] if count else []
+        return np.concatenate(runs, axis=2)
 
-    def _noise(self, record: Record, warmup: int, ranks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Sizes, (rows, outputs), and the draws that they multiply, (outputs, draws)."""
-        levels = np.linspace(0, len(self.residual_quantiles) - 1, len(ranks)).astype(int)
-        residuals, space = self.residual_quantiles[levels[ranks]].T, self.family.space
-        # With process noise, a free run's errors are not the sensor's.
-        stated = np.array(self.family.stated_noises) & (not space.disturbed)
-        if not stated.any():
-            return np.ones(record.outputs.shape), residuals
-        whole, fit, _ = self.starter.started(record, warmup)
-        meters = structs.replace(space.noise_free, sensors=tuple(Sensor(s.noise, ONE) for s in space.sensors))
-        sizes = whole.simulator_of(meters, fit.solver).along(fit.theta, Keep.OUTPUTS)
-        return np.where(stated, sizes, 1.0), np.where(
-            stated[:, None], ndtri((ranks + 0.5) / len(ranks)), residuals
-        )
+    def _band_edges(self, record: Record, warmup: int, level: float) -> list[np.ndarray]:
+        rng, windows = keyed_rng("bands"), []
+        runs = [model._drawn_runs(record, warmup, n, rng) for model, n in self.shares(_BAND_DRAWS) if n]
+        for parts in zip(*runs, strict=True):
+            both = (np.concatenate(own, axis=2) for own in zip(*parts, strict=True))
+            windows.append([edge for values in both for edge in central_interval(values, level, 2)])
+        return [np.concatenate(parts) for parts in zip(*windows, strict=True)]
 
     def _drawn_runs(
         self, record: Record, warmup: int, count: int, rng: np.random.Generator
-    ) -> Iterator[np.ndarray]:
-        """(rows, outputs, draws), in stretches of one length whatever the model."""
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Clean outputs and measurements, (rows, outputs, draws), in stretches of one length whatever the model."""
         start = self.starter.started(record, warmup)
-        runs = start.whole.free_runs(self.thetas_for(start, count, rng), start.fit)
-        yield from regrouped(outputs for _, outputs in runs)
+        thetas = self.thetas_for(start, count, rng)
+        clean = regrouped(outputs for _, outputs in start.whole.free_runs(thetas, start.fit))
+        return with_measurements(clean, start, thetas, self.residual_quantiles, warmup, rng)
 
     def timed(self, data: Dataset) -> tuple[Record, ...]:
         if not data.timed:

@@ -12,12 +12,12 @@ from itertools import pairwise, repeat
 import numpy as np
 from scipy.special import stdtrit
 
+from ctsid.analysis.initial_states import lanes, starts
 from ctsid.analysis.intervals import around, draws_for, normal_reach
-from ctsid.analysis.learning import lanes, starts
 from ctsid.analysis.ode_model import OdeModel
 from ctsid.analysis.starting import Start, values_at_rest
-from ctsid.analysis.states import kept, over_draws, watching
-from ctsid.analysis.windows import regrouped
+from ctsid.analysis.states import over_draws
+from ctsid.analysis.windows import kept, regrouped, watching
 from ctsid.data.records import Record
 from ctsid.engine.kernel import Keep
 from ctsid.expr.expressions import Call

@@ -22,7 +22,7 @@ from ctsid.expr.expressions import (
     substitute,
     summands,
 )
-from ctsid.inference.fitting import descended
+from ctsid.inference.fitting import optimised
 from ctsid.inference.objective import Fit, Objective
 from ctsid.model.family import NOISE_MODEL, Family
 from ctsid.numerics.priors import Prior
@@ -78,7 +78,7 @@ class Starter:
             head = Objective(structs.replace(family, space=space), whole.samples.head(rows))
             # The warm-up's own error is far below a whole record's if that is mostly drift.
             varied = states | (adjusted if head.rows > 2 * states.sum() else False)
-            white = descended(head, white, varied, 1e-4, 30)[0]
+            white = optimised(head, white, varied, 1e-4, 30)[0]
         fit = structs.replace(fit, theta=np.where(states, white.theta, fit.theta))
         return Start(whole, fit, replace(head, family=family))
 

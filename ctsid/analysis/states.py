@@ -1,21 +1,17 @@
 """A differential equation's states along a record, from its measurements."""
 
 from collections import deque
-from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
-from msgspec import Struct, structs
+from msgspec import Struct
 
+from ctsid.analysis.initial_states import lanes, starts
 from ctsid.analysis.intervals import Interval, around, draws_for, normal_reach
-from ctsid.analysis.learning import lanes, starts
 from ctsid.analysis.ode_model import OdeModel
 from ctsid.analysis.starting import objective_of
-from ctsid.analysis.windows import regrouped
+from ctsid.analysis.windows import kept, watching
 from ctsid.data.records import Dataset, Record
 from ctsid.engine.kernel import Keep
-from ctsid.engine.simulator import Simulator, Solver
-from ctsid.expr.expressions import Expr
 from ctsid.inference.objective import Objective
 from ctsid.work import keyed_rng
 
@@ -45,15 +41,6 @@ def training_states(
     thetas = np.vstack([model.fit.theta, model.thetas(draws_for(len(head), level) * model.uncertain)])
     own = np.split(thetas[:, shared:], len(training.records), axis=1)[record]
     return _followed(model, objective_of(model.family, [head]), np.hstack([thetas[:, :shared], own]), level)
-
-
-def watching(objective: Objective, watched: tuple[Expr, ...], solver: Solver, horizon: int = 0) -> Simulator:
-    space = structs.replace(objective.family.space, watched=watched, shape="gaussian")
-    return replace(objective.simulator_of(space, solver), horizon=horizon)
-
-
-def kept(simulator: Simulator, thetas: np.ndarray, keep: Keep) -> Iterator[np.ndarray]:
-    return regrouped(values for _, values in simulator.windows(thetas, keep))
 
 
 @np.errstate(all="ignore")

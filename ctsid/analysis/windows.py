@@ -1,8 +1,15 @@
 """Long runs come in windows of rows, so that memory does not grow with the record."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 import numpy as np
+from msgspec import structs
+
+from ctsid.engine.kernel import Keep
+from ctsid.engine.simulator import Simulator, Solver
+from ctsid.expr.expressions import Expr
+from ctsid.inference.objective import Objective
 
 _ROWS = 1024
 
@@ -19,3 +26,12 @@ def regrouped(windows: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
             held = [rest]
     if sum(map(len, held)):
         yield np.concatenate(held)
+
+
+def watching(objective: Objective, watched: tuple[Expr, ...], solver: Solver, horizon: int = 0) -> Simulator:
+    space = structs.replace(objective.family.space, watched=watched, shape="gaussian")
+    return replace(objective.simulator_of(space, solver), horizon=horizon)
+
+
+def kept(simulator: Simulator, thetas: np.ndarray, keep: Keep) -> Iterator[np.ndarray]:
+    return regrouped(values for _, values in simulator.windows(thetas, keep))

@@ -1,7 +1,7 @@
 """Measured experiments."""
 
 import numpy as np
-from msgspec import UNSET, Struct, UnsetType
+from msgspec import UNSET, Struct, UnsetType, structs
 
 from ctsid.data.missing import Codes
 
@@ -26,6 +26,13 @@ class Record(Struct, frozen=True, eq=False):
         part = slice(start, stop)
         bars = UNSET if self.error_bars is UNSET else self.error_bars[part]
         return Record(self.time[part], self.inputs[part], self.outputs[part], bars)
+
+    def with_inputs_advanced(self, leads: tuple[int, ...]) -> "Record":
+        """Each input so many rows earlier."""
+        if not any(leads):
+            return self
+        columns = [shifted(column, -lead) for column, lead in zip(self.inputs.T, leads, strict=True)]
+        return structs.replace(self, inputs=np.column_stack(columns))
 
 
 class Dataset(Struct, frozen=True, eq=False):
@@ -55,3 +62,8 @@ class Dataset(Struct, frozen=True, eq=False):
     @property
     def rows(self) -> int:
         return sum(len(record) for record in self.records)
+
+
+def shifted(values: np.ndarray, rows: int) -> np.ndarray:
+    """So many rows later, with the first and the last row held."""
+    return values[np.clip(np.arange(len(values)) - rows, 0, len(values) - 1)]

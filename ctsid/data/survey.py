@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from msgspec import UNSET, structs
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy.ndimage import median_filter
+from scipy.ndimage import maximum_filter1d, median_filter
 
 from ctsid.data.records import Dataset, Record
 
@@ -50,6 +50,15 @@ def time_scale(data: Dataset) -> float:
     return float(min(scales)) * sample_interval(data)
 
 
+def operating_point(values: np.ndarray, far: float) -> float:
+    """The roundest number near a channel's mean, if that is `far` deviations from zero. Otherwise zero."""
+    mean, spread = float(np.nanmean(values)), float(np.nanstd(values))
+    roundings = (float(f"{mean:.{digits}g}") for digits in range(1, 18))
+    return (
+        next(r for r in roundings if abs(r - mean) <= 0.4 * spread) if abs(mean) > far * spread > 0 else 0.0
+    )
+
+
 def without_spikes(data: Dataset) -> tuple[Dataset, int]:
     """The data with isolated outliers of the outputs marked as missing, and how many those are.
 
@@ -84,11 +93,28 @@ def _spikes(values: np.ndarray, inputs: np.ndarray) -> np.ndarray:
     # A quick decay from the initial state stands out too, but its next step is also large.
     usual = np.where(suspects < 3, np.maximum(usual, steps[np.minimum(suspects, 2) + 1]), usual)
     spikes[suspects] = np.abs(excess[suspects]) > _SPIKE_STEPS * usual
+    spikes |= _off_both_slopes(values, 0.2 * np.std(medians))
     if spikes.any() and any(
         _follows(excess * spikes, np.diff(column, prepend=column[0])) for column in inputs.T
     ):
         spikes[:] = False
     return spikes
+
+
+def _off_both_slopes(values: np.ndarray, least: float) -> np.ndarray:
+    """On a steep flank: the samples that miss both the line through the two before and that through the two after.
+
+    A corner misses only one of them.
+    """
+    bends = np.diff(values, 2)
+    before, after = np.pad(bends, (2, 0)), np.pad(bends, (0, 2))
+    misses = np.where(before * after > 0, np.minimum(np.abs(before), np.abs(after)), 0.0)
+    usual = np.maximum(median_filter(np.abs(before), 21, mode="mirror"), np.mean(np.abs(bends)) / 2)
+    # A spike also bends its neighbours' lines, but it alone turns back.
+    turns = np.pad(bends, 1) * before < 0
+    peaks = np.pad(np.abs(bends), 1)
+    highest = peaks >= maximum_filter1d(peaks, 3)
+    return turns & highest & (misses > np.maximum(_SPIKE_STEPS * usual, least))
 
 
 def _follows(peaks: np.ndarray, jumps: np.ndarray) -> bool:

@@ -1,6 +1,7 @@
 """Fit figures and correlation tests of a model on the rows of a table."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 
@@ -10,12 +11,9 @@ from ctsid.discrete.recursion import advance
 from ctsid.discrete.timeline import Timeline
 from ctsid.discrete.trial import Trial
 from ctsid.numerics.correlation import LONGEST_LAG, Correlations, Family, correlation_tests
-from ctsid.numerics.probes import blown_up, far_outside, probes
 from ctsid.numerics.scores import FitFigures, fit_figures
-from ctsid.work import keyed_rng
+from ctsid.selection.stability import far_outside, runs_away
 
-CLEAR_FEEDBACK = 1e-4
-"""The p-value below which the inputs are taken to respond to the outputs."""
 _MOST_TESTED_ROWS = 200_000
 
 
@@ -40,11 +38,10 @@ def free_run_on(model: NarmaxModel, inputs: np.ndarray) -> np.ndarray:
     return signals[lag:, :outputs]
 
 
-def diverges_on_wider_inputs(model: NarmaxModel, timeline: Timeline) -> bool:
-    """Whether a free run blows up on inputs like the record's that swing `WIDER_SWING` further."""
+def can_run_away(model: NarmaxModel, timeline: Timeline) -> bool:
+    """The stability check of every model, for a difference equation."""
     outputs, inputs = np.hsplit(timeline.measured, [timeline.outputs])
-    wider = (p for p in probes(timeline.per_record(inputs), keyed_rng("probes")) if not p.steady)
-    return any(blown_up(probe, free_run_on(model, probe.inputs), outputs) for probe in wider)
+    return runs_away(partial(free_run_on, model), timeline.per_record(inputs), outputs)
 
 
 def residual_tests(

@@ -4,7 +4,7 @@ Both errors are handled alike: the model is run, linearised in its coefficients,
 Gauss-Newton step. Without noise terms the one-step error is linear, and the first step is least squares.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 from msgspec.structs import replace
@@ -14,12 +14,14 @@ from ctsid.discrete.linearising import linearise
 from ctsid.discrete.model import NarmaxModel, Term, is_noise
 from ctsid.discrete.timeline import Table
 from ctsid.discrete.trial import Trial, attempt
+from ctsid.numerics.levenberg_marquardt import Step, levenberg_marquardt
 
 Limits = Mapping[Term, tuple[float, float]]
 """Terms that the model must hold, each with its coefficient's range. Equal ends fix the coefficient."""
 
 UNBOUNDED = (-np.inf, np.inf)
 _RANK_TOLERANCE = 1e-13
+_LEAST_DAMPING = 1e-11
 
 
 def free_terms(model: NarmaxModel, limits: Limits) -> list[Term]:
@@ -42,23 +44,22 @@ def fit(
     free, terms = low < high, free_terms(model, limits)
     linear = not table.free_run and not any(map(is_noise, model.terms))
     tolerance = min(tolerance, 1000 * tolerance / max(table.rows, 1)) if not table.free_run else tolerance
-    damping = 0.0
-    for _ in range(iterations if terms and np.isfinite(trial.loss) else 0):
-        regression = linearise(trial, terms, filtered=filtered, precise=precise)
-        now, before = trial.model.coefficients, trial.loss
-        while damping < 1e3:
-            coefficients = now.copy()
+
+    def linearised(here: Trial) -> tuple[float, Callable[[float], Step[Trial]]]:
+        regression, now = linearise(here, terms, filtered=filtered, precise=precise), here.model.coefficients
+
+        def step(damping: float) -> Step[Trial]:
+            coefficients, damping = now.copy(), damping * (damping >= _LEAST_DAMPING)
             coefficients[free] += _step(regression, damping, (low - now)[free], (high - now)[free])
             moved = attempt(replace(model, coefficients=np.clip(coefficients, low, high)), table)
-            if moved.loss < before:
-                trial, damping = moved, damping / 30 if damping > 1e-11 else 0.0
-                break
-            if moved.loss < before + tolerance * 1e-3:  # already at the minimum
-                break
-            damping = max(damping * 30, 1e-11)
-        if linear or before - trial.loss < tolerance:
-            break
-    return trial
+            at_minimum = 0 <= moved.loss - here.loss < tolerance * 1e-3
+            return Step(moved, moved.loss, np.inf if at_minimum else damping)
+
+        return here.loss, step
+
+    iterations = (1 if linear else iterations) if terms and np.isfinite(trial.loss) else 0
+    start = Step(trial, trial.loss, 0.0)
+    return levenberg_marquardt(start, linearised, iterations, tolerance, _LEAST_DAMPING).point
 
 
 def _step(regression: Factored, damping: float, low: np.ndarray, high: np.ndarray) -> np.ndarray:

@@ -39,14 +39,13 @@ class Hold(NamedTuple):
         return replace(model, terms=tuple(map(held, model.terms))) if self.ranges else model
 
 
-def measured_ranges(model: NarmaxModel, timeline: Timeline, margin: float = 0.0) -> Ranges:
-    """Each channel's range, stretched by `margin` about its middle."""
+def measured_ranges(model: NarmaxModel, timeline: Timeline) -> Ranges:
     names = (*model.vocabulary.outputs, *model.vocabulary.inputs)
-    return {name: _range(signal, margin) for name, signal in zip(names, timeline.measured.T, strict=True)}
+    return {name: _range(signal) for name, signal in zip(names, timeline.measured.T, strict=True)}
 
 
-def _range(signal: np.ndarray, margin: float) -> tuple[float, float]:
+def _range(signal: np.ndarray) -> tuple[float, float]:
     """To four digits of its width, since the ends are written out in every term."""
     low, high = float(np.nanmin(signal)), float(np.nanmax(signal))
-    decimals, extra = 3 - int(np.floor(np.log10(high - low or abs(high) or 1))), margin * (high - low) / 2
-    return round(low - extra, decimals), round(high + extra, decimals)
+    decimals = 3 - int(np.floor(np.log10(high - low or abs(high) or 1)))
+    return round(low, decimals), round(high, decimals)

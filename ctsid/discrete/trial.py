@@ -27,9 +27,13 @@ class Trial(NamedTuple):
         """Σ ln MSE: what is minimised, so that no output's unit matters."""
         return float(np.log(self.mse).sum())
 
+    @property
+    def rounding(self) -> np.ndarray:
+        """Each output's mean square error if only rounding were left."""
+        return _ROUNDING * self.table.peaks**2
+
     def exact(self, output: int | slice = slice(None)) -> bool:
-        """Whether only rounding error is left."""
-        return bool(np.all(self.mse[output] <= _ROUNDING * self.table.peaks[output] ** 2))
+        return bool(np.all(self.mse[output] <= self.rounding[output]))
 
 
 def attempt(model: NarmaxModel, table: Table) -> Trial:

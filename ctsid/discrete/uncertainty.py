@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.linalg import cholesky, solve_triangular, toeplitz
 
 from ctsid.discrete.linearising import linearise, regressors
 from ctsid.discrete.model import Term
 from ctsid.discrete.trial import Trial
+from ctsid.numerics.colour import autoregression, innovation_share, partial_correlations
 
 _DEPENDENT = 1e-12
 _LONGEST_NOISE_MODEL = 30
@@ -34,7 +34,7 @@ def _coloured_spread(trial: Trial, terms: Sequence[Term], root: np.ndarray) -> n
 
     Free-run errors are strongly coloured. Taken as white, they would give intervals several times too narrow.
     """
-    filters = [autoregression(residual, trial.table.rows) for residual in trial.residuals.T]
+    filters = [_whitening(residual) for residual in trial.residuals.T]
     spread = np.zeros((root.shape[1],) * 2)
     for chunk in regressors(trial, terms):
         length = 2 << (len(chunk) - 1).bit_length()
@@ -46,15 +46,7 @@ def _coloured_spread(trial: Trial, terms: Sequence[Term], root: np.ndarray) -> n
     return spread
 
 
-def autocorrelation(residual: np.ndarray, lags: int) -> np.ndarray:
-    sums = np.correlate(np.concatenate([residual, np.zeros(lags)]), residual, "valid")
-    return sums / sums[0] if sums[0] > 0 else np.eye(lags + 1)[0]
-
-
-def autoregression(residual: np.ndarray, rows: int) -> np.ndarray:
-    """The polynomial that whitens the residual, of the order that AIC picks, scaled to unit variance."""
-    correlations = autocorrelation(residual, min(_LONGEST_NOISE_MODEL, rows // 10))
-    correlations[0] += 1e-9
-    lower = cholesky(toeplitz(correlations), lower=True)
-    order = int(np.argmin(rows * np.log(np.diag(lower)) + np.arange(len(lower))))
-    return solve_triangular(lower, np.eye(len(lower)), lower=True)[order, order::-1]
+def _whitening(residual: np.ndarray) -> np.ndarray:
+    """The polynomial that turns the residual, over its deviation, into white noise of unit variance."""
+    reflections = partial_correlations(residual, _LONGEST_NOISE_MODEL, 1e-9)
+    return np.append(1.0, -autoregression(reflections)) / innovation_share(reflections)

@@ -23,7 +23,7 @@ from ctsid.excitation.request import Request
 from ctsid.excitation.rig import ON_A_BOUND, Rig
 from ctsid.excitation.starts import starts_of
 from ctsid.excitation.waveforms import resting
-from ctsid.inference.fitting import descended
+from ctsid.inference.fitting import optimised
 from ctsid.inference.identifiability import modes_of
 from ctsid.inference.objective import Fit, Objective, filled
 from ctsid.model.family import STRUCTURE, Family, order_label
@@ -113,7 +113,7 @@ def disturbance_margins(model: OdeModel) -> np.ndarray:
     """How far each output may stray from its free run, where the errors were not the sensor's alone."""
     family = model.family
     unexplained = [family.space.disturbed or bool(sensor.colour) for sensor in family.space.sensors]
-    sensors = np.where(family.stated_noises, 0.0, model.fit.theta[family.of_kind("noise")])
+    sensors = np.where(family.varying_noises, 0.0, model.fit.theta[family.of_kind("noise")])
     excess = np.nan_to_num(model.residual_quantiles.var(axis=0)) - sensors**2
     return _DISTURBANCE_DEVIATIONS * np.sqrt(np.maximum(excess, 0)) * unexplained
 
@@ -164,7 +164,7 @@ class _Source:
         for group in [group for group in groups if not group[nearest]][:_MOST_RIVALS]:
             own = self._draws[group]
             start = structs.replace(fit, theta=own[np.argmin(gaps(own, np.median(own, axis=0)))])
-            peak = descended(self._training, start, fit.free, 0.01)[0]
+            peak = optimised(self._training, start, fit.free, 0.01)[0]
             values = zip(family.names(named), peak.theta[named], strict=True)
             found.append((float(group.mean()), ", ".join(f"{n} = {v:.4g}" for n, v in values), peak))
         return found

@@ -88,7 +88,7 @@ def information(plant: Plant, probes: Sequence[Probe], samples: Samples, outputs
     size, space = nudges.shape[1], plant.family.space
     gram = np.zeros((len(outputs), len(probes), size, size))
     weights = np.zeros((len(outputs), outputs.shape[2]))
-    noise_varies = space.disturbed or any(plant.family.stated_noises)
+    noise_varies = space.disturbed or any(plant.family.varying_noises)
     for rows, kept in plant.run(samples, np.vstack([probe.lanes for probe in probes]), Keep.INNOVATIONS):
         scores = _scores(kept, len(probes), len(probes[0].lanes), size, noise_varies)
         seen = kept[:, 1::2, 0] * samples.observed[rows]

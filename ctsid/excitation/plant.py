@@ -28,7 +28,8 @@ class Batch:
         self._samples: dict[tuple[tuple[Hold, ...], Wiring], Samples] = {}
 
     def samples(self, family: Family) -> Samples:
-        if (key := (family.holds, family.wiring)) not in self._samples:
+        # A designed input is the one that acts, however late a logger may write it down.
+        if (key := (family.holds, structs.replace(family.wiring, leads=()))) not in self._samples:
             self._samples[key] = Samples.of(self.records, *key)
         return self._samples[key]
 

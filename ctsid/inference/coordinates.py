@@ -18,7 +18,7 @@ class Coordinates:
     def __init__(self, family: Family) -> None:
         self._priors = priors = family.priors
         self._unit = priors.unit
-        self.by_variance = family.of_kind("noise", "disturbance", "load")
+        self.by_variance = family.of_kind("noise", "growth", "disturbance", "load")
         named = family.of_kind("named")
         self.positive = (
             named & (priors.low >= 0) & (family.values() > 0) | priors.logarithmic | self.by_variance

@@ -1,13 +1,20 @@
 """What a fitted model's own dynamics are like along the record."""
 
+from dataclasses import replace
+
 import numpy as np
+from msgspec import structs
 from scipy.linalg import expm
 
+from ctsid.data.records import Record
 from ctsid.engine.kernel import Keep
+from ctsid.engine.samples import Samples
+from ctsid.engine.simulator import Solver
 from ctsid.expr.derivatives import derivative
 from ctsid.expr.expressions import Role, Variable, evaluate
 from ctsid.inference.objective import Fit, Objective
 from ctsid.numerics.regression import least_squares
+from ctsid.selection.stability import runs_away
 
 _MOST_ROWS = 4096
 _UNSTABLE_GROWTH = 1e4
@@ -18,9 +25,27 @@ def is_unstable(objective: Objective, fit: Fit) -> bool:
     return bool(_log_magnification(objective, fit) > np.log(_UNSTABLE_GROWTH))
 
 
-def never_forgets(objective: Objective, fit: Fit) -> bool:
-    """Whether a small change of state outlasts the record, as it does in an integrator."""
-    return _log_magnification(objective, fit) > -1
+def can_run_away(objective: Objective, fit: Fit) -> bool:
+    """The stability check of every model, for a differential equation."""
+    samples, family = objective.samples, objective.family
+    wiring, impulses = (
+        structs.replace(family.wiring, start=None),
+        [hold == "impulse" for hold in family.holds],
+    )
+    in_use = structs.replace(fit, solver=structs.replace(fit.solver, methods=Solver().methods))
+    begins = 0.0 if samples.clock is None else samples.polynomials[0, samples.clock, 0]
+
+    def simulate(inputs: np.ndarray) -> np.ndarray:
+        time, unseen = (
+            begins + samples.interval * np.arange(len(inputs)),
+            np.full((len(inputs), len(family.spreads)), np.nan),
+        )
+        probe = Samples.of([Record(time, np.where(impulses, 0.0, inputs), unseen)], family.holds, wiring)
+        return replace(objective, samples=probe).free_run(in_use)
+
+    return runs_away(
+        simulate, samples.by_record(samples.polynomials[:, : len(family.holds), 0]), samples.measured
+    )
 
 
 def _log_magnification(objective: Objective, fit: Fit) -> float:

@@ -1,18 +1,21 @@
 """The most probable parameters of one structure, by Levenberg-Marquardt on the likelihood."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 from msgspec import structs
 
 from ctsid.engine.simulator import LOOSEST, Solver
 from ctsid.inference.objective import Fit, Objective
+from ctsid.numerics.levenberg_marquardt import Step, levenberg_marquardt
 from ctsid.numerics.quadratics import damped_steps
 
 _DAMPING_FAN = np.array([0, 1e-2, 1e-1, 1, 30, 1e4])
 """Lanes are free, so each iteration tries this whole fan around the last damping that worked."""
 _STRIDES = np.array([[0.4], [5.0]])
 """Of the undamped step. The long one is for where Fisher's information overstates the curvature."""
+_LEAST_DAMPING, _DAMPING_AFTER_FAILURE = 1e-10, 100.0
 _TOLERANCE_PER_NOISE = 0.01
 _TIGHTEST = 1e-6
 _NEGLIGIBLE = 0.01
@@ -21,11 +24,11 @@ _MOST_TIGHTENINGS = 6
 
 
 def fitted(objective: Objective, start: Fit, gain: float, iterations: int = 20, bar: float = math.inf) -> Fit:
-    """As `descended`, in all free parameters, and with a tolerance that follows the noise."""
-    fit, errors = descended(objective, start, start.free, gain, iterations, bar)
+    """As `optimised`, in all free parameters, and with a tolerance that follows the noise."""
+    fit, errors = optimised(objective, start, start.free, gain, iterations, bar)
     if not math.isfinite(fit.deviance) and start.solver.tolerance < LOOSEST:
         loose = structs.replace(start, solver=structs.replace(start.solver, tolerance=LOOSEST))
-        fit, errors = descended(objective, loose, start.free, gain, iterations, bar)
+        fit, errors = optimised(objective, loose, start.free, gain, iterations, bar)
     if not math.isfinite(fit.deviance):
         return fit
     # In half decades, so that fits of like quality share their steps.
@@ -33,7 +36,7 @@ def fitted(objective: Objective, start: Fit, gain: float, iterations: int = 20, 
     tolerance = min(10**digits, LOOSEST)
     while tolerance < fit.solver.tolerance / 4:
         solver = structs.replace(fit.solver, tolerance=tolerance)
-        finer = descended(objective, structs.replace(fit, solver=solver), fit.free, gain, iterations, bar)[0]
+        finer = optimised(objective, structs.replace(fit, solver=solver), fit.free, gain, iterations, bar)[0]
         if math.isfinite(finer.deviance):
             return finer
         tolerance *= 10
@@ -42,7 +45,7 @@ def fitted(objective: Objective, start: Fit, gain: float, iterations: int = 20, 
     )
 
 
-def descended(
+def optimised(
     objective: Objective,
     start: Fit,
     varied: np.ndarray,
@@ -54,41 +57,43 @@ def descended(
 
     It ends when an iteration gains less than `gain`, or too little ever to bring the deviance below `bar`.
     """
-    coordinates = objective.coordinates
-    fit, errors = structs.replace(start, theta=coordinates.within_bounds(start.theta, varied)), np.ones(1)
-    damping, value, simulations = 1e-3, math.inf, start.simulations
-    for left in range(iterations, 0, -1):
-        quadratic = objective.quadratic(fit, varied)
+    coordinates, errors, simulations = objective.coordinates, np.ones(1), start.simulations
+
+    def linearised(theta: np.ndarray) -> tuple[float, Callable[[float], Step[np.ndarray]]] | None:
+        nonlocal errors, simulations
+        fit = structs.replace(start, theta=theta)
         simulations += 1 + int(varied.sum())
-        if quadratic is None:
-            break
+        if (quadratic := objective.quadratic(fit, varied)) is None:
+            return None
         value, slope, curvature, errors, _ = quadratic
-        steps = damped_steps(slope, curvature, damping * _DAMPING_FAN, *coordinates.limits(fit.theta, varied))
-        if np.max(-np.sum(steps * (2 * slope + steps @ curvature), axis=1), initial=0) < gain:
-            break
-        trials = coordinates.moved(fit.theta, np.vstack([steps, _STRIDES * steps[0]]), varied)
-        trials = np.vstack([trials, coordinates.by_ratios(fit.theta, trials)])
-        values = objective.values(trials, fit)
-        simulations, best = simulations + len(trials), int(np.argmin(values))
-        if not values[best] < value:
-            if damping > 1:
-                break
-            damping = 100.0
-            continue
-        fit, gained, value = (
-            structs.replace(fit, theta=trials[best]),
-            value - values[best],
-            float(values[best]),
-        )
-        chosen = best % (len(steps) + len(_STRIDES))
-        damping = max(damping * (_DAMPING_FAN[chosen] if 0 < chosen < len(steps) else 0.1), 1e-10)
-        if gained < gain or value - objective.penalties(fit.theta, fit.free) - left * gained > bar:
-            break
-    deviance = value - float(objective.penalties(fit.theta, fit.free))
-    return structs.replace(fit, deviance=deviance, simulations=simulations), errors
+
+        def step(damping: float) -> Step[np.ndarray]:
+            nonlocal simulations
+            fan = max(damping, _LEAST_DAMPING) * _DAMPING_FAN
+            steps = damped_steps(slope, curvature, fan, *coordinates.limits(theta, varied))
+            if np.max(-np.sum(steps * (2 * slope + steps @ curvature), axis=1), initial=0) < gain:
+                return Step(theta, value, math.inf)
+            trials = coordinates.moved(theta, np.vstack([steps, _STRIDES * steps[0]]), varied)
+            trials = np.vstack([trials, coordinates.by_ratios(theta, trials)])
+            values = objective.values(trials, fit)
+            simulations, best = simulations + len(trials), int(np.argmin(values))
+            if not values[best] < value:
+                return Step(theta, value, damping if damping <= 1 else math.inf)
+            chosen = best % (len(steps) + len(_STRIDES))
+            return Step(
+                trials[best], float(values[best]), 10 * fan[chosen] if 0 < chosen < len(fan) else damping
+            )
+
+        return value, step
+
+    first = Step(coordinates.within_bounds(start.theta, varied), math.inf, 1e-3)
+    bar += float(objective.penalties(first.point, start.free))
+    theta, value, _ = levenberg_marquardt(first, linearised, iterations, gain, _DAMPING_AFTER_FAILURE, bar)
+    deviance = value - float(objective.penalties(theta, start.free))
+    return structs.replace(start, theta=theta, deviance=deviance, simulations=simulations), errors
 
 
-def confirmed(objective: Objective, fit: Fit, gain: float, inflation: float = 1.0) -> Fit:
+def refine_tolerance(objective: Objective, fit: Fit, gain: float, inflation: float = 1.0) -> Fit:
     """Fitted with either solver at hand, and with steps that a tighter tolerance shows to be short enough.
 
     So no fit owes anything to its integration error, or to a solver's limits. With `inflation` rows for each
@@ -96,7 +101,7 @@ def confirmed(objective: Objective, fit: Fit, gain: float, inflation: float = 1.
     """
     solver = Solver(fit.solver.tolerance, fit.solver.least_steps)
     for _ in range(_MOST_TIGHTENINGS):
-        refitted = descended(objective, structs.replace(fit, solver=solver), fit.free, gain, 40)[0]
+        refitted = optimised(objective, structs.replace(fit, solver=solver), fit.free, gain, 40)[0]
         if not math.isfinite(refitted.deviance):
             break
         fit, solver = refitted, tightened(objective, refitted, _NEGLIGIBLE * inflation)

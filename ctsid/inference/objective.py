@@ -1,7 +1,7 @@
 """A family set against records: all that fitters, samplers and the search see of either."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
@@ -41,6 +41,11 @@ class Fit(Struct, frozen=True, eq=False):
     def key(self) -> bytes:
         """Identifies the structure."""
         return self.free.tobytes()
+
+    def extended(self, place: int, values: Sequence[float]) -> "Fit":
+        """With further free parameters at that place, as `Family.extended` puts them."""
+        theta, free = np.insert(self.theta, place, values), np.insert(self.free, place, [True] * len(values))
+        return Fit(theta, free, self.solver)
 
 
 class Quadratic(NamedTuple):
@@ -137,7 +142,7 @@ class Objective:
         space = self.simulator(undisturbed, fit.solver).space
         space = (
             space.noise_free
-            if space.disturbed or space.logarithmic or any(self.family.stated_noises)
+            if space.disturbed or space.logarithmic or any(self.family.varying_noises)
             else space
         )
         return self.simulator_of(space, fit.solver).windows(thetas, Keep.OUTPUTS)

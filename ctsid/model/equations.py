@@ -11,6 +11,7 @@ from msgspec import structs
 
 from ctsid.data.holds import HOLD_DEGREE, Hold, input_levels
 from ctsid.data.records import Dataset
+from ctsid.data.survey import operating_point
 from ctsid.errors import InputError
 from ctsid.expr.expressions import (
     ONE,
@@ -40,7 +41,7 @@ from ctsid.model.family import Family, Parameter, Side, Status, initial_name
 from ctsid.model.knowledge import Knowledge, KnownTerms
 from ctsid.model.noise import FULL_COVARIANCE_STATES, Observation, noise_fields
 from ctsid.model.signals import Signals
-from ctsid.model.state_space import StateSpace
+from ctsid.model.state_space import Limit, StateSpace
 from ctsid.numerics.priors import Prior
 
 MAX_ORDER = 6
@@ -78,6 +79,13 @@ class Form(NamedTuple):
     @property
     def states(self) -> list[Variable]:
         return [Variable(Role.OUTPUT, o, k) for o, order in enumerate(self.orders) for k in range(order)]
+
+
+class Rail(NamedTuple):
+    output: int
+    side: str
+    """`low` or `high`."""
+    level: float
 
 
 def known_terms(data: Dataset, knowledge: Knowledge) -> KnownTerms:
@@ -124,24 +132,37 @@ def _monomials(form: Form, output: int, degree: int | None) -> tuple[Expr, ...]:
     return polynomial_terms(signals, 1, MAX_CANDIDATES, equations)
 
 
-def operating_point(data: Dataset) -> dict[Variable, float]:
-    """A round number near the mean of each channel that lies far from zero."""
-    point = {}
-    for role, field in ((Role.OUTPUT, "outputs"), (Role.INPUT, "inputs")):
-        for index, values in enumerate(np.concatenate([getattr(r, field) for r in data.records]).T):
-            mean, spread = float(np.nanmean(values)), float(np.nanstd(values))
-            if abs(mean) > _FAR_FROM_ZERO * spread > 0:
-                roundings = (float(f"{mean:.{digits}g}") for digits in range(1, 18))
-                point[Variable(role, index)] = next(r for r in roundings if abs(r - mean) <= 0.4 * spread)
-    return point
+def centres_of(data: Dataset) -> dict[Variable, float]:
+    """The operating point of each channel that lies far from zero."""
+    return {
+        Variable(role, index): level
+        for role, field in ((Role.OUTPUT, "outputs"), (Role.INPUT, "inputs"))
+        for index, values in enumerate(np.concatenate([getattr(r, field) for r in data.records]).T)
+        if (level := operating_point(values, _FAR_FROM_ZERO))
+    }
 
 
 def equation_family(
-    observation: Observation, signals: Signals, known: KnownTerms, degree: int | None, basis: Basis | None
+    observation: Observation,
+    signals: Signals,
+    known: KnownTerms,
+    degree: int | None,
+    basis: Basis | None,
+    rails: Sequence[Rail] = (),
 ) -> Family:
-    """Priors and first guesses come from `signals`, whose `centres` choose raw or deviation variables."""
+    """Priors and first guesses come from `signals`, whose `centres` choose raw or deviation variables.
+
+    Each of the `rails` is the first guess of a limit on an output of first order.
+    """
     data, form, vocabulary = observation.data, Form(signals.orders, signals.holds), known.vocabulary
     named = [named_parameter(name, guess) for name, guess in known.knowledge.parameters.items()]
+    ends: dict[int, dict[str, Expr]] = {}
+    for output, side, level in rails:
+        signal = Variable(Role.OUTPUT, output)
+        ends.setdefault(output, {})[side] = Variable(Role.PARAMETER, len(named))
+        prior = Prior(level - signals.centres.get(signal, 0.0), signals.size(signal))
+        named.append(Parameter(f"{side}[{data.output_names[output]}]", "named", prior, value=prior.centre))
+    vocabulary = structs.replace(vocabulary, parameters=tuple(parameter.name for parameter in named))
     assembly = Assembly(vocabulary, named, len(data.output_names))
     inputs = [Variable(Role.INPUT, index) for index in range(len(data.input_names))]
     bumps = basis_terms(basis, {v: signals.range(v) for v in form.states + inputs}) if basis else ()
@@ -153,8 +174,8 @@ def equation_family(
             assembly.side(name, to_text(lhs, vocabulary), ZERO, candidates, offered, scales.__getitem__)
         )
 
-    ends = list(accumulate(form.orders))
-    chains = tuple(tuple(range(end - order, end)) for end, order in zip(ends, form.orders, strict=True))
+    stops = accumulate(form.orders)
+    chains = tuple(tuple(range(end - order, end)) for end, order in zip(stops, form.orders, strict=True))
     outputs, disturbed = [], {}
     for output, (name, chain) in enumerate(zip(data.output_names, chains, strict=True)):
         level = Variable(Role.OUTPUT, output)
@@ -169,6 +190,7 @@ def equation_family(
         drift=_companion_drift(sides, signals, assembly),
         delays=assembly.add_delays(data, signals.time_scale),
         **noise_fields(assembly, observation, outputs, disturbed, len(state_names)),
+        limits=tuple(Limit(chains[output][0], **own) for output, own in ends.items()),
         blocks=chains if len(state_names) > FULL_COVARIANCE_STATES else (),
         shared=len(assembly.parameters),
         initial=assembly.add_own(_initial_states(signals, state_names)),

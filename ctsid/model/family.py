@@ -13,7 +13,7 @@ import numpy as np
 from msgspec import Struct, structs
 
 from ctsid.data.holds import Hold
-from ctsid.expr.expressions import Expr, Role, Variable
+from ctsid.expr.expressions import Expr, Role, Variable, substitute, variables
 from ctsid.expr.vocabulary import Vocabulary
 from ctsid.model.state_space import StateSpace
 from ctsid.model.wiring import Wiring
@@ -21,12 +21,12 @@ from ctsid.numerics.priors import Prior, PriorVector
 
 Kind = Literal[
     "term", "named", "offset", "constant", "delay", "initial",
-    "noise", "colour", "freedom", "disturbance", "load", "memory",
+    "noise", "colour", "freedom", "growth", "quietest", "disturbance", "load", "memory",
 ]  # fmt: skip
 Status = Literal["free", "optional", "fixed"]
 
 PROCESS_NOISE: tuple[Kind, ...] = ("disturbance", "load", "memory")
-NOISE_MODEL: tuple[Kind, ...] = ("noise", "colour", "freedom", *PROCESS_NOISE)
+NOISE_MODEL: tuple[Kind, ...] = ("noise", "colour", "freedom", "growth", "quietest", *PROCESS_NOISE)
 STRUCTURE: tuple[Kind, ...] = ("term", "offset", "delay")
 
 
@@ -79,15 +79,45 @@ class Family(Struct, frozen=True, kw_only=True, eq=False, dict=True):
     def label(self) -> str:
         """Tells the families of one study apart."""
         centred = any(self.input_centres) or self.values()[self.of_kind("offset")].any()
-        return "-".join(["order", *map(str, self.orders), *self.holds, *["deviations"] * int(centred)])
+        return "-".join(
+            [
+                "order",
+                *map(str, self.orders),
+                *self.holds,
+                *["deviations"] * int(centred),
+                *["limits"] * bool(self.orders and self.space.limits),
+            ]
+        )
 
     @property
     def selects_terms(self) -> bool:
         return bool(np.any(self.having("optional") & self.of_kind("term")))
 
     @property
+    def input_terms(self) -> np.ndarray:
+        """The coefficients of the terms that hold an input."""
+        driven = [
+            i
+            for side in self.sides
+            for i, term in side.terms
+            if any(v.role is Role.INPUT for v in variables(term))
+        ]
+        return np.isin(np.arange(len(self.parameters)), driven)
+
+    @property
     def stated_noises(self) -> tuple[bool, ...]:
         """Whether each sensor's noise is the user's expression. Its own parameter is then a factor of 1."""
+        kinds = (
+            [self.parameters[v.index].kind for v in variables(s.noise) if v.role is Role.PARAMETER]
+            for s in self.space.sensors
+        )
+        return tuple(
+            varies and "growth" not in own for varies, own in zip(self.varying_noises, kinds, strict=True)
+        )
+
+    @property
+    def varying_noises(self) -> tuple[bool, ...]:
+        """Whether each sensor's noise is an expression: the user's, or one that grows with the signal."""
         return tuple(not isinstance(sensor.noise, Variable) for sensor in self.space.sensors)
 
     @property
@@ -149,6 +179,32 @@ class Family(Struct, frozen=True, kw_only=True, eq=False, dict=True):
         """With new fields, from each one's index, for the parameters in the mask."""
         indices = np.flatnonzero(mask).tolist()
         return self.changed({i: structs.replace(self.parameters[i], **change(i)) for i in indices})
+
+    def extended(self, added: Sequence[Parameter]) -> tuple["Family", list[Variable]]:
+        """With further shared parameters after the others, unused as yet; and their symbols."""
+        shared = self.space.shared
+
+        def moved(expr: Expr) -> Expr:
+            return substitute(
+                expr,
+                lambda v: structs.replace(
+                    v, index=v.index + len(added) * (v.role is Role.PARAMETER and v.index >= shared)
+                ),
+            )
+
+        family = structs.replace(
+            self,
+            space=structs.replace(self.space.transformed(moved), shared=shared + len(added)),
+            parameters=(*self.parameters[:shared], *added, *self.parameters[shared:]),
+            sides=tuple(
+                Side(s.label, s.lhs, moved(s.known), tuple((i, moved(t)) for i, t in s.terms))
+                for s in self.sides
+            ),
+        )
+        if len(self.vocabulary.parameters) > shared:
+            names = parameter_names(family.parameters, family.space.shared)
+            family = structs.replace(family, vocabulary=structs.replace(self.vocabulary, parameters=names))
+        return family, [Variable(Role.PARAMETER, shared + n) for n in range(len(added))]
 
     def without(self, *kinds: Kind) -> "Family":
         """With the optional parameters of these kinds ruled out."""

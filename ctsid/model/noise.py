@@ -5,12 +5,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from msgspec import structs
 
 from ctsid.data.records import Dataset
 from ctsid.data.survey import sample_interval
-from ctsid.expr.expressions import ONE, ZERO, Call, Expr, multiply
+from ctsid.expr.expressions import ONE, ZERO, Call, Expr, add, multiply, negate, power
 from ctsid.model.assembly import Assembly
-from ctsid.model.family import Parameter, Status
+from ctsid.model.family import Family, Parameter, Status
 from ctsid.model.state_space import Load, Sensor
 from ctsid.numerics.priors import Prior
 
@@ -21,8 +22,8 @@ FULL_COVARIANCE_STATES = 8
 
 _TYPICAL = 0.03
 """The median share of a signal that is noise."""
-_FEWEST_MEMORIES = 15
-"""A load that forgets its past fewer times than this in the data cannot be told from the plant."""
+_LONGEST_MEMORY = 3
+"""In lengths of the data. A drift may outlast the record, and the bands must allow for where it goes next."""
 _LAGS = 6
 _LARGEST_CORRELATION = 0.9999
 _COST = 2.0
@@ -73,8 +74,10 @@ def noise_fields(
 
     diffusion: list[Expr] = [ZERO] * states
     loads, interval = [], sample_interval(data)
-    longest = max(interval * data.rows / _FEWEST_MEMORIES, 4 * interval)
-    lasting = Prior(min(max(3 * time_scale, 3 * interval), longest / 2), 1.5, "lognormal", interval, longest)
+    span = interval * data.rows
+    # Halfway, in the logarithm, between the plant's time scale and the record's length.
+    typical = math.sqrt(min(max(time_scale, 2 * interval), span) * span)
+    lasting = Prior(typical, 1.5, "lognormal", interval, _LONGEST_MEMORY * span)
     for state, (label, size) in disturbed.items():
         # At its prior's median, either kind moves the state equally far in one time scale.
         white, slow = (_size_prior(size / lapse) for lapse in (math.sqrt(time_scale), time_scale))
@@ -92,6 +95,22 @@ def noise_fields(
         "freedom": freedom,
         "logarithmic": observation.logarithmic,
     }
+
+
+def with_growing_noise(family: Family, guesses: Mapping[int, tuple[float, float]]) -> Family:
+    """These outputs' noise becomes √(noise² + growth² (y − quietest)²), with guesses of the last two."""
+    added = []
+    for output, (growth, quietest) in guesses.items():
+        name, spread = family.vocabulary.outputs[output], family.spreads[output]
+        added.append(Parameter(f"growth({name})", "growth", _size_prior(1.0), value=growth))
+        added.append(Parameter(f"quietest({name})", "quietest", Prior(quietest, spread), value=quietest))
+    family, symbols = family.extended(added)
+    sensors = list(family.space.sensors)
+    for output, rate, level in zip(guesses, symbols[::2], symbols[1::2], strict=True):
+        own = sensors[output]
+        variance = add(power(own.noise, 2), power(multiply(rate, add(own.value, negate(level))), 2))
+        sensors[output] = structs.replace(own, noise=Call("sqrt", (variance,)))
+    return structs.replace(family, space=structs.replace(family.space, sensors=tuple(sensors)))
 
 
 def _size_prior(signal: float) -> Prior:

@@ -23,6 +23,8 @@ class Wiring(Struct, frozen=True, omit_defaults=True):
     """From `start` to the first row of a training record."""
     whole: bool = False
     """Records are not cut at gaps, since what the model says of an experiment is untrue of a piece."""
+    leads: tuple[int, ...] = ()
+    """By how many rows each channel is logged late. Empty if none is."""
 
     def sources(self, channels: int) -> tuple[int | None, ...]:
         """Of all that the plant reads."""
@@ -43,7 +45,7 @@ class Wiring(Struct, frozen=True, omit_defaults=True):
 
     def polynomials(self, record: Record, holds: Sequence[Hold]) -> np.ndarray:
         """(rows, signals, 4), as `input_polynomials`."""
-        channels = input_polynomials(record, holds)
+        channels = input_polynomials(record.with_inputs_advanced(self.leads), holds)
         if not (self.derived or self.error_bars):
             return channels
         others = np.zeros((len(record), len(self.derived) + len(self.error_bars), 4))

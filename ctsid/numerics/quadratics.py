@@ -13,6 +13,10 @@ def covariance(curvature: np.ndarray) -> np.ndarray:
     return _solved(curvature, np.eye(len(curvature))[None], np.zeros(1))[0]
 
 
+def solve(curvature: np.ndarray, slope: np.ndarray) -> np.ndarray:
+    return _solved(curvature, slope[None, :, None], np.zeros(1))[0, :, 0]
+
+
 def covariance_root(curvature: np.ndarray) -> np.ndarray:
     """A matrix R with R Rᵀ = `covariance(curvature)`."""
     scales, blocks = 1 / np.sqrt(curvature.diagonal())[:, None], _trailing_blocks(curvature)

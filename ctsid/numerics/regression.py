@@ -9,7 +9,7 @@ def least_squares(columns: np.ndarray, target: np.ndarray) -> tuple[np.ndarray, 
     """The coefficients and the sum of squared errors, whatever the columns' scales."""
     lengths = np.linalg.norm(columns, axis=0)
     lengths[lengths == 0] = 1
-    coefficients = np.linalg.lstsq(columns / lengths, target, rcond=1e-10)[0] / lengths
+    coefficients = (np.linalg.lstsq(columns / lengths, target, rcond=1e-10)[0].T / lengths).T
     return coefficients, float(np.sum((target - columns @ coefficients) ** 2))
 
 

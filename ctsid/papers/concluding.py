@@ -10,8 +10,10 @@ from msgspec import structs
 
 from ctsid.data.records import Dataset
 from ctsid.errors import CtsidError
-from ctsid.inference.diagnosis import residual_tests
+from ctsid.estimation.conclusion import Selected
+from ctsid.estimation.describing import Fitted, described
 from ctsid.inference.objective import Fit
+from ctsid.inference.residuals import residual_tests
 from ctsid.model.family import Family, order_label
 from ctsid.numerics.population import log_sum_exp
 from ctsid.numerics.priors import Prior
@@ -22,11 +24,12 @@ from ctsid.papers.estimation import SHAPES, Estimation, Estimator, plan_of
 from ctsid.papers.options import searches_freely
 from ctsid.papers.posteriors import sampled
 from ctsid.papers.priors import Candidates, piled_at_bounds
-from ctsid.results.describing import Conclusion, described
+from ctsid.proposers.candidate import OdeCandidate
+from ctsid.proposers.study import Study
 from ctsid.results.ode import OdeResult
+from ctsid.results.terms import Selection, Structure
 from ctsid.results.verdicts import Finding
-from ctsid.search.findings import Selection, Structure
-from ctsid.search.study import Study
+from ctsid.selection.choice import select
 from ctsid.work import Work
 
 
@@ -74,9 +77,9 @@ def conclude(study: Study, excerpt: Dataset, finalists: Sequence[Finalist], work
     superset = None if searches_freely(study.settings) else winner.superset
     warnings = [*_warnings(winner.candidates, superset, final), *_order_warnings(finalists, rivals, rounds)]
     return described(
-        Conclusion(objective, fit, population, residual_tests(objective, fit), shape, warnings),
-        study.settings.method,
-        study.settings.seed,
+        Fitted(objective, fit, population, residual_tests(objective, fit), shape, warnings),
+        study,
+        Selected(select([OdeCandidate("equation", objective, fit, 1, 0.0, True)]), (), False),
         posterior=final.sample,
         order_probabilities={order_label(each.candidates.family.orders): 0.0 for each in finalists}
         | dict(zip(names, chances, strict=True)),

@@ -11,7 +11,7 @@ from ctsid.numerics.population import Population
 from ctsid.papers.abc.proposals import Box
 from ctsid.papers.estimation import Estimation
 from ctsid.papers.priors import Candidates
-from ctsid.search.findings import TermTest
+from ctsid.results.terms import TermTest
 from ctsid.work import keyed_rng
 
 VARIANCE_LIMIT = 1.0

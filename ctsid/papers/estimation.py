@@ -19,8 +19,8 @@ from ctsid.papers.abc.proposals import Box
 from ctsid.papers.abc.sampler import AbcRun, Plan, abc_smc
 from ctsid.papers.abc.schedules import AdaptiveSchedule, PilotSchedule
 from ctsid.papers.priors import Candidates
-from ctsid.search.settings import Settings
-from ctsid.search.study import Study
+from ctsid.proposers.settings import Settings
+from ctsid.proposers.study import Study
 from ctsid.work import Key, Work
 
 SHAPES: dict[str, NoiseShape] = {"l2": "gaussian", "l1": "laplace", "linf": "uniform"}

@@ -11,10 +11,10 @@ from ctsid.engine.simulator import Solver
 from ctsid.inference.fitting import fitted
 from ctsid.inference.objective import Fit
 from ctsid.model.family import Family
-from ctsid.search.annealing import with_matched_noise
-from ctsid.search.criteria import Evidence
-from ctsid.search.moves import Linearisation
-from ctsid.search.study import Study
+from ctsid.proposers.annealing import with_matched_noise
+from ctsid.proposers.equations.losses import Evidence
+from ctsid.proposers.equations.moves import Linearisation
+from ctsid.proposers.study import Study
 
 _GAIN = 0.02
 """A fall of the deviance that is too small to matter beside a term's price."""

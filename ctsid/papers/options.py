@@ -2,7 +2,7 @@
 
 from ctsid.errors import InputError
 from ctsid.numerics.priors import Prior
-from ctsid.search.settings import Settings
+from ctsid.proposers.settings import Settings
 
 MAX_PARTICLES = 10_000
 """Algorithm 1's weights take time in the square of the population's size."""

@@ -14,7 +14,7 @@ from ctsid.numerics.population import Population
 from ctsid.numerics.regression import forward_selection, least_squares
 from ctsid.numerics.smoother import smoothed
 from ctsid.papers.abc.proposals import Box
-from ctsid.search.study import Study
+from ctsid.proposers.study import Study
 
 _SETTLING = 3.0
 """Near a record's ends the smoother is unreliable, for about this many of its time constants."""

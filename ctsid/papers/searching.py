@@ -10,7 +10,7 @@ from ctsid.papers.detection import Pools
 from ctsid.papers.estimation import Estimation, Estimator
 from ctsid.papers.modes import Mode, Polisher
 from ctsid.papers.priors import Candidates
-from ctsid.search.moves import Linearisation
+from ctsid.proposers.equations.moves import Linearisation
 
 _TRIALS = 12
 """The search ends when this many of the most promising structures all fail."""

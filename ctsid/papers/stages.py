@@ -14,8 +14,8 @@ from ctsid.papers.options import searches_freely
 from ctsid.papers.posteriors import sampled
 from ctsid.papers.priors import Candidates, estimate_priors
 from ctsid.papers.searching import searched
+from ctsid.proposers.study import Study
 from ctsid.results.ode import OdeResult
-from ctsid.search.study import Study
 from ctsid.work import Stages, Work
 
 

@@ -14,6 +14,7 @@ from ctsid.data.records import Dataset
 from ctsid.data.replacing import replace_file
 from ctsid.data.writing import csv_text
 from ctsid.errors import InputError, unknown_name
+from ctsid.excitation.concluding import conclude
 from ctsid.excitation.forecast import Forecast, forecast
 from ctsid.excitation.preparing import judge_of, require_designable
 from ctsid.excitation.request import Request
@@ -23,7 +24,6 @@ from ctsid.pipelines.jobs import settings_for
 from ctsid.pipelines.presenting import Presented
 from ctsid.results.base import Result
 from ctsid.results.design import DesignResult
-from ctsid.results.design_concluding import conclude
 from ctsid.results.document import ModelDocument, model_of
 from ctsid.results.ode import OdeResult
 from ctsid.results.verdicts import FAILURES

@@ -8,26 +8,23 @@ from ctsid.data.checks import require_fit_for_identification, require_fit_for_st
 from ctsid.data.records import Dataset
 from ctsid.data.survey import MIN_ROWS_PER_RECORD
 from ctsid.engine.devices import require_device
-from ctsid.errors import CtsidError, InputError
-from ctsid.forms.contest import OtherForms
+from ctsid.errors import InputError
+from ctsid.estimation.deciding import decide
+from ctsid.estimation.ode import Searched, ode_result
 from ctsid.model.file_expressions import error_bar_names
 from ctsid.model.model_file import read_model
 from ctsid.model.unknowns import require_clear_start
 from ctsid.papers import stages as paper
 from ctsid.papers.options import check_options
 from ctsid.pipelines.presenting import PresentedModel
+from ctsid.proposers.equations.superset import Pools, Superset, pool, sample_superset
+from ctsid.proposers.race import Field, Proposals, race
+from ctsid.proposers.readings import Beginning, begin
+from ctsid.proposers.settings import Settings
+from ctsid.proposers.study import Study
 from ctsid.report import posterior
 from ctsid.results import migration
-from ctsid.results.concluding import conclude
-from ctsid.results.contesting import against_other_forms, without_equation
 from ctsid.results.ode import OdeResult
-from ctsid.search.ladder import Ladder
-from ctsid.search.orders import select_order
-from ctsid.search.selection import Selected, select_structures
-from ctsid.search.settings import Settings
-from ctsid.search.starts import Start, estimate_priors
-from ctsid.search.study import Study
-from ctsid.search.superset import Pools, Superset, pool, sample_superset
 from ctsid.work import Stages, Work
 
 __all__ = ["Outcome", "Settings", "check", "check_workers", "reading", "resolve", "run"]
@@ -93,14 +90,11 @@ def check_workers(settings: Settings, work: Work) -> None:
 
 
 def run(stages: Stages, data: Dataset, settings: Settings) -> OdeResult:
-    study = Study(data, settings)
     if settings.method != "auto":
-        return paper.run(stages, study)
-    others, contested = OtherForms(study), settings.compares_forms and bool(data.input_names)
-    if settings.form in ("linear", "blocks"):
-        stages.step("linear model", others.orders)
-        return stages.step("order selection", partial(without_equation, study, others, None))
-    starts = stages.run("prior estimation", tuple[Start, ...], lambda work: estimate_priors(study, work))
+        return paper.run(stages, Study(data, settings))
+    plain = Study(data, settings)
+    begun = stages.run("prior estimation", Beginning, partial(begin, plain))
+    study, starts = plain.read_as(begun.reading), begun.starts
     supersets = stages.run(
         "ABC-SMC on the superset",
         tuple[Superset | None, ...],
@@ -111,23 +105,14 @@ def run(stages: Stages, data: Dataset, settings: Settings) -> OdeResult:
         tuple[Pools, ...],
         lambda _: tuple(pool(study, *pair) for pair in zip(starts, supersets, strict=True)),
     )
-
-    def searched(work: Work) -> Selected:
-        ladder = Ladder(partial(others.as_guide, work) if contested else None)
-        rival = partial(others.least_error, work) if contested else None
-        return select_structures(study, starts, pools, ladder, rival, work)
-
-    selected = stages.run("BIC search", Selected, searched)
-    if not selected.rankings:
-        if not contested:
-            raise CtsidError("Every model that was tried diverges on the whole record.")
-        return stages.step("order selection", partial(without_equation, study, others, selected.dropped))
+    proposals = stages.run("BIC search", Proposals, partial(race, study, starts, pools))
 
     def decided(work: Work) -> OdeResult:
-        decision, sampled = select_order(study, selected, starts, work), list(filter(None, supersets))
-        own = selected.pools[decision.contenders[0].ranking.family.label]
-        simulations = selected.simulations + sum(superset.simulations for superset in sampled)
-        result = conclude(study, decision, own, simulations, sum(superset.diverged for superset in sampled))
-        return against_other_forms(study, result, others, work) if contested else result
+        field, sampled = Field(study, proposals), list(filter(None, supersets))
+        selected, first, spent = decide(field, work)
+        spent += sum(each.simulations for each in (*sampled, *proposals.searches))
+        orders = list(dict.fromkeys(own for each in proposals.searches for own in each.orders))
+        searched = Searched(starts, orders, first, spent, sum(each.diverged for each in sampled))
+        return ode_result(study, selected, searched, work)
 
     return stages.step("order selection", decided)

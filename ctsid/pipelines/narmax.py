@@ -1,5 +1,6 @@
 """The NARMAX job: the default search, or the staged least-squares fit that naming a criterion asks for."""
 
+from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -7,12 +8,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from ctsid.data.records import Dataset
-from ctsid.discrete.auto.contest import Contest
-from ctsid.discrete.auto.finish import finish
-from ctsid.discrete.auto.ranking import Ranking, rank_contenders
-from ctsid.discrete.auto.verdict import Verdict, judged_predictor
 from ctsid.discrete.estimation import UNBOUNDED
-from ctsid.discrete.model import NarmaxModel, Term, longest_lag
+from ctsid.discrete.grid import on_grid
+from ctsid.discrete.model import NarmaxModel, Term, is_instant, longest_lag
 from ctsid.discrete.options import (
     CandidateOptions,
     check_search,
@@ -31,10 +29,19 @@ from ctsid.discrete.subsets.search import Method, Search
 from ctsid.discrete.timeline import Timeline
 from ctsid.discrete.trial import Trial, attempt
 from ctsid.errors import InputError
+from ctsid.estimation.conclusion import Selected
+from ctsid.estimation.narmax import narmax_result
+from ctsid.estimation.narmax_deciding import decide
+from ctsid.estimation.narmax_findings import Findings
 from ctsid.pipelines.presenting import PresentedModel
+from ctsid.proposers.narmax.candidate import NarmaxCandidate, Rows
+from ctsid.proposers.narmax.one_step import Predictor, best_predictor
+from ctsid.proposers.narmax.problem import Problem
+from ctsid.proposers.narmax.proposing import Proposal, race
 from ctsid.results.narmax import NarmaxResult
-from ctsid.results.narmax_concluding import conclude
-from ctsid.results.narmax_findings import Findings
+from ctsid.selection import splits
+from ctsid.selection.choice import select
+from ctsid.selection.diagnostics import Reading, diagnose
 from ctsid.work import Stages, Work
 
 
@@ -82,7 +89,9 @@ def check(data: Dataset, settings: Settings) -> None:
 
 def run(stages: Stages, data: Dataset, settings: Settings) -> NarmaxResult:
     timeline, request = _prepare(data, settings)
-    return (_automatic if settings.automatic else _staged)(stages, timeline, request, settings)
+    if settings.automatic:
+        return _automatic(stages, on_grid(data).data, request, settings)
+    return _staged(stages, on_grid(data).data, timeline, request, settings)
 
 
 def _prepare(data: Dataset, settings: Settings) -> tuple[Timeline, Request]:
@@ -97,30 +106,27 @@ def _prepare(data: Dataset, settings: Settings) -> tuple[Timeline, Request]:
     return timeline, replace(request, limits=dict.fromkeys(terms, UNBOUNDED) | request.limits)
 
 
-def _automatic(stages: Stages, timeline: Timeline, request: Request, settings: Settings) -> NarmaxResult:
-    seed = settings.seed
-    verdict = stages.run(
-        "one-step search", Verdict, lambda work: judged_predictor(work, timeline, request, seed)
+def _automatic(stages: Stages, data: Dataset, request: Request, settings: Settings) -> NarmaxResult:
+    seed, division = settings.seed, splits.split(data)
+    training = division.training(data)
+    timeline, diagnosis = Timeline.of(training), diagnose(training, Reading())
+    # Under feedback, u[k] predicts y[k] because the controller has just read y[k]. The data cannot tell that
+    # from a plant that reacts at once, which sampled plants seldom do.
+    asked_for = request.input_lags or any(map(is_instant, [*request.limits, *request.also]))
+    withdrawn = diagnosis.feedback and not asked_for
+    request = replace(request, feedthrough=request.feedthrough and not withdrawn)
+    predictor = stages.run(
+        "one-step search", Predictor, lambda work: best_predictor(work, timeline, request, seed)
     )
-    predictor = verdict.predictor
-    contest = Contest.of(timeline, replace(request, feedthrough=verdict.feedthrough), predictor, seed)
-    ranking = stages.run(
-        "free-run search", Ranking, lambda work: rank_contenders(work, contest, verdict.convincing)
+    problem = Problem(timeline.without_outputs(predictor.outliers), request, predictor, seed)
+    proposals = stages.run(
+        "free-run search", tuple[Proposal, ...], partial(race, problem, diagnosis.horizon)
     )
 
     def final_fit(work: Work) -> NarmaxResult:
-        winner = finish(contest, ranking)
-        findings = Findings(
-            winner.one_step,
-            winner.free_run,
-            held_out=winner.held_out,
-            origin=predictor.origin,
-            outliers=len(predictor.outliers),
-            unstable=predictor.model.terms if winner.stands_in else (),
-            lag_0_withdrawn=request.feedthrough and not verdict.feedthrough,
-            hold=winner.hold,
-        )
-        return conclude(findings, contest.timeline, request, "mdl", settings.tests)
+        whole, findings = decide(problem, proposals, diagnosis, data, division, work)
+        findings = findings._replace(lag_0_withdrawn=withdrawn)
+        return narmax_result(findings, data, whole.timeline, request, "mdl", settings.tests)
 
     return stages.run("final fit", NarmaxResult, final_fit)
 
@@ -130,7 +136,9 @@ class _Selected(Struct, frozen=True):
     reports: tuple[StageReport, ...] = ()
 
 
-def _staged(stages: Stages, timeline: Timeline, request: Request, settings: Settings) -> NarmaxResult:
+def _staged(
+    stages: Stages, records: Dataset, timeline: Timeline, request: Request, settings: Settings
+) -> NarmaxResult:
     data, criterion = split(timeline, request, settings.preprocessing), settings.criterion or "mdl"
     start = _Selected(selection.baseline(data).model)
     narx = final = stages.run(
@@ -143,10 +151,15 @@ def _staged(stages: Stages, timeline: Timeline, request: Request, settings: Sett
 
     def validation(work: Work) -> NarmaxResult:
         test = None if data.test is None else attempt(final.model, data.test)
+        alone = NarmaxCandidate.of(final.model, False, Rows(timeline, final.model.lag, 1), 0)
         findings = Findings(
-            attempt(final.model, data.train), test=test, searches=final.reports, origin=data.origin
+            attempt(final.model, data.train),
+            Selected(select([alone]), (), False),
+            test=test,
+            searches=final.reports,
+            origin=data.origin,
         )
-        outcome = conclude(findings, timeline, data.request, criterion, settings.tests)
+        outcome = narmax_result(findings, records, timeline, data.request, criterion, settings.tests)
         return replace(outcome, preprocessing=settings.preprocessing)
 
     return stages.run("validation", NarmaxResult, validation)

@@ -18,7 +18,7 @@ from ctsid.pipelines.presenting import Presented
 from ctsid.pipelines.store_kinds import FITS, REFIT
 from ctsid.results.base import ModelResult, Result
 from ctsid.results.drift import Drift, drift_between
-from ctsid.results.standing import why_worse
+from ctsid.results.refit_acceptance import why_worse
 from ctsid.runtime.execution import Execution
 from ctsid.runtime.files import Files, join
 from ctsid.runtime.runs import Run, fingerprint

@@ -7,7 +7,7 @@ from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, to_builtins
 
 from ctsid.analysis.fitted import FittedModel
 from ctsid.analysis.levels import Choice, Levels
@@ -22,6 +22,7 @@ from ctsid.data.records import Dataset
 from ctsid.errors import InputError
 from ctsid.expr.equations import Equation
 from ctsid.numerics.bands import Bands
+from ctsid.results.verdicts import CandidateScore, OutputVerdict
 
 _NO_STATES = (
     "A NARMAX model has no states to estimate or to start from. Its warm-up outputs take their place."
@@ -68,6 +69,15 @@ class ModelResult(Result, frozen=True, kw_only=True, eq=False):
     """A result that holds one fitted model. Subclasses declare `model` as their kind of `FittedModel`."""
 
     equations: tuple[Equation, ...]
+    verdict: str = ""
+    """On the worst output."""
+    verdicts: tuple[OutputVerdict, ...] = ()
+    codes: tuple[str, ...] = ()
+    """The verdict's two, then one for each warning."""
+    candidates: tuple[CandidateScore, ...] = ()
+    """Every model that was compared, the chosen one first."""
+    reason: str = ""
+    """Why that one won."""
 
     if TYPE_CHECKING:
 
@@ -76,6 +86,19 @@ class ModelResult(Result, frozen=True, kw_only=True, eq=False):
 
     def experiments(self) -> Dataset:
         return self.model.experiments(super().experiments())
+
+    def verdict_summary(self) -> dict[str, Any]:
+        fields = ("verdict", "codes", "verdicts", "reason", "candidates")
+        return {name: to_builtins(value) for name in fields if (value := getattr(self, name))}
+
+    def verdict_lines(self) -> list[str]:
+        """Each output's own, where they differ."""
+        if len({each.codes for each in self.verdicts}) > 1:
+            return ["\n".join(f"{each.output}: {each.text}" for each in self.verdicts)]
+        return [self.verdict] * bool(self.verdict)
+
+    def choice_note(self) -> str:
+        return f"of {len(self.candidates)} candidates. {self.reason}" * (len(self.candidates) > 1)
 
     def read(self, data: Any, **options: Any) -> Dataset:
         """Read `data` as `ctsid.read` does, with this run's channels and sample time as the defaults."""

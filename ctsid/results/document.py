@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from typing import Any, Literal
 
 import numpy as np
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 
 from ctsid.analysis.ode_model import OdeModel
 from ctsid.data.holds import Hold
@@ -112,6 +112,8 @@ class ModelDocument(Struct, frozen=True, kw_only=True, eq=False):
     start: float | None = None
     longest_lead: float = 0.0
     whole_records: bool = False
+    leads: tuple[int, ...] | UnsetType = UNSET
+    """Unset rather than empty, so that a document without any keeps the digest that names a design."""
 
 
 def document_of(family: Family, fit: Fit, draws: np.ndarray, residual_quantiles: np.ndarray) -> ModelDocument:
@@ -183,6 +185,7 @@ def document_of(family: Family, fit: Fit, draws: np.ndarray, residual_quantiles:
         start=wiring.start,
         longest_lead=wiring.longest_lead,
         whole_records=wiring.whole,
+        leads=wiring.leads or UNSET,
     )
 
 
@@ -226,6 +229,7 @@ def model_of(document: ModelDocument) -> OdeModel:
             document.start,
             document.longest_lead,
             document.whole_records,
+            document.leads or (),
         ),
         stationary=document.stationary,
     )

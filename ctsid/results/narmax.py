@@ -33,7 +33,7 @@ class NarmaxResult(ModelResult, frozen=True, kw_only=True, eq=False):
     free_run: tuple[FitFigures, ...]
     """On all the given rows."""
     held_out: tuple[FitFigures, ...]
-    """From the default search: the free run on the held-out rows, before they joined the fit."""
+    """From the default search: the free run on the held-out rows, if these terms were chosen without them."""
     test: tuple[FitFigures, ...]
     """With pre-processing: one step ahead on its test rows."""
     correlations: Correlations
@@ -79,6 +79,7 @@ class NarmaxResult(ModelResult, frozen=True, kw_only=True, eq=False):
             "fit": {name: msgspec.to_builtins(getattr(self, name)) for name in fits if getattr(self, name)},
             "correlations": _verdict(self.correlations),
             "searches": [search_summary(report) for report in self.searches],
+            **self.verdict_summary(),
             "warnings": list(self.warnings),
         }
         if self.test_correlations:
@@ -96,7 +97,12 @@ class NarmaxResult(ModelResult, frozen=True, kw_only=True, eq=False):
         facts = list(self.facts())
         width = max(len(label) for label, _ in facts)
         return "\n\n".join(
-            [*blocks, "\n".join(f"{label:<{width}}  {text}" for label, text in facts), *self.warning_lines()]
+            [
+                *blocks,
+                "\n".join(f"{label:<{width}}  {text}" for label, text in facts),
+                *self.verdict_lines(),
+                *self.warning_lines(),
+            ]
         )
 
     def _shown(self, equation: Equation, output: str) -> Equation:
@@ -116,6 +122,7 @@ class NarmaxResult(ModelResult, frozen=True, kw_only=True, eq=False):
         if self.operating_point:
             levels = ", ".join(f"{name} = {level:.10g}" for name, level in self.operating_point.items())
             yield "Deviations from", levels
+        yield from [("Choice", note) for note in [self.choice_note()] if note]
         refined = self.model.output_noise is not None
         yield "Fitted to", "the free-run error" if refined else "the one-step error"
         yield self.criterion.upper(), f"{self.fitness:.7g}, at a one-step MSE of {self.train_mse:.5g}"

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from ctsid.analysis.correcting import with_colour_of_errors, with_trace_of_disturbance
 from ctsid.analysis.levels import Levels
@@ -16,13 +16,14 @@ from ctsid.analysis.states import States, estimated_states
 from ctsid.analysis.stretches import Followed
 from ctsid.data.records import Dataset, Record
 from ctsid.expr.equations import Estimate, estimate_table
+from ctsid.expr.printing import to_text
 from ctsid.numerics.bands import Bands
 from ctsid.numerics.correlation import Correlations
 from ctsid.numerics.population import Sample
 from ctsid.numerics.scores import FitFigures
 from ctsid.results.base import ModelResult
 from ctsid.results.document import ModelDocument, model_of
-from ctsid.search.findings import Selection, Structure
+from ctsid.results.terms import Selection, Structure
 
 
 class NoiseSummary(Struct, frozen=True, omit_defaults=True):
@@ -33,10 +34,13 @@ class NoiseSummary(Struct, frozen=True, omit_defaults=True):
     autoregression: tuple[float, ...]
     stated: bool = False
     """The model file gave the noise's size, and `deviation` is only what the residuals came to."""
+    growing: bool = False
+    """The noise grows with the signal, and `deviation` is its size on average."""
 
     def __str__(self) -> str:
         colour = f"coloured, AR({len(self.autoregression)})" if self.autoregression else "white"
         size = "of the stated size; the residuals' deviation is" if self.stated else "deviation"
+        size = "growing with the signal, mean deviation" if self.growing else size
         return f"{self.output}: {self.shape}, {colour}, {size} {self.deviation:.4g}"
 
 
@@ -55,7 +59,7 @@ class FormScore(Struct, frozen=True):
     form: str
     structure: str
     error: float | None
-    """The free-run RMSE on rows left out, over the output's deviation. None if the run diverges."""
+    """The free-run RMSE on the rows that it was fitted to, over the output's deviation. None if the run diverges."""
     safe: bool
     """Whether it stays bounded under steady inputs, and under fresh and larger ones."""
 
@@ -67,14 +71,14 @@ class FormScore(Struct, frozen=True):
 class FreeRun(Struct, frozen=True):
     fits: tuple[FitFigures, ...]
     held_out: bool
-    """Whether the rows scored are each record's last fifth, with the coefficients refitted without them."""
+    """Whether the rows scored are each record's last fifth, and the model was chosen and fitted without them."""
 
 
 class OdeResult(ModelResult, frozen=True, kw_only=True, eq=False, dict=True):
     method: str
     form: str = "equation"
     contest: tuple[FormScore, ...] = ()
-    """The forms that were fitted, the chosen one first. Empty where the equation had no rival."""
+    """The best of each form, the chosen one first. Empty where only equations were asked for."""
     definitions: tuple[str, ...] = ()
     """With hidden states: the equations of the signals between the blocks, and of the outputs."""
     document: ModelDocument
@@ -84,6 +88,8 @@ class OdeResult(ModelResult, frozen=True, kw_only=True, eq=False, dict=True):
     delays: tuple[Estimate, ...]
     initial_states: tuple[Estimate, ...]
     noise: tuple[NoiseSummary, ...]
+    noisy_inputs: dict[str, float] = msgspec.field(default_factory=dict)
+    """The deviation of the noise that was taken off each such input before the fit."""
     disturbances: tuple[Estimate, ...] = ()
     """The process noise: a white disturbance's intensity, or a slow load's deviation and time constant."""
     posterior: Sample | None
@@ -95,9 +101,6 @@ class OdeResult(ModelResult, frozen=True, kw_only=True, eq=False, dict=True):
     selection: Selection = Selection()
     free_run: FreeRun
     residual_tests: Correlations
-    verdict: str
-    codes: tuple[str, ...] = ()
-    """The verdict's two, then one for each warning."""
     simulations: int
     diverged: int
 
@@ -157,6 +160,7 @@ class OdeResult(ModelResult, frozen=True, kw_only=True, eq=False, dict=True):
             "delays": self.delays,
             "initial_states": self.initial_states,
             "noise": self.noise,
+            "noisy_inputs": self.noisy_inputs,
             "disturbances": self.disturbances,
             "modes": self.modes,
         }
@@ -176,8 +180,7 @@ class OdeResult(ModelResult, frozen=True, kw_only=True, eq=False, dict=True):
             "indistinguishable": selection.rivals,
             "free_run": self.free_run,
             "residual_p_value": self.residual_tests.p_value,
-            "verdict": self.verdict,
-            "codes": self.codes,
+            **self.verdict_summary(),
             "sampler": self.posterior
             and {
                 "generations": len(self.posterior.generations),
@@ -210,7 +213,7 @@ class OdeResult(ModelResult, frozen=True, kw_only=True, eq=False, dict=True):
         notes = self.notes()
         width = max(map(len, notes))
         blocks.append("\n".join(f"{label:<{width}}  {text}" for label, text in notes.items()))
-        return "\n\n".join([*blocks, self.verdict, *self.warning_lines()])
+        return "\n\n".join([*blocks, *self.verdict_lines(), *self.warning_lines()])
 
     def conventions(self) -> list[str]:
         """What the equations' names stand for, where that is not the channel as measured."""
@@ -222,6 +225,9 @@ class OdeResult(ModelResult, frozen=True, kw_only=True, eq=False, dict=True):
         start, inputs = self.document.start, self.document.inputs
         lines += [f"  where the initial states apply at the time {start:g}"] if start is not None else []
         lines += [f"  where {each.name} is a train of impulses" for each in inputs if each.hold == "impulse"]
+        for smaller, larger in self.model.inequalities if self.document.orders else ():
+            names = structs.replace(self.model.vocabulary, states=self.model.family.state_names)
+            lines.append(f"  where {to_text(smaller, names)} <= {to_text(larger, names)}")
         return [*self.definitions, *lines] + [
             f"  where {row.name} acts after a dead time of {row.estimate:.5g}" for row in self.delays
         ]
@@ -236,7 +242,8 @@ class OdeResult(ModelResult, frozen=True, kw_only=True, eq=False, dict=True):
         held = [each.name for each in self.document.inputs if each.hold == "zero"]
         notes = {
             "Form": "".join(f"{each.form}: {each.structure}" for each in self.contest[:1]),
-            "Error left out": "; ".join(map(str, self.contest)) * (len(self.contest) > 1),
+            "Error by form": "; ".join(map(str, self.contest)) * (len(self.contest) > 1),
+            "Choice": self.choice_note(),
             "Order": ", ".join(f"{order}: {chance:.1%}" for order, chance in self.order_probabilities.items())
             * (len(self.order_probabilities) > 1),
             "Unsure of": ", ".join(doubtful),
@@ -247,7 +254,12 @@ class OdeResult(ModelResult, frozen=True, kw_only=True, eq=False, dict=True):
             "Input": ""
             if not held
             else f"{', '.join(held)} " * (self.model.hold != "zero") + "held constant between samples",
-            "Noise": "; ".join(map(str, self.noise)),
+            "Noise": "; ".join(
+                [
+                    *map(str, self.noise),
+                    *(f"on the input {name}, {size:.3g}" for name, size in self.noisy_inputs.items()),
+                ]
+            ),
             "Free run": "; ".join(map(str, self.free_run.fits))
             + (" (held out)" if self.free_run.held_out else ""),
             "Residuals": f"correlation tests {self.residual_tests}",

@@ -19,7 +19,7 @@ from ctsid.runtime.commits import ARRAYS, Commits, Name
 from ctsid.runtime.faults import Interrupted
 from ctsid.runtime.files import Files, join
 
-FORMAT = 2
+FORMAT = 3
 HEADER = "run.json"
 REPORT = "report.html"
 

@@ -8,7 +8,7 @@ from scipy.signal import butter, cheby1, lfilter
 
 from benchmarks.narmax_measured import Signals, Task, arx, rmse, tuned
 from ctsid.discrete.model import is_linear
-from ctsid.numerics.probes import blown_up, probes
+from ctsid.selection.stability import blown_up, probes
 
 
 def coupled(seed, rows, inputs, outputs):

@@ -15,7 +15,7 @@ from ctsid.engine.devices import card_batch
 from ctsid.engine.kernel import Design
 from ctsid.errors import InputError
 from ctsid.pipelines.identity import recorded
-from ctsid.search.settings import Settings
+from ctsid.proposers.settings import Settings
 
 
 def test_in_the_simulator():

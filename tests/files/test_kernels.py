@@ -9,7 +9,7 @@ import ctsid
 from ctsid.engine.simulator import Solver
 from ctsid.inference.objective import Fit
 from ctsid.pipelines.jobs import reading_for, settings_for
-from ctsid.search.study import Study
+from ctsid.proposers.study import Study
 
 methods = pytest.mark.parametrize("method", ["explicit", "stiff"])
 

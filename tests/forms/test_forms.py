@@ -11,8 +11,8 @@ import ctsid
 from ctsid.forms.contest import Entry, winner
 from ctsid.forms.pricing import Merit
 from ctsid.inference.safety import is_safe
-from ctsid.search.settings import Settings
-from ctsid.search.study import Study
+from ctsid.proposers.settings import Settings
+from ctsid.proposers.study import Study
 
 identify = functools.partial(ctsid.identify, time="t", input="u", output="y", workers=0, particles=200)
 

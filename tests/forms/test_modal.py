@@ -6,9 +6,9 @@ from scipy import signal
 
 from ctsid.data.records import Record
 from ctsid.engine.samples import Samples
-from ctsid.forms.grid import Grid
-from ctsid.forms.growing import best, first_fits, grown, pruned
-from ctsid.forms.modal import Modal, matrices, regressors
+from ctsid.proposers.linear.grid import Grid
+from ctsid.proposers.linear.forward_selection import best, first_fits, grown, pruned
+from ctsid.proposers.linear.modal import Modal, matrices, regressors
 from ctsid.forms.pricing import independent_rows
 
 

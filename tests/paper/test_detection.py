@@ -11,8 +11,8 @@ from ctsid.papers.detection import bic_search, last_passed, pool
 from ctsid.papers.estimation import Estimation, Estimator
 from ctsid.papers.priors import estimate_priors
 from ctsid.pipelines.demo import PAPER_TERMS, paper_record
-from ctsid.search.settings import Settings
-from ctsid.search.study import Study
+from ctsid.proposers.settings import Settings
+from ctsid.proposers.study import Study
 from ctsid.work import Work
 
 DATA = paper_record(0, 20)

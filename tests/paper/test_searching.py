@@ -12,8 +12,8 @@ from ctsid.papers.posteriors import sampled
 from ctsid.papers.priors import estimate_priors
 from ctsid.papers.searching import _Search, searched
 from ctsid.pipelines.demo import PAPER_TERMS, paper_record
-from ctsid.search.settings import Settings
-from ctsid.search.study import Study
+from ctsid.proposers.settings import Settings
+from ctsid.proposers.study import Study
 from ctsid.work import Work
 
 DATA = paper_record(1, 20)

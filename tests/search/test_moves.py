@@ -6,12 +6,12 @@ import pytest
 from ctsid.inference.objective import Fit
 from ctsid.numerics.pools import cha_srihari, excludes_zero
 from ctsid.numerics.population import Population
-from ctsid.search.beam import scored
-from ctsid.search.criteria import Evidence
-from ctsid.search.moves import Linearisation
-from ctsid.search.settings import Settings
-from ctsid.search.starts import estimate_priors
-from ctsid.search.study import Study
+from ctsid.proposers.equations.beam import scored
+from ctsid.proposers.equations.losses import Evidence
+from ctsid.proposers.equations.moves import Linearisation
+from ctsid.proposers.settings import Settings
+from ctsid.proposers.equations.starts import estimate_priors
+from ctsid.proposers.study import Study
 from ctsid.work import Work
 from tests.identify.helpers import CUBIC_LAG
 

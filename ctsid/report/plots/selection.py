@@ -16,7 +16,7 @@ from ctsid.report.plots.drawing import BLUE, GREY, INK, ORANGE, label
 from ctsid.report.text import counted
 from ctsid.report.typesetting import short_names
 from ctsid.results.ode import OdeResult
-from ctsid.search.findings import Structure, TermTest
+from ctsid.results.terms import Structure, TermTest
 
 MOST_ROWS = 14
 

@@ -23,7 +23,7 @@ from ctsid.report.typesetting import short_names
 from ctsid.results.base import ModelResult
 from ctsid.results.narmax import NarmaxResult
 from ctsid.results.ode import OdeResult
-from ctsid.search.findings import Structure
+from ctsid.results.terms import Structure
 
 _MOST_CHANNELS = 6
 _MOST_RECORDS = 3

@@ -1,0 +1,50 @@
+"""What a sensor would read during drawn free runs: its noise, and whatever a disturbance does next."""
+
+from collections.abc import Iterator
+from itertools import repeat
+
+import numpy as np
+from scipy.special import ndtri
+
+from ctsid.analysis.starting import Start, values_at_rest
+from ctsid.analysis.windows import kept, watching
+from ctsid.engine.kernel import Keep
+from ctsid.expr.expressions import Call
+from ctsid.model.assembly import guarded
+from ctsid.numerics.colour import innovation_share
+
+
+def with_measurements(
+    runs: Iterator[np.ndarray],
+    start: Start,
+    thetas: np.ndarray,
+    quantiles: np.ndarray,
+    warmup: int,
+    rng: np.random.Generator,
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Each stretch of (rows, outputs, draws), with a measurement of it.
+
+    The errors are those of the training run, whose `quantiles` are given, unless the model says more. Under
+    process noise, the filter reads the warm-up and runs on blind, so a drift spreads from where it was last seen.
+    """
+    family, count, first = start.whole.family, len(thetas), 0
+    space, levels = family.space, (rng.permutation(count) + 0.5) / count
+    errors, normals = quantiles[(levels * len(quantiles)).astype(int)].T, ndtri(levels)
+    shares = np.array([[innovation_share(values_at_rest(s.colour, start.fit.theta))] for s in space.sensors])
+    modelled = np.array(family.varying_noises)[:, None] | space.disturbed
+    values = [guarded(Call("log", (value,))) if space.logarithmic else value for value in space.outputs]
+    watched = (*values, *(sensor.noise for sensor in space.sensors))
+    followed: Iterator[np.ndarray | None] = repeat(None)
+    if modelled.any():
+        followed = kept(watching(start.whole, watched, start.fit.solver), thetas, Keep.MOMENTS)
+    for clean, moments in zip(runs, followed, strict=False):
+        with np.errstate(all="ignore"):
+            noisy = (np.log(clean) if space.logarithmic else clean) + errors
+            if moments is not None:
+                means, sizes, variances, _ = np.split(moments, 4, axis=1)
+                forecast = means + np.sqrt(variances.clip(0) + (sizes / shares) ** 2) * normals
+                # Within the warm-up the filter hugs the measurements, which is not what a free run does.
+                blind = (first + np.arange(len(clean)) >= warmup * space.disturbed)[:, None, None]
+                noisy = np.where(modelled & blind, forecast, noisy)
+            first, noisy = first + len(clean), np.exp(noisy) if space.logarithmic else noisy
+        yield clean, noisy

@@ -1,0 +1,61 @@
+"""Allowing for misfit: wider intervals, and the errors that a free run makes on new rows."""
+
+import numpy as np
+
+from ctsid.inference.objective import Fit, Objective
+from ctsid.model.family import NOISE_MODEL
+from ctsid.numerics.population import Population
+from ctsid.numerics.quadratics import covariance
+from ctsid.selection.criterion import independent_rows
+from ctsid.selection.splits import block_numbers
+from ctsid.selection.tuning import TUNING
+
+
+def widened(
+    objective: Objective, fit: Fit, population: Population, rng: np.random.Generator
+) -> tuple[Population, float]:
+    """The population plus the covariance of a block jackknife; and the most that it grew.
+
+    Unlike the posterior, the jackknife assumes only that the residuals' blocks are independent. The fit
+    without a block is taken to first order, so all of them together cost one Jacobian.
+    """
+    family, numbers = objective.family, block_numbers(len(objective.samples))
+    plant, blocks = fit.free & ~family.of_kind(*NOISE_MODEL), int(numbers[-1]) + 1
+    if not plant.any() or (whole := objective.quadratic(fit, plant, numbers)) is None:
+        return population, 1.0
+    steps = np.array(
+        [
+            covariance(whole.curvature - TUNING.left_out * part[1:, 1:])
+            @ (part[0, 1:] - whole.slope / blocks)
+            for part in whole.parts
+        ]
+    )
+    shifts = np.zeros((blocks, len(plant)))
+    shifts[:, plant] = (steps - steps.mean(axis=0)) * np.sqrt(1 - 1 / blocks)
+    # Whole shifts, rather than a stretch of each parameter, keep their correlations for the bands.
+    steps = rng.standard_normal((len(population.particles), blocks)) @ shifts[:, fit.free]
+    own, priors = population.particles, family.priors
+    ratios = np.exp(np.clip(steps, -TUNING.margin, TUNING.margin))
+    particles = np.where(
+        objective.coordinates.positive[fit.free], own * ratios, own + steps * priors.unit[fit.free]
+    )
+    particles = np.clip(particles, priors.low[fit.free], priors.high[fit.free])
+    factors = particles.std(axis=0) / (own.std(axis=0) + np.finfo(float).tiny)
+    shared = ~family.of_kind("initial")[fit.free]
+    return Population(particles, population.log_weights), float(factors[shared].max(initial=1))
+
+
+@np.errstate(all="ignore")
+def error_quantiles(errors: np.ndarray, parameters: int) -> np.ndarray:
+    """(levels, outputs), from a free run's (rows, outputs) errors, which are NaN where unobserved.
+
+    Fitting leaves them smaller than new ones, and much so if they are slow.
+    """
+    counts = np.sum(~np.isnan(errors), axis=0)
+    if not np.all(np.isfinite(np.nansum(errors**2, axis=0)) & (counts > 0)):
+        return np.full((1, errors.shape[1]), np.nan)
+    rows = independent_rows(
+        np.nan_to_num(errors / (np.nanstd(errors, axis=0) + np.finfo(float).tiny)), counts
+    )
+    optimism = np.minimum(np.sqrt(1 + parameters / errors.shape[1] / rows), 2)
+    return np.nanquantile(errors, (np.arange(TUNING.quantiles) + 0.5) / TUNING.quantiles, axis=0) * optimism

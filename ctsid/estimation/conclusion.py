@@ -1,0 +1,209 @@
+"""The verdict on a chosen model of any kind, and the warnings that any may need."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from msgspec import structs
+
+from ctsid.analysis.fitted import FittedModel
+from ctsid.data.records import Dataset
+from ctsid.estimation.untried import disagreement
+from ctsid.numerics.correlation import Correlations
+from ctsid.numerics.scores import FitFigures
+from ctsid.results.verdicts import FAILURES, CandidateScore, Finding, OutputVerdict
+from ctsid.selection.choice import Choice, Standing
+from ctsid.selection.diagnostics import patternless, size_varies, wrapping_period
+from ctsid.selection.tuning import TUNING
+
+_WORST_FIRST = (
+    *FAILURES, "short_range", "free_run", "approximation", "untested", "noise_varies", "fits",
+)  # fmt: skip
+
+
+class Checks(NamedTuple):
+    """What was measured of a fitted model. Each sequence has an entry for each output."""
+
+    free_run: Sequence[FitFigures]
+    one_step: Sequence[float | None]
+    """The share of the variance that short-range prediction explains, if a disturbance drives the model."""
+    tests: Correlations
+    noise: str
+    """What a right model would leave, in words."""
+    approximate: bool = False
+    """Whether more than the correlation tests shows misfit."""
+    unstable: bool = False
+    """Whether the model magnifies small changes along the record."""
+    growing_noise: bool = False
+    """Whether its noise model already lets the noise's size vary."""
+
+
+class Conclusion(NamedTuple):
+    verdicts: tuple[OutputVerdict, ...]
+    verdict: str
+    warnings: tuple[str, ...]
+    codes: tuple[str, ...]
+    candidates: tuple[CandidateScore, ...]
+    reason: str
+
+
+class Selected(NamedTuple):
+    """How the model was chosen. A paper's method has just one candidate."""
+
+    choice: Choice
+    earlier: Sequence[Standing]
+    """The candidates that fell out on the training rows."""
+    ignores_inputs: bool
+    """Whether the inputs explain nothing."""
+
+    @classmethod
+    def after(cls, first: Choice, last: Choice, ignores_inputs: bool) -> "Selected":
+        known = {(each.candidate.form, each.candidate.structure) for each in last.standings}
+        return cls(
+            last,
+            [s for s in first.standings if (s.candidate.form, s.candidate.structure) not in known],
+            ignores_inputs,
+        )
+
+
+def conclude(
+    model: FittedModel, data: Dataset, checks: Checks, findings: Sequence[Finding], selected: Selected
+) -> Conclusion:
+    """`findings` are the warnings that only this kind of model can have."""
+    verdicts = verdicts_on(checks)
+    parts = [[*zip(each.codes, each.text.partition(". ")[::2], strict=True)] for each in verdicts]
+    shares = [figure.r2 or 0.0 for figure in checks.free_run]
+    worst = [
+        min(zip(half, shares, strict=True), key=lambda pair: (_WORST_FIRST.index(pair[0][0]), pair[1]))[0]
+        for half in zip(*parts, strict=True)
+    ]
+    found = [*findings, *_doubts(model, data, checks, verdicts, selected)]
+    chances = [*selected.choice.probabilities.tolist(), *[0.0] * len(selected.earlier)]
+    standings = (*selected.choice.standings, *selected.earlier)
+    return Conclusion(
+        verdicts,
+        ". ".join(text for _, text in worst),
+        tuple(finding.text for finding in found),
+        (*(code for code, _ in worst), *(finding.code for finding in found)),
+        tuple(_listed(s, p, s is standings[0]) for s, p in zip(standings, chances, strict=True)),
+        selected.choice.reason,
+    )
+
+
+def against_the_whole_record(figures: Sequence[FitFigures], measured: np.ndarray) -> tuple[FitFigures, ...]:
+    """With R² on that variance, since the rows that were scored may be flat, as after a step."""
+    pairs = zip(figures, np.nanvar(measured, axis=0).tolist(), strict=True)
+    return tuple(structs.replace(f, r2=None if f.rmse is None else 1 - f.rmse**2 / v) for f, v in pairs)
+
+
+def verdicts_on(checks: Checks) -> tuple[OutputVerdict, ...]:
+    verdicts, blamed = [], not patternless(checks.tests)
+    for figure, one_step in zip(checks.free_run, checks.one_step, strict=True):
+        own = tuple(test for test in checks.tests.tests if test.output == figure.output)
+        # Each p-value is weighed among all the tests, so that many outputs raise no more false alarms.
+        many = len(checks.tests.tests) / max(len(own), 1)
+        tests = structs.replace(
+            checks.tests, tests=tuple(structs.replace(t, p_value=t.p_value * many) for t in own)
+        )
+        misfit = not patternless(tests) or (checks.approximate and not blamed)
+        first, second = (
+            _accuracy(figure, one_step, checks.unstable, misfit),
+            _what_is_left(tests, misfit, checks),
+        )
+        verdicts.append(
+            OutputVerdict(figure.output, (first.code, second.code), f"{first.text} {second.text}")
+        )
+    return tuple(verdicts)
+
+
+def _accuracy(figure: FitFigures, one_step: float | None, unstable: bool, misfit: bool) -> Finding:
+    def explains(share: float) -> str:
+        percent = f"{share:.1%}" if round(share, 3) < 1 else f"{min(share, 1 - 1e-5):.3%}"
+        return f"the model explains {percent} of the output's variance."
+
+    lost = unstable or figure.r2 is None or figure.r2 < 1 - TUNING.poor_run
+    # Where a disturbance does most of the moving, a right model's free run is poor too.
+    if lost and one_step is not None and (unstable or not misfit):
+        return Finding("short_range", f"In short-range prediction {explains(max(one_step, 0))}")
+    if figure.rmse is None or figure.r2 is None:
+        return Finding("diverges", "The model diverges in free run.")
+    if figure.r2 <= 0:
+        return Finding("no_better_than_mean", "In free run the model does no better than the output's mean.")
+    return Finding("free_run", f"In free run {explains(figure.r2)}")
+
+
+def _what_is_left(tests: Correlations, misfit: bool, checks: Checks) -> Finding:
+    if misfit:
+        text = "No candidate model fits fully: the residuals still hold a pattern"
+        return Finding("approximation", f"{text}, so take the equation as an approximation.")
+    if not tests.tests:
+        return Finding("untested", "The residuals could not be tested: there are too few, or they vanish.")
+    if size_varies(tests) and not checks.growing_noise:
+        return Finding("noise_varies", "What is left looks like noise whose size varies.")
+    if not tests.passed:
+        return Finding("fits", "The residuals hint at a pattern, but no more than chance sometimes gives.")
+    if checks.noise:
+        return Finding("fits", f"What is left looks like {checks.noise}, which the intervals allow for.")
+    return Finding("fits", "What is left looks like white noise: the model fits.")
+
+
+def _doubts(
+    model: FittedModel, data: Dataset, checks: Checks, verdicts: Sequence[OutputVerdict], selected: Selected
+) -> Iterator[Finding]:
+    outputs = np.concatenate([record.outputs for record in data.records])
+    for name, values in zip(data.output_names, outputs.T, strict=True):
+        if period := wrapping_period(values):
+            text = f"{name} jumps by {period:g} between its extremes, as an angle or a counter does when it wraps."
+            yield Finding(
+                "wraps", f"{text} Undo that first, as with numpy.unwrap(values, period={period:g})."
+            )
+    if selected.ignores_inputs:
+        text = "The inputs explain nothing: a model that ignores them predicts as well."
+        yield Finding(
+            "inputs_unused", f"{text} Check the channels, or move the inputs further and more often."
+        )
+    yield from _stability(checks, verdicts, selected.choice)
+    failed = all(each.codes[0] in FAILURES for each in verdicts)
+    if not (checks.unstable or failed or selected.ignores_inputs):
+        yield from disagreement(model, data, selected.choice)
+
+
+def _stability(checks: Checks, verdicts: Sequence[OutputVerdict], choice: Choice) -> Iterator[Finding]:
+    """Only a model that leaves no pattern, and has no bounded rival as good, speaks for the plant."""
+    rivals = zip(choice.standings[1:], choice.probabilities[1:], strict=True)
+    fits = all(each.codes[1] != "approximation" for each in verdicts)
+    if checks.unstable and fits:
+        text = "No free run follows the whole record, as with a chaotic or unstable system."
+        yield Finding(
+            "unstable", f"{text} The model was fitted to short-range predictions, and is good for those."
+        )
+    elif checks.unstable or choice.winner.runs_away:
+        plant = "The plant may do so too" if fits else "It is an approximation, so the plant need not"
+        text = (
+            "The model runs away under some steady or somewhat larger inputs, and no bounded one is as good."
+        )
+        yield Finding("runs_away", f"{text} {plant}. Keep to inputs like those of the record.")
+    elif wild := [
+        s.candidate for s, chance in rivals if s.as_good and chance > TUNING.doubt and s.candidate.runs_away
+    ]:
+        text = f"A model that is as good ({wild[0].structure}) runs away under some steady or somewhat larger inputs."
+        yield Finding("rival_runs_away", f"{text} So may the plant: raise the inputs with care.")
+
+
+def _listed(standing: Standing, probability: float, chosen: bool) -> CandidateScore:
+    def shown(figure: float) -> float | None:
+        return figure if figure < TUNING.diverged else None
+
+    candidate, last = standing.candidate, standing.candidate.score
+    outcome = "worse far ahead" if standing.eliminated else "as good" if standing.as_good else "worse"
+    return CandidateScore(
+        candidate.form,
+        candidate.structure,
+        last.complexity.parameters,
+        shown(candidate.free_run_error),
+        shown(last.error),
+        standing.behind if np.isfinite(standing.behind) else None,
+        standing.margin,
+        "chosen" if chosen else "diverges" if last.diverged else outcome,
+        probability,
+    )

@@ -1,0 +1,80 @@
+"""The choice of a NARMAX model: first on the training rows, and then among its finalists on all."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from msgspec.structs import replace
+
+from ctsid.data.records import Dataset
+from ctsid.discrete.assessment import figures
+from ctsid.discrete.estimation import fit_closely
+from ctsid.discrete.timeline import Timeline
+from ctsid.discrete.trial import attempt
+from ctsid.errors import CtsidError
+from ctsid.estimation.conclusion import Selected
+from ctsid.estimation.narmax_findings import Findings
+from ctsid.numerics.scores import FitFigures
+from ctsid.proposers.narmax.candidate import NarmaxCandidate
+from ctsid.proposers.narmax.one_step import SECOND_LOOK_ROWS, outliers_of
+from ctsid.proposers.narmax.problem import Problem
+from ctsid.proposers.narmax.proposing import (
+    Proposal,
+    candidates_of,
+    on_all_rows,
+    with_held_variants,
+    with_noise_terms,
+)
+from ctsid.selection.choice import select
+from ctsid.selection.diagnostics import Diagnosis
+from ctsid.selection.splits import Split
+from ctsid.work import Work
+
+
+def decide(
+    problem: Problem,
+    proposals: Sequence[Proposal],
+    diagnosis: Diagnosis,
+    data: Dataset,
+    split: Split,
+    work: Work,
+) -> tuple[Problem, Findings]:
+    """With the problem on all the rows."""
+    first = select(with_held_variants(candidates_of(problem, proposals, diagnosis.horizon)))
+    timeline, predictor = Timeline.of(data), problem.predictor
+    outliers = outliers_of(problem.one_step(predictor.model), timeline, problem.request)
+    whole = Problem(
+        timeline.without_outputs(outliers),
+        problem.request,
+        replace(predictor, outliers=outliers),
+        problem.seed,
+        SECOND_LOOK_ROWS,
+    )
+    finalists = list({each.bare: each for each in first.finalists}.values())
+    refitted = {
+        (each.model.terms, each.in_free_run): each for each in work.map(on_all_rows, whole, finalists)
+    }
+    choice = select(with_held_variants(candidates_of(whole, list(refitted.values()), diagnosis.horizon)))
+    winner, lag = choice.winner, choice.winner.bare.lag
+    table = whole.timeline.free_run(lag) if winner.in_free_run else whole.timeline.one_step(lag)
+    trial = fit_closely(winner.bare, table, problem.request.limits)
+    if not np.isfinite(trial.loss):
+        raise CtsidError("Every model with the required terms diverges. Relax them.")
+    same = (first.winner.model.terms, first.winner.in_free_run) == (winner.model.terms, winner.in_free_run)
+    return whole, Findings(
+        with_noise_terms(whole, trial.model) if winner.in_free_run else trial,
+        Selected.after(first, choice, bool(data.input_names) and not winner.uses_inputs),
+        trial if winner.in_free_run else None,
+        held_out=_held_out(first.winner, whole.timeline, split) if same and split.holds_out else (),
+        origin=predictor.origin,
+        outliers=len(outliers),
+        hold=winner.hold,
+        by_default=True,
+        feedback=diagnosis.feedback,
+    )
+
+
+def _held_out(winner: NarmaxCandidate, timeline: Timeline, split: Split) -> tuple[FitFigures, ...]:
+    """The free run, on the held-out rows, of the model that was chosen and fitted without them."""
+    rows = np.insert(split.held_out, np.cumsum([0, *split.lengths[:-1]]), False)
+    trial = attempt(winner.model.without_noise(), timeline.free_run(winner.bare.lag, rows))
+    return figures(trial)

@@ -1,0 +1,127 @@
+"""The chosen differential equation's estimate and posterior, on all the rows."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from msgspec import structs
+
+from ctsid.errors import CtsidError
+from ctsid.inference.fitting import optimised, refine_tolerance
+from ctsid.inference.laplace import is_dear, laplace_holds, laplace_sample
+from ctsid.inference.objective import Fit, Objective
+from ctsid.inference.posterior import Mode, with_shape
+from ctsid.inference.sampling import Asked, distinct_modes, sample_posterior
+from ctsid.model.family import Family
+from ctsid.numerics.population import Sample, log_sum_exp
+from ctsid.numerics.tempering import Budget
+from ctsid.proposers.annealing import with_matched_noise
+from ctsid.proposers.blocks.fitting import inflation_of, least_gain
+from ctsid.proposers.candidate import OdeCandidate
+from ctsid.proposers.equations.starts import Start
+from ctsid.proposers.study import Study
+from ctsid.selection.tuning import TUNING
+from ctsid.work import Work
+
+
+class Estimated(NamedTuple):
+    objective: Objective
+    """On the data without its spikes, which is what the checks see."""
+    fit: Fit
+    sample: Sample
+    log_evidence: float
+    """Of this one structure."""
+
+
+def completed(family: Family, fit: Fit) -> Fit:
+    """A start from rest may have sharpened the choice of terms, but the estimates do not rely on it."""
+    return Fit(fit.theta, (fit.free | family.having("free")) & ~family.idle(fit.free), fit.solver)
+
+
+def estimate(study: Study, winner: OdeCandidate, starts: Sequence[Start], work: Work) -> Estimated:
+    objective = study.objective(winner.objective.family, study.clean)
+    modes = _modes(objective, winner, starts, work)
+    if not (shaped := _shaped(study, modes, winner.form == "equation")):
+        raise CtsidError("The best model that was found diverges on the whole record.")
+    sample = _sample(study, winner, shaped, work)
+    evidence = sample.log_evidence if shaped is modes else None
+    if evidence is None:
+        evidence = log_sum_exp(np.array([mode.log_evidence for mode in modes]))
+    family = shaped[0].posterior.objective.family
+    return Estimated(Objective(family, objective.samples), _point(shaped, sample), sample, evidence)
+
+
+def _modes(objective: Objective, winner: OdeCandidate, starts: Sequence[Start], work: Work) -> list[Mode]:
+    """The heaviest first. A model file's first guesses may have found others."""
+    family, guess = objective.family, completed(objective.family, winner.fit)
+    inflation = 1.0 if winner.explains else inflation_of(objective, guess)
+    gain = TUNING.final_gain * inflation if winner.form == "equation" else least_gain(objective, guess)
+    fit, guesses = refine_tolerance(objective, guess, gain, inflation), []
+    physical = family.of_kind("named", "initial")
+    for start in (each for each in starts if each.family.label == family.label and not family.orders):
+        for first in start.fits:
+            theta = fit.theta.copy()
+            theta[physical] = first.theta[start.family.of_kind("named", "initial")]
+            guesses.append(structs.replace(fit, theta=np.where(fit.free, theta, fit.theta)))
+    return distinct_modes(objective, [fit, *work.map(_optimised, objective, guesses)], TUNING.hopeless / 2)
+
+
+def _optimised(objective: Objective, guess: Fit) -> Fit:
+    return optimised(
+        objective, with_matched_noise(objective, guess), guess.free, TUNING.final_gain, TUNING.iterations
+    )[0]
+
+
+def _shaped(study: Study, modes: list[Mode], with_spikes: bool) -> list[Mode]:
+    """The modes under the noise's own shape and, if that can bear them, with the spikes."""
+    shape = study.shape if with_spikes or study.settings.noise else "gaussian"
+    if not modes or (shape == "gaussian" and not (study.spikes and with_spikes)):
+        return modes
+    objective = modes[0].posterior.objective
+    # A spike would kick the filter's state, so there it stays out.
+    if with_spikes and not objective.is_disturbed(modes[0].posterior.fit):
+        objective = replace(objective, samples=study.objective(objective.family, study.data).samples)
+    shaped = (Mode.at(*with_shape(objective, mode.posterior.fit, shape, TUNING.final_gain)) for mode in modes)
+    return list(filter(None, shaped))
+
+
+def _sample(study: Study, winner: OdeCandidate, modes: list[Mode], work: Work) -> Sample:
+    settings, (mode, *others) = study.settings, modes
+    asked, key = (
+        Asked(settings.particles, settings.generations),
+        (settings.seed, "posterior", winner.objective.family.label),
+    )
+    exact = winner.explains
+    # An approximation's intervals come mostly from their widening, so its posterior merits less work.
+    budget = (
+        Budget() if exact else Budget(generations=TUNING.brief_generations, sweeps=TUNING.brief_generations)
+    )
+    if winner.form == "equation":
+        by_laplace = not (others or any(asked)) and is_dear(mode) and (not exact or laplace_holds(mode, key))
+    else:
+        by_laplace = (
+            is_dear(mode, TUNING.quantiles * TUNING.longest_horizon)
+            or mode.posterior.fit.free.sum() > TUNING.most_sampled
+        )
+    limited = bool(winner.objective.family.orders and winner.objective.family.space.limits)
+    if by_laplace:
+        return laplace_sample(mode, asked.within(budget).particles, key)
+    return sample_posterior(modes, budget, asked, exact and winner.form == "equation" and not limited, key, work)
+
+
+def _point(modes: list[Mode], sample: Sample) -> Fit:
+    """The heaviest mode or, where the noise's shape makes that ill-defined, the posterior's mean."""
+    objective, fit = modes[0].posterior.objective, modes[0].posterior.fit
+    if objective.family.space.shape == "gaussian" or len(modes) > 1:
+        return fit
+    theta = fit.theta.copy()
+    theta[fit.free] = sample.population.mean
+    # On a curved ridge the mean lies off the ridge.
+    at_mean, at_mode = objective.values(np.array([theta, fit.theta]), fit)
+    return (
+        structs.replace(fit, theta=theta)
+        if math.isfinite(at_mean) and at_mean < at_mode + fit.free.sum()
+        else fit
+    )

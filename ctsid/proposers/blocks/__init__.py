@@ -1,0 +1,1 @@
+"""Linear blocks with static nonlinearities, as state spaces."""

@@ -1,0 +1,125 @@
+"""The linear form: its holds, dead times, order and integrators."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from msgspec import Struct, structs
+
+from ctsid.data.holds import Hold
+from ctsid.data.records import Dataset, Record
+from ctsid.data.survey import operating_point
+from ctsid.model.family import Parameter
+from ctsid.numerics.priors import Prior
+from ctsid.proposers.blocks.fitting import BlockFitter
+from ctsid.proposers.blocks.model import BlockModel, LinearBlock, LinearMode, filter_of, initial_states, tag
+from ctsid.proposers.blocks.shapes import coefficient, constant
+from ctsid.proposers.linear.forward_selection import best, first_fits, grown, pruned
+from ctsid.proposers.linear.grid import Grid, deviations
+from ctsid.proposers.linear.modal import Modal, regressors
+from ctsid.proposers.linear.regression import Regression
+from ctsid.selection.criterion import Score
+from ctsid.work import Work
+
+_NOT_FAR_WORSE = 2.0
+_COLOURED = 1.5
+"""Errors with more rows than this for each independent one are worth whitening."""
+_SHORTEST_LAG = 0.05
+"""In samples."""
+_ENDLESS, _SLOW = 0.5, 0.1
+"""In record lengths. A mode with the first time constant may be an integrator, which others help to mimic."""
+
+
+class LinearFit(Struct, frozen=True, eq=False):
+    """The linear model of one order."""
+
+    plant: BlockModel
+    score: Score
+
+
+class Orders(Struct, frozen=True, eq=False):
+    chosen: LinearFit
+    tried: tuple[LinearFit, ...]
+    """By rising order."""
+    whitened: BlockModel | None
+    """The choice on whitened signals, unless the errors are white already."""
+
+
+def linear_orders(data: Dataset, holds: Sequence[tuple[Hold, ...]], feedback: bool, work: Work) -> Orders:
+    levels = np.array([operating_point(u, 0.5) for u in np.vstack([r.inputs for r in data.records]).T])
+    records = [Record(record.time, record.inputs - levels, record.outputs) for record in data.records]
+    path = _path([Grid.of(records, hold) for hold in holds], feedback, work)
+    fit, whitened = pruned(best(path)), None
+    chosen, *tried = (
+        LinearFit(_plant(each.model, fit.grid, data, levels), each.score) for each in (fit, *path)
+    )
+    # Spare modes can memorise a drift, so the filter comes from the smallest model that is not far worse.
+    plain = next(each for each in (*path, fit) if each.score.error < _NOT_FAR_WORSE * fit.score.error)
+    if np.any(_COLOURED * plain.score.rows < fit.samples.counts):
+        model = pruned(best(_path([fit.grid.whitened(plain.errors)], feedback, work))).model
+        # The filter has changed the initial states and the offsets, and only those.
+        model = replace(model, starts=0 * model.starts, gains=model.gains.copy())
+        model.gains[:, -1] += np.nanmean(
+            fit.samples.measured.T - model.gains @ regressors(model, fit.samples), axis=1
+        )
+        whitened = _plant(model, fit.grid, data, levels)
+    return Orders(chosen, tuple(tried), whitened)
+
+
+def _path(grids: Sequence[Grid], feedback: bool, work: Work) -> list[Regression]:
+    """A model has either dead times or direct gains. Under feedback, the latter would be the controller's."""
+    choices = [(number, delayed) for delayed in (False, True)[feedback:] for number in range(len(grids))]
+    paths = work.map(_begun, tuple(grids), choices)
+    leader = best([best(path) for path in paths])
+    return grown(next(path for path in paths if leader in path))
+
+
+def _begun(grids: tuple[Grid, ...], choice: tuple[int, bool]) -> list[Regression]:
+    return first_fits(grids[choice[0]], choice[1])
+
+
+def _plant(model: Modal, grid: Grid, data: Dataset, levels: np.ndarray) -> BlockModel:
+    common = {}
+    longest = float(np.diff(grid.samples.edges).max() * grid.interval)
+    for index, (name, lag) in enumerate(zip(data.input_names, model.lags, strict=True)):
+        if levels[index]:
+            common["level" + tag((data.input_names, index))] = constant(levels[index])
+        if lag > _SHORTEST_LAG:
+            prior = Prior(0.0, float(max(lag, 1) * grid.interval), low=0.0, high=longest)
+            common[f"delay({name})"] = Parameter("", "delay", prior, value=float(lag * grid.interval))
+    offsets = grid.output_means + grid.output_sizes * model.gains[:, -1]
+    for name, offset, size in zip(
+        data.output_names, offsets.tolist(), grid.output_sizes.tolist(), strict=True
+    ):
+        common[f"offset({name})"] = Parameter("", "offset", Prior(offset, size), value=offset)
+    return BlockModel(grid.samples.holds, filter_of(model, grid, data), common)
+
+
+def with_integrator(fitter: BlockFitter, plant: BlockModel) -> BlockModel | None:
+    """With one in place of all the slow modes, and silent as yet; if the slowest outlasts the records."""
+    data, main = fitter.data, plant.main
+    longest, first = max(record.time[-1] - record.time[0] for record in data.records), main.modes[0]
+
+    def lasts(mode: LinearMode, share: float) -> bool:
+        if mode.kind == "pair":
+            return 1 / main.parameters[f"omega{mode.label}"].value > share * longest
+        return main.parameters[f"tau{mode.label}"].value > share * longest
+
+    if first.kind == "integrator" or not lasts(first, _ENDLESS):
+        return None
+    quick = (mode.label for mode in main.modes if not lasts(mode, _SLOW))
+    rest = main.relabelled({label: str(number) for number, label in enumerate(quick, 2)})
+    records, label = data.records, first.label
+    inputs = deviations(np.concatenate([record.inputs for record in records]))
+    outputs = deviations(np.concatenate([record.outputs for record in records]))
+    size = inputs[first.lead] * longest * _SLOW
+    own = {f"bias{label}": coefficient(0.0, inputs[first.lead])}
+    own |= initial_states(f"x{label}", [0.0] * len(records), size)
+    for index, spread in enumerate(outputs):
+        own[f"gain{label}{tag((data.output_names, index))}"] = coefficient(0.0, spread / size)
+    for index in sorted(set(range(len(inputs))) - {first.lead}):
+        own[f"b{label}{tag((data.input_names, index))}"] = coefficient(
+            0.0, inputs[first.lead] / inputs[index]
+        )
+    modes = (LinearMode(label, first.lead, "integrator"), *rest.modes)
+    return structs.replace(plant, main=LinearBlock(modes, own | rest.parameters))

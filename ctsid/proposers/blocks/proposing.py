@@ -1,0 +1,72 @@
+"""The linear and block models that become candidates, with and without a noise model."""
+
+from dataclasses import dataclass
+
+from ctsid.model.family import PROCESS_NOISE
+from ctsid.proposers.blocks.fitting import BlockFitter, FittedBlocks
+from ctsid.proposers.blocks.linear_form import Orders, with_integrator
+from ctsid.proposers.blocks.model import BlockModel
+from ctsid.proposers.blocks.search import BlockSearch, best_blocks, fit_cost
+from ctsid.proposers.candidate import OdeCandidate
+from ctsid.proposers.study import Study
+from ctsid.work import Work
+
+_DEAREST_FILTER = 2e8
+"""As `fit_cost`, for one iteration. A larger model is offered coloured noise, but no process noise."""
+
+
+@dataclass(frozen=True, eq=False)
+class BlockCandidate(OdeCandidate):
+    fitted: FittedBlocks
+    description: str
+
+    @property
+    def plant_structure(self) -> str:
+        return self.description
+
+
+def candidate_of(study: Study, fitted: FittedBlocks) -> BlockCandidate:
+    plant, data = fitted.plant, study.comparison
+    objective, fit, _ = BlockFitter(data, study.time_scale).posed(plant, fitted.solver)
+    objective, cost = study.objective(objective.family, data), plant.cost
+    horizon, white = study.diagnosis.horizon, study.settings.white
+    return BlockCandidate(plant.form, objective, fit, horizon, cost, white, fitted, plant.describe(data))
+
+
+def linear_models(study: Study, orders: Orders, work: Work) -> tuple[FittedBlocks, ...]:
+    """The one that runs closest comes first. Then, if its errors are coloured, those with a noise model."""
+    fitter = BlockFitter(study.comparison, study.time_scale)
+
+    def fitted(plant: BlockModel) -> FittedBlocks:
+        own = fitter.tried(plant)
+        exact = [fitter.tried(other) for other in [with_integrator(fitter, own.plant)] if other]
+        return BlockSearch(fitter, work).best(own, exact)
+
+    models = [fitted(orders.chosen.plant)]
+    if orders.whitened:
+        unfitted = fitter.tried(orders.whitened, 1)
+        for base in (unfitted, models[0])[: 1 + (unfitted.plant.main.modes != models[0].plant.main.modes)]:
+            models += (fitted(each.plant) for each in with_noise_model(study, base))
+    return tuple(BlockSearch(fitter, work).simplified(each) for each in models)
+
+
+def block_models(study: Study, orders: Orders, linear: FittedBlocks, work: Work) -> tuple[FittedBlocks, ...]:
+    """The best one that grows from this linear model, and then the same under the other kind of noise."""
+    fitter = BlockFitter(study.comparison, study.time_scale)
+    if (found := best_blocks(fitter, orders, linear, work)) is None:
+        return ()
+    if not found.plant.has_noise_model:
+        return (found,) if fitter.fits(found) else (found, *with_noise_model(study, found))
+    plain = found.plant.changed(
+        lambda _, each: None if each.kind in ("colour", "noise", *PROCESS_NOISE) else each
+    )
+    return found, fitter.tried(plain), *with_noise_model(study, found)
+
+
+def with_noise_model(study: Study, fitted: FittedBlocks) -> list[FittedBlocks]:
+    fitter, settings = BlockFitter(study.comparison, study.time_scale), study.settings
+    affordable = fit_cost(fitter, fitted.plant, 0) < _DEAREST_FILTER
+    best = fitter.with_noise_model(
+        fitted, affordable and settings.process_noise is not False, not settings.white
+    )
+    return [best] if best else []

@@ -1,0 +1,182 @@
+"""A differential equation of any form, fitted to some rows, as model selection sees it."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+from msgspec import structs
+
+from ctsid.analysis.windows import watching
+from ctsid.engine.kernel import Keep
+from ctsid.expr.expressions import Role
+from ctsid.inference.dynamics import can_run_away
+from ctsid.inference.objective import Fit, Objective
+from ctsid.inference.residuals import explains
+from ctsid.model.family import NOISE_MODEL, STRUCTURE, order_label
+from ctsid.numerics.colour import forecast_errors, partial_correlations
+from ctsid.proposers.noise_models import has_noise_model
+from ctsid.selection.criterion import Complexity, Score
+from ctsid.selection.tuning import TUNING
+
+Form = Literal["equation", "linear", "blocks"]
+_RANKS = {"equation": 0, "linear": 2, "blocks": 4}
+_NOISE_WORDS = {
+    "colour": "coloured noise",
+    "disturbance": "a disturbance",
+    "load": "a slow load",
+    "growth": "growing noise",
+    "freedom": "heavy tails",
+}
+
+
+@dataclass(frozen=True, eq=False)
+class OdeCandidate:
+    form: Form
+    objective: Objective
+    fit: Fit
+    horizon: int
+    cost: float
+    """As in `Complexity`."""
+    white: bool
+    """Whether the user has ruled out coloured noise."""
+
+    @property
+    def plant_structure(self) -> str:
+        family = self.objective.family
+        chosen = family.of_kind("term") | family.having("optional") & family.of_kind(*STRUCTURE)
+        parts = [f"order {order_label(family.orders)}" if family.orders else "the model file"]
+        parts += [f"with {', '.join(names)}" for names in [family.names(self.fit.free & chosen)] if names]
+        return " ".join(parts + ["within limits"] * bool(family.orders and family.space.limits))
+
+    @property
+    def structure(self) -> str:
+        family = self.objective.family
+        kinds = {family.parameters[index].kind for index in np.flatnonzero(self.fit.free)}
+        noises = [words for kind, words in _NOISE_WORDS.items() if kind in kinds]
+        return "; ".join([self.plant_structure, *noises, *["fitted in free run"] * bool(self._later_lags)])
+
+    @cached_property
+    def score(self) -> Score:
+        return self._score(1)
+
+    @cached_property
+    def distant_score(self) -> Score:
+        return self._score(self.horizon)
+
+    @cached_property
+    def free_run_error(self) -> float:
+        return Score.of(self._relative(self._free_run_errors), Complexity(0)).error
+
+    @cached_property
+    def runs_away(self) -> bool:
+        return can_run_away(self.objective, self.fit)
+
+    @cached_property
+    def explains(self) -> bool:
+        """Whether its residuals leave nothing for another term to find.
+
+        A filter can hide a wrong plant from one row to the next, but not from the errors far ahead.
+        """
+        if self.is_series or not explains(self.objective, self.fit):
+            return False
+        if not self.objective.is_disturbed(self.fit):
+            return True
+        with np.errstate(all="ignore"):
+            errors, variances = self._looking_ahead
+            scored = self.objective.samples.observed & ~np.isnan(errors * 0 + variances)
+            lost = self.objective.samples.observed & ~np.isfinite(errors)
+            return not (lost.any() or np.sum((errors**2 / variances)[scored]) > TUNING.surprise * scored.sum())
+
+    @property
+    def is_series(self) -> bool:
+        """Whether it needs so many terms that it is a series expansion of the plant, and not the plant."""
+        return False
+
+    @property
+    def has_noise_model(self) -> bool:
+        return has_noise_model(self.objective.family, self.fit)
+
+    @property
+    def uses_inputs(self) -> bool:
+        family = self.objective.family
+        return bool(family.space_without(family.absent(self.fit.free)).used(Role.INPUT))
+
+    @property
+    def plant_parameters(self) -> int:
+        return int(np.sum(self.fit.free & ~self.objective.family.of_kind(*NOISE_MODEL)))
+
+    def prediction_errors(self, horizon: int) -> np.ndarray:
+        """(rows, outputs), from the measurements that many rows before, under its own noise model."""
+        objective, errors = self.objective, self._free_run_errors.copy()
+        samples = objective.samples
+        if not objective.is_disturbed(self.fit):
+            for own in samples.by_record(errors):
+                for column, reflections in zip(own.T, self._colours, strict=True):
+                    column[:] = forecast_errors(column, reflections, horizon)
+            return errors
+        return self._looking_ahead[0] if horizon == self.horizon else self._look_ahead(horizon)[0]
+
+    @cached_property
+    def _looking_ahead(self) -> tuple[np.ndarray, np.ndarray]:
+        return self._look_ahead(self.horizon)
+
+    def _look_ahead(self, horizon: int) -> tuple[np.ndarray, np.ndarray]:
+        """The filter's errors, and the variances that it expects of them. A record's first rows run free."""
+        objective, samples, errors = self.objective, self.objective.samples, self._free_run_errors.copy()
+        space = objective.simulator(self.fit.free, self.fit.solver).space
+        own_space = Objective(structs.replace(objective.family, space=space), samples)
+        watched = (*space.outputs, *(sensor.noise for sensor in space.sensors))
+        ahead = watching(own_space, watched, self.fit.solver, horizon).along(self.fit.theta, Keep.MOMENTS)
+        rows = np.flatnonzero(np.arange(len(samples)) - samples.edges[samples.record_of] >= horizon - 1)
+        moments = np.full((len(samples), ahead.shape[1]), np.nan)
+        moments[rows] = ahead[rows - (horizon - 1)]
+        means, sizes, variances, _ = np.split(moments, 4, axis=1)
+        errors[rows] = objective.errors_of(means)[rows]
+        return errors, variances / (means**2 if space.logarithmic else 1) + sizes**2
+
+    @np.errstate(all="ignore")
+    def _score(self, horizon: int) -> Score:
+        family, rank = self.objective.family, _RANKS[self.form] + bool(self._later_lags)
+        complexity = Complexity(int(self.fit.free.sum()) + self._later_lags, self.cost, rank)
+        tailed = family.space.shape == "student"
+        freedom = float(self.fit.theta[family.of_kind("freedom")].sum()) if tailed else math.inf
+        if horizon > 1 or self._later_lags:
+            return Score.of(self._relative(self.prediction_errors(horizon)), complexity, freedom=freedom)
+        errors, weights = self.objective.innovations(self.fit)
+        return Score.of(self._relative(errors), complexity, sizes_of(weights), freedom)
+
+    def _relative(self, errors: np.ndarray) -> np.ndarray:
+        samples = self.objective.samples
+        measured = np.log(samples.measured) if self.objective.family.space.logarithmic else samples.measured
+        return np.where(samples.observed & np.isnan(errors), np.inf, errors) / np.nanstd(measured, axis=0)
+
+    @cached_property
+    def _free_run_errors(self) -> np.ndarray:
+        return self.objective.errors_of(self.objective.free_run(self.fit))
+
+    @cached_property
+    def _own_colours(self) -> list[np.ndarray]:
+        family = self.objective.family
+        lags = self.fit.theta[family.of_kind("colour")].reshape(len(family.spreads), -1)
+        return [np.trim_zeros(own, "b") for own in lags]
+
+    @cached_property
+    def _colours(self) -> list[np.ndarray]:
+        """A fit in free run has no noise model, so it is given the colour that its errors turn out to have."""
+        errors, own, family = self._free_run_errors, self._own_colours, self.objective.family
+        modelled = any(map(len, own)) or self.objective.is_disturbed(self.fit) or any(family.varying_noises)
+        if modelled or self.white or not np.all(np.abs(errors[self.objective.samples.observed]) < 1e100):
+            return own
+        return [partial_correlations(column, TUNING.lags) for column in errors.T]
+
+    @property
+    def _later_lags(self) -> int:
+        return sum(map(len, self._colours)) - sum(map(len, self._own_colours))
+
+
+def sizes_of(weights: np.ndarray) -> np.ndarray:
+    """The deviations that the filter expects of its innovations."""
+    with np.errstate(all="ignore"):
+        return np.nan_to_num(weights**-0.5, nan=1.0).clip(1e-100, 1e100)

@@ -1,0 +1,1 @@
+"""Differential equations in the outputs' own derivatives, and model files."""

@@ -1,0 +1,1 @@
+"""Linear models in modal form, fitted by variable projection."""

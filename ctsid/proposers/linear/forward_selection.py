@@ -1,0 +1,146 @@
+"""The order of a linear model: modes are added one at a time, where the error has most to gain from them."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from ctsid.data.records import shifted
+from ctsid.engine.samples import Samples
+from ctsid.model.physics import MAX_STATES
+from ctsid.numerics.dead_times import scan_dead_times
+from ctsid.proposers.linear.grid import Grid
+from ctsid.proposers.linear.modal import FASTEST, Modal, unit_responses
+from ctsid.proposers.linear.regression import Regression
+from ctsid.selection.criterion import best_of
+
+_TRIAL_STATES = 5
+"""Rival starts, with other holds or dead times, grow this far before the best goes on alone."""
+_PATIENCE = 3
+_ROWS_PER_PARAMETER = 4
+_RATES = 9
+_RESONANCES = (0.2, 0.04, 0.008)
+_OVERDAMPED = 1.1
+
+
+def first_fits(grid: Grid, delayed: bool) -> list[Regression]:
+    """The models of the first few orders."""
+    static = Modal.static(grid.samples, _lags(grid.samples) if delayed else None)
+    return grown([Regression(static, grid, np.maximum(grid.samples.counts, 1))], _TRIAL_STATES)
+
+
+def best(fits: Sequence[Regression]) -> Regression:
+    return best_of(fits, lambda fit: fit.score)
+
+
+def grown(path: Sequence[Regression], most_states: int = MAX_STATES - 1) -> list[Regression]:
+    """The path carried on, until several more modes have not paid their way. It holds no static model."""
+    last, path = path[-1], [fit for fit in path if fit.model.order]
+    while not path or (
+        last.model.order < most_states
+        and len(path) - path.index(best(path)) <= _PATIENCE
+        and _ROWS_PER_PARAMETER * last.model.parameters < last.samples.counts.sum()
+    ):
+        trials = [last.of(model).improved(4, 0.5) for model in _additions(last)]
+        last = _settled(min(trials, key=_akaike))
+        path.append(last)
+    return path
+
+
+def pruned(fit: Regression) -> Regression:
+    """Without the modes that later ones have made needless."""
+    while (count := len(fit.model.poles)) > 1:
+        trials = [fit.of(fit.model.keeping(np.arange(count) != mode)) for mode in range(count)]
+        likeliest = sorted(trials, key=_akaike)[:2]
+        simpler = best(list(map(_settled, likeliest)))
+        if best([simpler, fit]) is fit:
+            break
+        fit = simpler
+    return fit
+
+
+def _settled(fit: Regression) -> Regression:
+    return _parted(fit.reweighted().improved(30, 0.05))
+
+
+def _akaike(fit: Regression) -> float:
+    return fit.loss + 2 * fit.model.parameters
+
+
+def _parted(fit: Regression) -> Regression:
+    """With each overdamped pair as two time constants."""
+    model = fit.model
+    apart = model.paired & (model.poles[:, 1] > np.log(_OVERDAMPED))
+    if not apart.any():
+        return fit
+    parted = model.keeping(~apart)
+    for (rate, damping), entries in zip(np.exp(model.poles[apart]), model.entries[apart], strict=True):
+        for ratio in damping + np.array([-1, 1]) * np.sqrt(damping**2 - 1):
+            own = entries[0] + entries[1] / ratio
+            parted = parted.with_mode(min(rate * ratio, FASTEST), None, np.array([own, 0 * own]))
+    return fit.of(parted).improved(15, 0.1)
+
+
+def _rates(samples: Samples, count: int) -> np.ndarray:
+    return np.geomspace(3 / np.diff(samples.edges).max(initial=4), 0.7 * FASTEST, count)
+
+
+def _additions(fit: Regression) -> Iterator[Modal]:
+    """With the time constant, the damped pair and the resonance that each explain most of the error."""
+    model, samples, rates = fit.model, fit.samples, _rates(fit.samples, _RATES)
+    basis = np.linalg.qr(fit.signals[model.free_gains].T)[0]
+    errors = fit.errors / np.sqrt(fit.variances)[:, None]
+    kinds = [(rates, np.ones(_RATES)), (rates, np.full(_RATES, 0.7)), _resonances(errors, samples)]
+    for kind, poles in enumerate(map(np.column_stack, kinds)):
+        paired = np.full(len(poles), kind > 0)
+        responses = unit_responses(paired, np.log(poles), model.lags, samples)[:, :, : 1 + (kind > 0)]
+        flat = responses.reshape(-1, len(samples))
+        new = (flat - flat @ basis @ basis.T).reshape(len(poles), -1, len(samples))
+        pulls, grams = new @ errors.T, new @ new.swapaxes(1, 2)
+        weights = np.linalg.solve(grams + 1e-6 * len(samples) * np.eye(grams.shape[1]), pulls)
+        best = int(np.argmax(np.sum(weights * pulls, axis=(1, 2))))
+        # One mode has one direction among the inputs: the leading one of its residues.
+        by_state = weights[best].reshape(len(model.lags), -1, len(errors))
+        residues = by_state[:, 0] + 1j * by_state[:, 1] if kind else by_state[:, 0]
+        direction = np.linalg.svd(residues)[0][:, 0]
+        entries = np.array([direction.real, direction.imag])
+        yield model.with_mode(poles[best, 0], poles[best, 1] if kind else None, entries)
+
+
+def _resonances(errors: np.ndarray, samples: Samples) -> tuple[np.ndarray, np.ndarray]:
+    """For each of some dampings, the two frequencies about which the inputs best explain the errors."""
+    left, inputs = np.fft.rfft(errors), np.fft.rfft(samples.polynomials[:, :, 0].T)
+    frequencies = 2 * np.pi * np.fft.rfftfreq(len(samples))
+    crossed, powers = np.cumsum(left[:, None] * inputs.conj(), axis=2), np.cumsum(np.abs(inputs) ** 2, axis=1)
+    found = []
+    for damping in _RESONANCES:
+        rates = _rates(samples, int(8 / damping)) / 0.72
+        low, high = (
+            np.clip(
+                np.searchsorted(frequencies, rates * (1 + side * damping)) + side, 0, len(frequencies) - 1
+            )
+            for side in (-1, 1)
+        )
+        power = powers[:, high] - powers[:, low] + 1e-9 * (1 + powers[:, -1:])
+        shares = np.sum(np.abs(crossed[:, :, high] - crossed[:, :, low]) ** 2 / power, axis=(0, 1))
+        for _ in range(2):
+            found.append((rate := rates[np.argmax(shares)], damping))
+            shares[np.abs(np.log(rates / rate)) < 3 * damping] = 0
+    rates, dampings = np.array(found).T
+    return rates, dampings
+
+
+def _lags(samples: Samples) -> np.ndarray:
+    """Each input's dead time, after which a single time constant explains most."""
+    inputs, longest = len(samples.holds), np.diff(samples.edges).max()
+    poles = np.log(np.column_stack([_rates(samples, _RATES), np.ones(_RATES)]))
+    responses = unit_responses(np.zeros(_RATES, bool), poles, np.zeros(inputs), samples)[:, :, 0]
+    measured = np.nan_to_num(samples.measured - np.nanmean(samples.measured, axis=0))
+    lags = np.unique(np.geomspace(1, max(longest / 4, 1), 60).astype(int)) - 1.0
+    return np.array(
+        scan_dead_times(
+            measured,
+            measured[:, :0],
+            lambda index, lag: shifted(responses[:, index].T, int(lag)),
+            [lags] * inputs,
+        )
+    )

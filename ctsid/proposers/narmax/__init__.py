@@ -1,0 +1,1 @@
+"""Polynomial NARMAX models, for the default search."""

@@ -1,0 +1,142 @@
+"""The proposers of NARMAX models beside the best predictor: linear ones, fits in free run, and no inputs."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace as changed
+from typing import Literal
+
+import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
+
+from ctsid.discrete.estimation import fit
+from ctsid.discrete.holding import Hold, measured_ranges
+from ctsid.discrete.model import NarmaxModel, is_linear
+from ctsid.discrete.trial import Trial
+from ctsid.expr.expressions import Role
+from ctsid.proposers.narmax.candidate import NarmaxCandidate, Rows
+from ctsid.proposers.narmax.library import HIGHEST_DEGREE, LIBRARY_DEGREE
+from ctsid.proposers.narmax.linear import full_linear_models
+from ctsid.proposers.narmax.one_step import concise, search_rows
+from ctsid.proposers.narmax.problem import Problem
+from ctsid.selection.choice import rank
+from ctsid.work import Work
+
+Route = Literal["predictor", "linear predictor", "one step", "free run", "no inputs"]
+_ROUNDS = 5
+_MOST_REFINED_TERMS = 100
+_HELD = 4
+"""Of the best candidates, each of which gets held variants if it runs away."""
+
+
+class Proposal(Struct, frozen=True, eq=False):
+    model: NarmaxModel
+    in_free_run: bool
+    picked: bool = True
+    """Whether its terms were picked one by one, rather than all lags up to an order."""
+
+
+def race(problem: Problem, horizon: int, work: Work) -> tuple[Proposal, ...]:
+    """The predictor comes first. If it leaves no pattern, only other accounts of its noise can beat it."""
+    predictor = problem.one_step(problem.predictor.model)
+    found = [Proposal(predictor.model, False)]
+    if predictor.exact():
+        return tuple(found)
+    linear = full_linear_models(problem)
+    found += [Proposal(model, False, False) for model in linear]
+    small = next((model for model in linear if len(model.terms) <= _MOST_REFINED_TERMS), None)
+    found += [Proposal(problem.free_run(small).model, True, False)] if small else []
+    routes: list[Route] = ["predictor", "linear predictor"] if concise(predictor.model) else []
+    routes += ["no inputs"] * bool(problem.request.inputs and not problem.request.limits)
+    found += [proposal for own in work.map(_along, problem, routes) for proposal in own]
+    if not rank(candidates_of(problem, found, 1))[0].candidate.explains:
+        found += [proposal for own in work.map(_along, problem, ["one step", "free run"]) for proposal in own]
+    return tuple({(each.model.terms, each.in_free_run): each for each in found}.values())
+
+
+def candidates_of(
+    problem: Problem, proposals: Sequence[Proposal], horizon: int
+) -> list[NarmaxCandidate]:
+    rows = Rows(problem.timeline, max(each.model.lag for each in proposals), horizon)
+    # A record in short pieces may have no room for a look far ahead.
+    rows = rows if len(rows.targets(horizon)) > _ROUNDS else changed(rows, horizon=1)
+    return [NarmaxCandidate.of(p.model, p.in_free_run, rows, problem.signals * p.picked) for p in proposals]
+
+
+def with_held_variants(candidates: Sequence[NarmaxCandidate]) -> list[NarmaxCandidate]:
+    """Within the measured ranges, a polynomial's high powers cannot take over."""
+    held = []
+    for each in [standing.candidate for standing in rank(candidates)[:_HELD] if not standing.eliminated]:
+        if each.form != "linear" and each.runs_away:
+            ranges = measured_ranges(each.bare, each.rows.timeline)
+            held += [changed(each, hold=Hold(ranges, everywhere)) for everywhere in (False, True)]
+    return [*candidates, *held]
+
+
+def on_all_rows(problem: Problem, finalist: NarmaxCandidate) -> Proposal:
+    """A concise model's terms are revised, since weaker ones show on more rows."""
+    trial = (problem.free_run if finalist.in_free_run else problem.one_step)(finalist.bare)
+    if finalist.cost and concise(trial.model) and finalist.uses_inputs == bool(problem.request.inputs):
+        degree = 1 if finalist.form == "linear" and finalist.in_free_run else HIGHEST_DEGREE
+        trial = problem.search(degree, degree * (not finalist.in_free_run)).improve(trial, _ROUNDS)
+    return Proposal(trial.model, finalist.in_free_run, bool(finalist.cost))
+
+
+def with_noise_terms(problem: Problem, process: NarmaxModel) -> Trial:
+    """For a fit in free run. They improve prediction and leave the free run alone, so the rest is held.
+
+    They are linear, since products would fit an approximation's shortfall, and can be unstable.
+    """
+    timeline, values = problem.timeline, zip(process.terms, process.coefficients.tolist(), strict=True)
+    limits = problem.request.limits | {term: (value, value) for term, value in values}
+    search, bare = problem.search(0, 1)._replace(limits=limits), process.with_terms([*process.terms, *limits])
+    table = timeline.one_step(max(problem.predictor.lags.longest, bare.lag), search_rows(timeline))
+    models = bare, search.improve(fit(bare, table, limits)).model
+    trials = [fit(model, timeline.one_step(model.lag), limits) for model in models]
+    return min(trials, key=lambda trial: search.score(trial, trial.table.rows))
+
+
+def _along(problem: Problem, route: Route) -> list[Proposal]:
+    return [
+        Proposal(trial.model, trial.table.free_run)
+        for trial in _follow(problem, route)
+        if np.isfinite(trial.loss)
+    ]
+
+
+def _follow(problem: Problem, route: Route) -> Iterator[Trial]:
+    """Ever richer models. Each starts from the last, so that a free run always has a stable start."""
+    start, degrees = problem.request.start(), problem.degrees()
+    if route == "no inputs":
+        predictor, lags = problem.predictor, problem.predictor.lags
+        own = tuple(tuple(v for v in signals if v.role is Role.OUTPUT) for signals in lags.ranked)
+        request = replace(problem.request, also=())
+        blind = problem._replace(
+            request=request, predictor=replace(predictor, lags=replace(lags, ranked=own))
+        )
+        yield blind.search(1, 1).improve(blind.search(1).improve(blind.one_step(start), 1))
+        return
+    if route in ("predictor", "linear predictor"):
+        start, degree = problem.predictor.model, HIGHEST_DEGREE if route == "predictor" else 1
+        kept = (
+            term for term in start.terms if degree > 1 or is_linear(term) or term in problem.request.limits
+        )
+        yield (
+            problem.search(degree)
+            ._replace(screened=True)
+            .improve(problem.free_run(start.with_terms(kept)), _ROUNDS)
+        )
+        return
+    trial = problem.one_step(start.without_noise())
+    if route == "one step":
+        for degree in degrees:
+            trial = problem.search(degree, approximate=True).improve(trial, rounds=1)
+            with_noise = problem.one_step(trial.model.with_terms([*trial.model.terms, *start.terms]))
+            yield (trial := problem.search(degree, 1, approximate=True).improve(with_noise, rounds=2))
+            if degree <= LIBRARY_DEGREE:
+                best = trial.model
+        degrees = degrees[:LIBRARY_DEGREE][-1:]
+    else:
+        best = problem.search(1, approximate=True).improve(trial, 1).model
+    yield (trial := problem.free_run(best))
+    for degree in degrees:
+        yield (trial := problem.search(degree).improve(trial, _ROUNDS))

@@ -1,0 +1,201 @@
+"""The proposers of differential equations in turn. A dear one runs only while it can still win."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+
+from msgspec import Struct, structs
+
+from ctsid.inference.fitting import fitted
+from ctsid.model.equations import Form
+from ctsid.proposers.annealing import with_matched_noise
+from ctsid.proposers.blocks import proposing as blocks
+from ctsid.proposers.blocks.fitting import FittedBlocks, least_gain
+from ctsid.proposers.blocks.linear_form import Orders, linear_orders
+from ctsid.proposers.candidate import OdeCandidate
+from ctsid.proposers.equations import proposing as equations
+from ctsid.proposers.equations.proposing import EquationCandidate, Search
+from ctsid.proposers.equations.starts import Start
+from ctsid.proposers.equations.superset import Pools
+from ctsid.proposers.sensors import SensorModel
+from ctsid.proposers.study import Study
+from ctsid.selection.choice import rank
+from ctsid.selection.criterion import best_of
+from ctsid.work import Work
+
+_SMALLEST_FUNCTION = 2
+"""The parameters that a static function adds at least, its cost included."""
+_REFIT_ITERATIONS = 8
+_BEYOND_REFITTING = 2.0
+
+
+class Proposals(Struct, frozen=True, eq=False):
+    """All that the proposers found, fitted to the study's `comparison` rows."""
+
+    searches: tuple[Search, ...] = ()
+    blocks: tuple[FittedBlocks, ...] = ()
+    without_inputs: Search | None = None
+
+
+class Field:
+    """The proposals so far, and the candidates that they make."""
+
+    def __init__(self, study: Study, proposals: Proposals) -> None:
+        self.study, self.proposals, self.candidates = study, Proposals(), list[OdeCandidate]()
+        self.without_inputs: OdeCandidate | None = None
+        self.add(*proposals.searches, *proposals.blocks)
+        if proposals.without_inputs:
+            self.add_without_inputs(proposals.without_inputs)
+
+    def add(self, *found: Search | FittedBlocks) -> None:
+        study = self.study
+        for each in found:
+            if isinstance(each, Search):
+                self.proposals = structs.replace(self.proposals, searches=(*self.proposals.searches, each))
+                self.candidates += equations.candidates_of(
+                    study, each, study.comparison, study.diagnosis.horizon
+                )
+            else:
+                self.proposals = structs.replace(self.proposals, blocks=(*self.proposals.blocks, each))
+                self.candidates.append(blocks.candidate_of(study, each))
+
+    def add_without_inputs(self, found: Search) -> None:
+        """It may win only where the user has left the model open. Elsewhere it is a yardstick."""
+        study, self.proposals = self.study, structs.replace(self.proposals, without_inputs=found)
+        own = equations.candidates_of(study, found, study.comparison, study.diagnosis.horizon)[:1]
+        self.without_inputs = next(iter(own), None)
+        self.candidates += own * study.settings.leaves_the_model_open
+
+    @property
+    def leader(self) -> OdeCandidate | None:
+        return rank(self.candidates)[0].candidate if self.candidates else None
+
+    @property
+    def is_explained(self) -> bool:
+        """Whether the leader's residuals are noise, under whatever noise model it has."""
+        return bool((leader := self.leader) and leader.explains)
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether the leader leaves only white noise. Then no candidate can win but a smaller one."""
+        leader = self.leader
+        return bool(leader and not leader.has_noise_model and leader.explains)
+
+
+def race(study: Study, starts: Sequence[Start], pools: Sequence[Pools], work: Work) -> Proposals:
+    settings, field, compared = study.settings, Field(study, Proposals()), partial(_compared, study, work)
+    has_inputs, orders, linear = bool(study.data.input_names), None, tuple[FittedBlocks, ...]()
+    found = equations.by_evidence(study, starts, pools, "evidence", work)
+    if has_inputs and (settings.compares_forms or settings.form in ("linear", "blocks")):
+        # Misfit can look like feedback, so the sign counts only where an equation leaves none.
+        leaders = equations.candidates_of(study, found, study.excerpts[0], 1)
+        feedback = study.diagnosis.feedback and any(each.explains for each in leaders[:1])
+        orders = work.checkpoint("linear-orders", Orders, partial(linear_orders, study.comparison, study.holds, feedback, work))
+        field.add(*(linear := _stored(work, "linear", partial(blocks.linear_models, study, orders, work))))
+    if found.rankings and not settings.model:
+        found = _through_the_orders(study, found, orders, work)
+        found = equations.joined(study, found, equations.with_straight_inputs(study, found, work))
+    field.add(*compared(found))
+    if found.rankings and not field.is_settled:
+        field.add(*compared((equations.robustly if settings.model else equations.within_limits)(study, starts, work)))
+    if has_inputs and not settings.model:
+        field.add_without_inputs(*compared(equations.without_inputs(study, work)))
+    for number, base in enumerate(_bases(field, linear) if orders and settings.form != "linear" else ()):
+        work.progress(form="blocks")
+        field.add(*_stored(work, f"blocks-{number}", partial(blocks.block_models, study, orders, base, work)))
+    if found.rankings and not (settings.process_noise or field.is_explained) and _may_run_closer(field):
+        closest = equations.in_free_run(study, found, starts, work)
+        field.add(*compared(closest))
+        if closest.rankings and _is_in_the_running(field, field.proposals.searches[-1]):
+            field.add(*compared(equations.among_the_bounded(study, closest, work)))
+    return field.proposals
+
+
+def on_all_rows(
+    study: Study,
+    finalists: Sequence[OdeCandidate],
+    sensors: SensorModel,
+    horizon: int,
+    work: Work,
+) -> tuple[list[OdeCandidate], int]:
+    """The finalists' searches go on, and the other models are refitted. Also the simulations spent."""
+    whole, spent, candidates = study.excerpts[-1], 0, list[OdeCandidate]()
+    searches = (each.search for each in finalists if isinstance(each, EquationCandidate))
+    for found in dict.fromkeys(searches):
+        for number, data in enumerate(study.excerpts[1:] or [whole]):
+            found = equations.continued(study, found, data, SensorModel() if number else sensors, work)
+            spent += found.simulations
+        candidates += equations.candidates_of(study, found, whole, horizon)
+    others = [each for each in finalists if not isinstance(each, EquationCandidate)]
+    for each in others:
+        family, [guess] = sensors.applied(each.objective.family, each.fit)
+        objective = study.objective(family, whole)
+        guess = with_matched_noise(objective, guess)
+        fit = fitted(objective, guess, least_gain(objective, guess), _REFIT_ITERATIONS)
+        candidates.append(replace(each, objective=objective, fit=fit, horizon=horizon))
+    return [each for each in candidates if math.isfinite(each.fit.deviance)], spent
+
+
+def _stored(
+    work: Work, name: str, propose: Callable[[], tuple[FittedBlocks, ...]]
+) -> tuple[FittedBlocks, ...]:
+    return work.checkpoint(name, tuple[FittedBlocks, ...], propose)
+
+
+def _compared(study: Study, work: Work, found: Search | None) -> list[Search]:
+    if found is None:
+        return []
+    same_rows = study.excerpts[0] is study.comparison
+    return [found if same_rows else equations.refitted_to(study, found, study.comparison, work)]
+
+
+def _through_the_orders(study: Study, found: Search, linear: Orders | None, work: Work) -> Search:
+    """With several outputs each order costs many times the last, so the next is searched only if it promises."""
+    if not found.rankings or len(found.rankings[0].family.orders) < 2:
+        return found
+    tried = study.order_groups[0]
+    for group in study.order_groups[1:]:
+        [leader, *_] = equations.candidates_of(study, found, study.excerpts[0], 1)
+        topmost = any(
+            a == b for a, b in zip(equations.best_orders(study, found), tried[-1].orders, strict=True)
+        )
+        # A noise model can stand in for a missing state.
+        settled = leader.explains and not leader.has_noise_model
+        states = len(linear.chosen.plant.main.states) if linear else 0
+        linear_serves = linear is not None and linear.chosen.score.error < min(
+            leader.free_run_error * 1.4, 0.5
+        )
+        in_reach = sum(tried[-1].orders) < states <= 2 * sum(group[-1].orders)
+        if settled or not topmost or (linear_serves and not in_reach):
+            break
+        found, tried = (
+            equations.joined(study, found, equations.of_forms(study, group, work)),
+            [*tried, *group],
+        )
+    mixed = Form(equations.best_orders(study, found), found.rankings[0].family.holds)
+    new = len(set(mixed.orders)) > 1 and mixed not in tried and study.allows(mixed)
+    return equations.joined(study, found, equations.of_forms(study, [mixed], work)) if new else found
+
+
+def _bases(field: Field, linear: Sequence[FittedBlocks]) -> Iterator[FittedBlocks]:
+    """The linear models to which functions are added: first in free run, and then under a noise model."""
+    plain, *disturbed = linear
+    smallest = min(each.plant_parameters for each in field.candidates if each.form == "linear")
+    for base in (plain, best_of(disturbed, lambda each: each.score)) if disturbed else (plain,):
+        leader = field.leader
+        assert leader is not None
+        is_small = leader.form == "blocks" or leader.plant_parameters <= smallest + _SMALLEST_FUNCTION
+        if not (field.is_settled and is_small):
+            yield base
+
+
+def _may_run_closer(field: Field) -> bool:
+    """No refit makes up for equations that already predict far worse than another form."""
+    errors = [each.score.error for each in field.candidates if each.form == "equation" and each.uses_inputs]
+    return min(errors, default=0.0) < _BEYOND_REFITTING * min(each.score.error for each in field.candidates)
+
+
+def _is_in_the_running(field: Field, found: Search) -> bool:
+    standings = rank(field.candidates)
+    return any(not s.eliminated and getattr(s.candidate, "search", None) is found for s in standings)

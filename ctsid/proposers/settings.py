@@ -1,0 +1,105 @@
+"""What a user can choose about identifying a differential equation."""
+
+from typing import Literal
+
+from ctsid.data.holds import Hold
+from ctsid.engine.devices import Device
+from ctsid.errors import InputError
+from ctsid.expr.library import Basis
+from ctsid.model.equations import MAX_ORDER
+from ctsid.model.knowledge import Knowledge
+from ctsid.model.model_file import ModelFile
+
+MAX_PARTICLES = 200_000
+MAX_GENERATIONS = 1_000
+MAX_DEGREE = 12
+
+
+class Settings(Knowledge, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """None lets the method, or the data, decide."""
+
+    method: Literal["auto", "two-stage", "one-stage", "dctm"] = "auto"
+    form: Literal["auto", "equation", "linear", "blocks"] = "auto"
+    order: tuple[int, ...] | dict[str, int] = ()
+    """The orders to compare, by default 1, 2 and 3; or some outputs' own."""
+    degree: int | None = None
+    basis: Basis | None = None
+    model: ModelFile | None = None
+    hold: Hold | dict[str, Hold] | None = None
+    """For all inputs, or for some by name."""
+    noise: Literal["gaussian", "laplace", "uniform", "student", "lognormal"] | None = None
+    white: bool = False
+    """Take the noise for white instead of modelling its colour."""
+    process_noise: bool | None = None
+    particles: int | None = None
+    generations: int | None = None
+    schedule: Literal["adaptive", "paper"] | None = None
+    distance: Literal["l2", "l1", "linf"] | None = None
+    variance_limit: float | None = None
+    """The paper's β: two-stage leaves a term whose variance is above it to the BIC search."""
+    seed: int = 0
+    device: Device = "cpu"
+    """A setting because it decides the draws: a card takes larger blocks, and each has its own stream."""
+
+    def __post_init__(self) -> None:
+        orders = self.order.values() if isinstance(self.order, dict) else self.order
+        limits = [("order", order, 1, MAX_ORDER) for order in orders] + [
+            ("degree", self.degree, 1, MAX_DEGREE),
+            ("particles", self.particles, 20, MAX_PARTICLES),
+            ("generations", self.generations, 2, MAX_GENERATIONS),
+        ]
+        for name, value, low, high in limits:
+            if value is not None and not low <= value <= high:
+                raise InputError(f"The {name} must be from {low} to {high:,}, not {value:,}.")
+        if self.form in ("linear", "blocks") and (named := self._about_equations):
+            raise InputError(
+                f"The {self.form} form chooses its own structure, so it takes no {' or '.join(named)}."
+            )
+        if self.model is not None and (self.order or self.degree or self.basis or self.method != "auto"):
+            raise InputError(
+                "A model file states its own equations and candidates, so it takes no order, degree, "
+                "basis or method."
+            )
+        if self.model is not None and self.process_noise is False and self.model.states_process_noise:
+            raise InputError(
+                "The model gives a state or an input a noise, so process noise cannot be ruled out."
+            )
+        if (
+            self.model
+            and self.noise == "uniform"
+            and any(s.noise is not None for s in self.model.sensors.values())
+        ):
+            raise InputError(
+                "The size of uniform noise follows from the errors, so the model cannot state it."
+            )
+
+    @property
+    def _about_equations(self) -> list[str]:
+        """The settings that were given and that only an equation can follow."""
+        given = [
+            name
+            for name in (*Knowledge.__struct_fields__, "order", "degree", "basis", "model")
+            if getattr(self, name)
+        ]
+        special = {
+            "method": self.method != "auto",
+            "process noise": self.process_noise,
+            "log-normal noise": self.noise == "lognormal",
+        }
+        return given + [name for name, holds in special.items() if holds]
+
+    @property
+    def leaves_the_model_open(self) -> bool:
+        """Whether a first-order equation without the inputs would be an answer to what was asked."""
+        stated = self.model or self.terms or self.require or self.fix or self.bound or self.prior
+        lowest = self.order == () or (isinstance(self.order, tuple) and 1 in self.order)
+        return self.form in ("auto", "equation") and lowest and not stated
+
+    @property
+    def leaves_the_shape_open(self) -> bool:
+        """Whether the inputs may act through a curve that the user has not ruled out."""
+        return not (self.model or self.terms or self.degree == 1 or self.form == "linear")
+
+    @property
+    def compares_forms(self) -> bool:
+        return self.form == "auto" and not self._about_equations

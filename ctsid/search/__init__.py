@@ -1,1 +1,0 @@
-"""The default method's choice of terms, noise model and order."""

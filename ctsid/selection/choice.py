@@ -1,0 +1,141 @@
+"""The choice among candidates, and the reason for it."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Generic, Protocol, TypeVar
+
+import numpy as np
+
+from ctsid.selection.criterion import Score, best_of
+from ctsid.selection.tuning import TUNING
+
+
+class Candidate(Protocol):
+    """An equation, a linear or a block model, a model file or a NARMAX model, fitted to some rows."""
+
+    @property
+    def form(self) -> str: ...
+
+    @property
+    def structure(self) -> str:
+        """In words, with its noise model."""
+
+    @property
+    def horizon(self) -> int:
+        """How many rows ahead its record allows a fair prediction."""
+
+    @property
+    def score(self) -> Score:
+        """One row ahead, under its own noise model."""
+
+    @property
+    def distant_score(self) -> Score:
+        """The same at the horizon."""
+
+    @property
+    def explains(self) -> bool:
+        """Whether its errors one row ahead hold no pattern."""
+
+    @property
+    def free_run_error(self) -> float:
+        """For the record only: the RMSE over the deviation, averaged over the outputs."""
+
+    @property
+    def runs_away(self) -> bool:
+        """By `stability.runs_away`. It is dear, so it is asked only where it matters."""
+
+
+Model = TypeVar("Model", bound=Candidate)
+
+
+@dataclass(frozen=True, eq=False)
+class Standing(Generic[Model]):
+    """Where a candidate stood at the last horizon that it reached."""
+
+    candidate: Model
+    behind: float
+    """The best one's lead."""
+    margin: float
+    eliminated: bool
+    """Whether it fell out far ahead."""
+
+    @property
+    def as_good(self) -> bool:
+        return not self.eliminated and self.behind <= self.margin
+
+    @property
+    def shortfall(self) -> float:
+        """`behind`, shrunk as far as the paired errors are less sure than the criterion supposes."""
+        return math.inf if self.eliminated else self.behind * TUNING.margin / self.margin
+
+
+@dataclass(frozen=True, eq=False)
+class Choice(Generic[Model]):
+    standings: tuple[Standing[Model], ...]
+    """The winner first, then the others from the best down."""
+    reason: str
+
+    @property
+    def winner(self) -> Model:
+        return self.standings[0].candidate
+
+    @property
+    def probabilities(self) -> np.ndarray:
+        """The winner counts as level with the best."""
+        weights = np.exp([0.0, *(-each.shortfall / 2 for each in self.standings[1:])])
+        return weights / weights.sum()
+
+    @property
+    def finalists(self) -> list[Model]:
+        """Those that more rows could still make the winner."""
+        return [s.candidate for s in self.standings[: TUNING.finalists] if s.shortfall < TUNING.hopeless]
+
+
+def rank(candidates: Sequence[Model]) -> list[Standing[Model]]:
+    """The best first, by the score one row ahead.
+
+    That is the sharpest test if some candidate is right. If even the best leaves a pattern, none is, and a
+    noise model may be hiding a poor plant. Then those that are clearly worse far ahead fall out first.
+    """
+    field = [each for each in candidates if not each.score.diverged]
+    lost = [Standing(each, math.inf, TUNING.margin, True) for each in candidates if each.score.diverged]
+    standings = _compared(field, lambda each: each.score)
+    if len(field) > 1 and field[0].horizon > 1 and not standings[0].candidate.explains:
+        distant = _compared(field, lambda each: each.distant_score)
+        lost[:0] = (replace(s, eliminated=True) for s in distant if s.behind > TUNING.elimination * s.margin)
+        field = [each for each in field if all(each is not standing.candidate for standing in lost)]
+        standings = _compared(field, lambda each: each.score)
+    return standings + lost
+
+
+def _compared(field: Sequence[Model], score: Callable[[Model], Score]) -> list[Standing[Model]]:
+    if not field:
+        return []
+    best = score(leader := best_of(field, score))
+    others = (
+        Standing(each, max(best.lead_over(score(each)), 0.0), best.margin_with(score(each)), False)
+        for each in field
+        if each is not leader
+    )
+    return [Standing(leader, 0.0, TUNING.margin, False), *sorted(others, key=lambda each: each.behind)]
+
+
+def select(candidates: Sequence[Model]) -> Choice[Model]:
+    """Of those as good as the best, the winner is bounded if any is, and then of the simplest form."""
+    standings = rank(candidates)
+    best = standings[0]
+    tied = sorted(
+        (each for each in standings if each.as_good or each is best),
+        key=lambda each: each.candidate.score.complexity.rank,
+    )
+    winner = next((each for each in tied if not each.candidate.runs_away), tied[0])
+    if winner is not tied[0]:
+        reason = "It is as good as the best, and unlike a better or simpler one it stays bounded."
+    elif winner is not best:
+        reason = "It is as good as the best, and of a simpler form."
+    elif len(tied) > 1:
+        reason = f"It has the best score, though {len(tied) - 1} more came within the margin."
+    else:
+        reason = "It is clearly better than every other." if standings[1:] else "It had no rival."
+    return Choice((winner, *(each for each in standings if each is not winner)), reason)

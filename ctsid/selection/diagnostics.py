@@ -1,0 +1,183 @@
+"""What a record shows before any model is fitted: feedback, faults of its logger, and how far to look ahead.
+
+Each question is put to an autoregression of the outputs with inputs (ARX), which costs next to nothing.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from msgspec import Struct, structs
+
+from ctsid.data import survey
+from ctsid.data.holds import likely_holds
+from ctsid.data.records import Dataset, shifted
+from ctsid.numerics.correlation import Correlations
+from ctsid.numerics.denoising import noise_floor, piecewise_constant
+from ctsid.numerics.regression import least_squares
+from ctsid.numerics.smoother import smoothed
+from ctsid.selection.tuning import TUNING
+
+
+class Diagnosis(Struct, frozen=True):
+    feedback: bool
+    """Whether an input responds to the outputs."""
+    horizon: int
+    """How many rows ahead an approximation is judged."""
+
+
+class Reading(Struct, frozen=True):
+    """How the logged inputs relate to those that acted. By default they are the same."""
+
+    leads: tuple[int, ...] = ()
+    """By how many rows each input was logged late."""
+    denoisers: tuple[str | None, ...] = ()
+    """For each noisy input, whether it moves in `steps` or is `smooth`."""
+
+    def applied(self, data: Dataset) -> Dataset:
+        records = []
+        for record in data.records:
+            inputs = record.with_inputs_advanced(self.leads).inputs.copy()
+            for column, kind in zip(inputs.T, self.denoisers, strict=False):
+                if kind and (known := ~np.isnan(column)).sum() > 2 * TUNING.lags:
+                    time, values = record.time[known], column[known]
+                    steps = kind == "steps"
+                    column[known] = piecewise_constant(values) if steps else _smooth(time, values)
+            records.append(structs.replace(record, inputs=inputs))
+        return structs.replace(data, records=tuple(records)) if self != Reading() else data
+
+
+def diagnose(data: Dataset, reading: Reading) -> Diagnosis:
+    arx = _Arx.of(data)
+    # A denoised input has been mixed with its own future.
+    logged = [n for n in range(arx.inputs.shape[1]) if not any(reading.denoisers[n : n + 1])]
+    feedback = arx.usable and any(map(arx.responds, logged))
+    ahead = TUNING.time_scales_ahead * survey.time_scale(data) / survey.sample_interval(data)
+    ahead = int(min(max(ahead, TUNING.blocks), TUNING.longest_horizon, max(map(len, data.records)) // 4))
+    return Diagnosis(feedback, max(ahead, 1))
+
+
+def suspected_readings(data: Dataset) -> Iterator[Reading]:
+    """The inputs as logged; then advanced, or without their noise, if that explains the outputs better."""
+    yield Reading()
+    if not (arx := _Arx.of(data)).usable:
+        return
+    # A controller's output also follows the plant's, but it never rests.
+    leads = [arx.lead_of(n) * (hold == "zero") for n, hold in enumerate(likely_holds(data.records)[0])]
+    if any(leads):
+        yield from (Reading(tuple(lead + extra * bool(lead) for lead in leads)) for extra in (0, 1))
+    denoisers = tuple(None if leads[n] else _denoiser(data, arx, n) for n in range(len(leads)))
+    if any(denoisers):
+        yield Reading((), denoisers)
+
+
+def _denoiser(data: Dataset, arx: "_Arx", channel: int) -> str | None:
+    """The one that takes no more than white noise from the input, and so explains the outputs better."""
+    values = arx.inputs[arx.scored, channel]
+    if not (floor := noise_floor(values)) > TUNING.least_input_noise * np.nanstd(values):
+        return None
+    head = structs.replace(data, records=tuple(r.rows(0, TUNING.probe_rows) for r in data.records))
+    deviances: dict[str | None, float] = {None: arx.deviance() - TUNING.margin}
+    for kind in ("steps", "smooth"):
+        own = _Arx.of(Reading((), (*[None] * channel, kind)).applied(head))
+        if np.nanvar(own.inputs[own.scored, channel] - values) < 2 * floor**2:
+            deviances[kind] = own.deviance()
+    return min(deviances, key=deviances.__getitem__)
+
+
+def wrapping_period(values: np.ndarray) -> float | None:
+    """The period, if a signal leaps between its extremes and then carries on as before, like an angle."""
+    values = values[~np.isnan(values)]
+    steps, span = np.diff(values), np.ptp(values)
+    leaps = np.flatnonzero(np.abs(steps[1:-1]) > (1 - 2 * TUNING.doubt) * span) + 1
+    around = (steps[leaps - 1] + steps[leaps + 1]) / 2
+    # It was moving the other way, and far more slowly.
+    wraps = (around * steps[leaps] < 0) & (np.abs(around) < 2 * TUNING.doubt * span)
+    periods = np.abs(steps[leaps] - around)[wraps]
+    if 2 * len(periods) <= len(leaps) or 2 * np.median(np.abs(steps)) > TUNING.doubt * span:
+        return None
+    period = float(np.median(periods))
+    usual = min((math.tau, 360.0, 2.0 ** round(math.log2(period))), key=lambda each: abs(each - period))
+    named = abs(usual / period - 1) < TUNING.least_probability
+    return usual if named else float(f"{period:.3g}") if len(periods) > 2 else None
+
+
+def patternless(tests: Correlations) -> bool:
+    """Whether a model's residuals are unpredictable. Their size may vary, which no term would mend."""
+    p_values = [test.p_value for test in tests.tests if not test.name.endswith("e²")]
+    return not p_values or min(p_values) * len(p_values) >= TUNING.significance
+
+
+def size_varies(tests: Correlations) -> bool:
+    p_values = [test.p_value for test in tests.tests if test.name.endswith("e²")]
+    return bool(p_values) and min(p_values) * len(tests.tests) < TUNING.significance
+
+
+def _smooth(time: np.ndarray, values: np.ndarray) -> np.ndarray:
+    return smoothed([time], [values], TUNING.lags // 2)[0][0][:, 0]
+
+
+class _Arx(NamedTuple):
+    """The records end to end. Each rests before and after its rows, where `scored` is false."""
+
+    inputs: np.ndarray
+    outputs: np.ndarray
+    scored: np.ndarray
+
+    @classmethod
+    def of(cls, data: Dataset) -> "_Arx":
+        def padded(parts: Sequence[np.ndarray]) -> np.ndarray:
+            joined = np.vstack([np.pad(part, ((TUNING.lags,) * 2, (0, 0)), "edge") for part in parts])
+            return (joined - np.nanmean(joined, axis=0))[: TUNING.probe_rows]
+
+        scored = np.concatenate([np.pad(np.arange(len(r)) > 0, TUNING.lags) for r in data.records])
+        inputs, outputs = (padded([getattr(r, kind) for r in data.records]) for kind in ("inputs", "outputs"))
+        return cls(inputs, outputs, scored[: len(inputs)])
+
+    @property
+    def usable(self) -> bool:
+        columns, rows = self._regression(np.zeros((len(self.inputs), 0)))
+        return bool(self.inputs.shape[1]) and rows.sum() > 2 * (columns.shape[1] + TUNING.lags)
+
+    def residuals(self, extra: np.ndarray | None = None) -> np.ndarray:
+        """(rows, outputs), NaN where there is none."""
+        columns, rows = self._regression(np.zeros((len(self.inputs), 0)) if extra is None else extra)
+        residuals = np.full_like(self.outputs, np.nan)
+        residuals[rows] = (
+            self.outputs[rows] - columns[rows] @ least_squares(columns[rows], self.outputs[rows])[0]
+        )
+        return residuals
+
+    def deviance(self, extra: np.ndarray | None = None) -> float:
+        squares = self.residuals(extra) ** 2
+        floor = np.finfo(float).eps * np.nanvar(self.outputs, axis=0) + np.finfo(float).tiny
+        return float(np.sum(~np.isnan(squares[:, 0])) * np.log(np.nanmean(squares, axis=0) + floor).sum())
+
+    def lead_of(self, channel: int) -> int:
+        """The furthest of the input's later rows that clearly helps to explain the outputs."""
+        later = np.column_stack([shifted(self.inputs[:, channel], -n - 1) for n in range(TUNING.lags)])
+        deviances = np.array([self.deviance(np.nan_to_num(later[:, :n])) for n in range(TUNING.lags + 1)])
+        return int(np.argmin(deviances + TUNING.hopeless * np.arange(len(deviances))))
+
+    def responds(self, channel: int) -> bool:
+        """Granger's test, of whether the outputs' surprises help to predict the input."""
+        residuals, target = self.residuals(), self.inputs[:, channel]
+        own = [np.ones(len(target)), *(shifted(self.inputs, lag + 1) for lag in range(TUNING.blocks))]
+        joint = np.column_stack([*own, *(shifted(residuals, lag + 1) for lag in range(TUNING.lags))])
+        rows = self.scored & np.isfinite(joint.sum(axis=1) + target)
+        if rows.sum() <= 2 * joint.shape[1]:
+            return False
+        # A smooth input is so predictable that any trace of its own past would seem to help.
+        floor = rows.sum() * TUNING.least_input_noise**2 * np.nanvar(target) + np.finfo(float).tiny
+        alone, helped = (
+            least_squares(c[rows], target[rows])[1] + floor for c in (np.column_stack(own), joint)
+        )
+        by_chance = (TUNING.lags * residuals.shape[1] + TUNING.hopeless) / (rows.sum() - joint.shape[1])
+        return bool(np.log(alone / helped) > max(TUNING.feedback_share, by_chance))
+
+    def _regression(self, extra: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        pasts = [shifted(self.outputs, lag + 1) for lag in range(TUNING.lags)]
+        pasts += [shifted(self.inputs, lag) for lag in range(TUNING.lags + 1)]
+        columns = np.column_stack([np.ones(len(extra)), *pasts, extra])
+        return columns, self.scored & np.isfinite(columns.sum(axis=1) + self.outputs.sum(axis=1))

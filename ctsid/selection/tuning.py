@@ -1,0 +1,75 @@
+"""Every number that steers selection and estimation. Scores are on the scale of a deviance."""
+
+from typing import NamedTuple
+
+
+class Tuning(NamedTuple):
+    held_out_share: float = 0.2
+    least_rows_to_split: int = 120
+    least_coverage: float = 0.8
+    """The share of each input's range that the training rows must span, or nothing is held out."""
+
+    lags: int = 6
+    """Of the autoregressions that diagnose a record, and that forecast a free run's errors."""
+    significance: float = 0.002
+    """Below this p-value a residual test shows misfit or feedback. A verdict hangs on it, so it is strict."""
+    feedback_share: float = 0.05
+    """Of what an input's own past leaves open. It responds to the outputs if they explain this much."""
+    least_input_noise: float = 0.01
+    """As a share of the input's deviation."""
+    time_scales_ahead: float = 4.0
+    """The long horizon, in the outputs' time scales."""
+    longest_horizon: int = 128
+    surprise: float = 4.0
+    """A model is wrong if its squared errors at the horizon are this many times what it expects."""
+
+    blocks: int = 16
+    """The stretches of a record whose errors count as independent."""
+    longest_correlation: int = 1000
+    """In rows."""
+    margin: float = 3.0
+    """A candidate that is no further behind is as good as the best."""
+    standard_errors: float = 1.0
+    """The margin is at least this many of the paired errors'."""
+    elimination: float = 2.0
+    """At the long horizon, a candidate falls out if it is this many margins behind."""
+    hopeless: float = 24.0
+    """A candidate, or a mode of a posterior, that is this far behind merits no more work."""
+    finalists: int = 12
+
+    wider_swing: float = 0.5
+    """How much further than the record's a probe's inputs swing about their means."""
+    far_widths: float = 3.0
+    """A response is far outside its measured range beyond this many times the range's width."""
+    most_growth: float = 5.0
+    """From one half of a steady run to the next. An integrator's response doubles, and two quadruple it."""
+    probe_rows: int = 20_000
+
+    final_gain: float = 1e-3
+    """The winner's fit ends when an iteration gains less."""
+    iterations: int = 40
+    brief_generations: int = 5
+    """Of the sampler, where the intervals come mostly from their widening."""
+    most_sampled: int = 30
+    """A linear or block model with more parameters is drawn from Laplace's approximation."""
+    rival_draws: int = 128
+    least_probability: float = 0.01
+    """A rival that is less probable has no part in the bands."""
+    bend: float = 0.15
+    """The prior deviation of a static curve from a straight line, as a share of its input's range."""
+    knots: int = 9
+    left_out: float = 0.9
+    """Of a block's curvature, in the jackknife. One that alone sets a parameter would send it to infinity."""
+    doubt: float = 0.1
+    """Worth a warning: as a probability, or as a difference in response over the response's deviation."""
+    poor_run: float = 0.5
+    """A free run that leaves more of the variance does not follow the record."""
+    diverged: float = 1e3
+    """An error of more deviations is not shown."""
+    quantiles: int = 512
+    """Of the training errors, which the bands draw from."""
+    listed: int = 5
+    """Runners-up in a result."""
+
+
+TUNING = Tuning()
