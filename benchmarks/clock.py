@@ -64,7 +64,7 @@ def kernel_clock(command: str) -> Callable[[], float]:
         compiling.loaded = loaded
     if command in ("narmax", "sweep", "campaign"):
         from ctsid.discrete import linearising
-        from ctsid.discrete.auto import screening
+        from ctsid.proposers.narmax import screening
 
         linearising.triangle, screening._gains = timed(linearising.triangle, 1), timed(screening._gains, 1)
     return lambda: sum(spans)

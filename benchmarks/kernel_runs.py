@@ -16,9 +16,9 @@ import ctsid
 from benchmarks.common import print_table
 from benchmarks.kernel_common import best_seconds
 from benchmarks.kernel_free_run import FULL, SIX, clouds_for, theirs
+from ctsid.estimation import posterior
 from ctsid.papers import stages
 from ctsid.pipelines.demo import PAPER_TERMS, paper_record
-from ctsid.search import orders
 
 RUNS: list[tuple[str, int, dict[str, Any]]] = [
     ("Posterior", 1000, {"terms": list(PAPER_TERMS)}),
@@ -36,7 +36,7 @@ def run_rows(rounds: int = 3) -> Iterator[list[str]]:
     """Only the sampler's simulations count, of one model, and not those that diverged."""
     for label, rows, settings in RUNS:
         data, terms = paper_record(1000, samples=rows), FULL if "method" in settings else SIX
-        place = (stages, "_superset") if "method" in settings else (orders, "sample_posterior")
+        place = (stages, "_superset") if "method" in settings else (posterior, "sample_posterior")
         sampler, samplings = getattr(*place), []
 
         def timed(*arguments: Any, sampler: Any = sampler, samplings: Any = samplings) -> Any:

@@ -1,5 +1,6 @@
 """All that results and reports see of a fitted model, whether it is an ODE or a NARMAX model."""
 
+from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -37,6 +38,10 @@ class FittedModel(Protocol):
     @property
     def uncertain(self) -> bool:
         """Whether it has bands. A point estimate has none."""
+
+    @property
+    def rivals(self) -> "Sequence[tuple[float, FittedModel]]":
+        """Other structures that the bands allow for, each with its probability."""
 
     @property
     def logarithmic(self) -> bool:

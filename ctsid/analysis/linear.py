@@ -1,5 +1,6 @@
 """A linear model of small deviations from an operating point."""
 
+from itertools import groupby
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -63,7 +64,7 @@ class Linear(Struct, frozen=True, kw_only=True, eq=False):
     expansion: Expansion
     warnings: tuple[str, ...] = ()
     draws: "tuple[Linear, ...]" = ()
-    """The same linear model for each of some posterior draws."""
+    """The same linear model for each of some posterior draws, those of rival structures among them."""
 
     @property
     def at_rest(self) -> bool:
@@ -144,11 +145,13 @@ class Linear(Struct, frozen=True, kw_only=True, eq=False):
             times = (self.dt or 1.0) * np.arange(max(round(duration / (self.dt or 1.0)), 1) + 1)
         else:
             times = np.linspace(0, duration, _POINTS + 1)
-        parts = ((np.hstack([m.A, m.B]), np.hstack([m.C, m.D]), m.delays) for m in (self, *self.draws))
-        plants, sensors, delays = map(np.array, zip(*parts, strict=True))
-        values = np.moveaxis(
-            self.by_channel(step_responses(plants, sensors, delays, times, self.discrete)), 1, -1
-        )
+        responses = []
+        # Rivals of another order have matrices of another size.
+        for _, alike in groupby((self, *self.draws), lambda each: each.A.shape):
+            parts = ((np.hstack([m.A, m.B]), np.hstack([m.C, m.D]), m.delays) for m in alike)
+            plants, sensors, delays = map(np.array, zip(*parts, strict=True))
+            responses.append(self.by_channel(step_responses(plants, sensors, delays, times, self.discrete)))
+        values = np.moveaxis(np.concatenate(responses, axis=1), 1, -1)
         return Step(times, around(values[..., 0], values[..., 1:], level))
 
     def zeros(self, output: Choice = 0, input: Choice = 0) -> np.ndarray:
@@ -166,11 +169,16 @@ class Linear(Struct, frozen=True, kw_only=True, eq=False):
             roots = eigvals(balanced, np.diag([*[1.0] * len(self.A), 0.0]))
         return np.sort_complex(roots[np.abs(roots) < _FAR * size])
 
+    @property
+    def _draws_alike(self) -> "list[Linear]":
+        """Those whose roots can be paired with the estimate's."""
+        return [each for each in self.draws if each.A.shape == self.A.shape]
+
     def pole_bands(self, level: float = 0.9) -> Roots:
-        return matched(self.poles, [each.poles for each in self.draws], self._continuous, level)
+        return matched(self.poles, [each.poles for each in self._draws_alike], self._continuous, level)
 
     def zero_bands(self, output: Choice = 0, input: Choice = 0, level: float = 0.9) -> Roots:
-        draws = [each.zeros(output, input) for each in self.draws]
+        draws = [each.zeros(output, input) for each in self._draws_alike]
         return matched(self.zeros(output, input), draws, self._continuous, level)
 
     def higher_order(

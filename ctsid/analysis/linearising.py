@@ -1,15 +1,19 @@
 """A model's exact slopes at an operating point, for the estimate and for each posterior draw."""
 
+import dataclasses
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 from msgspec.structs import replace
 
 from ctsid.analysis.dynamics import Dynamics, Points
 from ctsid.analysis.equilibria import unrest
+from ctsid.analysis.fitted import FittedModel
 from ctsid.analysis.linear import Linear
-from ctsid.analysis.operating import outside
+from ctsid.analysis.operating import operating_points, outside
 from ctsid.analysis.volterra import Expansion
+from ctsid.data.records import Dataset
 from ctsid.errors import InputError
 from ctsid.expr.expressions import Role, variables, walk
 from ctsid.model.state_space import is_switch
@@ -52,6 +56,22 @@ def linearised(dynamics: Dynamics, at: Points) -> Linear:
     if beyond := "; ".join(outside(dynamics, at)):
         warnings.append(f"The point lies outside the training data, so the model is extrapolated: {beyond}.")
     return replace(estimate, draws=tuple(draws), warnings=tuple(warnings))
+
+
+def with_rivals(
+    linear: Linear, rivals: Sequence[tuple[float, FittedModel]], training: Dataset, time: float | None
+) -> Linear:
+    """Each rival takes its share of the draws, at the same inputs. One that has no such point is left out."""
+    channels, draws = linear.expansion.dynamics.channels, list(linear.draws)
+    levels, borrowed = {name: linear.inputs[name] for name in channels}, list[Linear]()
+    for chance, rival in rivals:
+        if count := round(chance * len(draws)):
+            dynamics = rival.dynamics(training)
+            spaced = np.linspace(0, len(dynamics.thetas) - 1, count + 1).astype(int)
+            dynamics = dataclasses.replace(dynamics, thetas=dynamics.thetas[spaced])
+            with suppress(InputError):
+                borrowed += linearised(dynamics, operating_points(dynamics, levels or None, time=time)).draws
+    return replace(linear, draws=(*draws[len(borrowed) :], *borrowed))
 
 
 @np.errstate(all="ignore")

@@ -22,6 +22,7 @@ from ctsid.expr.equations import Equation, Estimate
 from ctsid.expr.expressions import ZERO, Expr, Number, Role, Variable, add, multiply, substitute
 from ctsid.expr.printing import to_text
 from ctsid.numerics.bands import Bands, Bend, central_interval
+from ctsid.selection.tuning import TUNING
 from ctsid.work import keyed_rng
 
 _BAND_CHUNK_ROWS = 4096
@@ -43,7 +44,7 @@ class FittedNarmax(NarmaxModel, frozen=True, eq=False):
     rivals: "tuple[tuple[float, FittedNarmax], ...]" = ()
     """Other structures that the bands allow for, each with its probability."""
     bends: tuple[Bend, ...] = ()
-    """Half of the bands' draws pass their inputs through these."""
+    """A share of the bands' draws pass their inputs through these."""
 
     @property
     def trees(self) -> tuple[EquationTree, ...]:
@@ -212,7 +213,7 @@ class FittedNarmax(NarmaxModel, frozen=True, eq=False):
             shocks = rng.standard_normal((2, count, len(simulated) - lag, outputs)) * simulated[lag:, None]
             runs[:, lag:, -outputs:] = shocks[0] * innovation
             for number, (recursion, run) in enumerate(zip(recursions, runs, strict=True)):
-                for bend in bends if number % 2 else ():
+                for bend in bends if number % round(1 / TUNING.bent_share) == 1 else ():
                     column = run[:, outputs + bend.channel]
                     column[:] = bend.drawn(column, keyed_rng(curves[number], bend.channel))
                 advance(recursion, run, simulated, True)

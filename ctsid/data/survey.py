@@ -59,6 +59,19 @@ def operating_point(values: np.ndarray, far: float) -> float:
     )
 
 
+def quantum(values: np.ndarray) -> float:
+    """The step of a converter that is so coarse that the readings mostly stand still. Otherwise zero."""
+    changes = np.abs(np.diff(values[~np.isnan(values)]))
+    moves = changes[changes > 0]
+    if not 0 < 2 * len(moves) < len(changes) or 8 * moves.min() > np.nanmax(values) - np.nanmin(values):
+        return 0.0
+    return (
+        float(moves.min())
+        if np.allclose(moves / moves.min(), np.round(moves / moves.min()), 0, 0.05)
+        else 0.0
+    )
+
+
 def without_spikes(data: Dataset) -> tuple[Dataset, int]:
     """The data with isolated outliers of the outputs marked as missing, and how many those are.
 

@@ -9,6 +9,7 @@ from msgspec import structs
 from ctsid.analysis.fitted import FittedModel
 from ctsid.data.records import Dataset
 from ctsid.estimation.untried import disagreement
+from ctsid.numerics.bands import Bend
 from ctsid.numerics.correlation import Correlations
 from ctsid.numerics.scores import FitFigures
 from ctsid.results.verdicts import FAILURES, CandidateScore, Finding, OutputVerdict
@@ -36,6 +37,8 @@ class Checks(NamedTuple):
     """Whether the model magnifies small changes along the record."""
     growing_noise: bool = False
     """Whether its noise model already lets the noise's size vary."""
+    bends: Sequence[Bend] = ()
+    """Those that its bands allow for."""
 
 
 class Conclusion(NamedTuple):
@@ -165,7 +168,7 @@ def _doubts(
     yield from _stability(checks, verdicts, selected.choice)
     failed = all(each.codes[0] in FAILURES for each in verdicts)
     if not (checks.unstable or failed or selected.ignores_inputs):
-        yield from disagreement(model, data, selected.choice)
+        yield from disagreement(model, data, selected.choice, checks.bends)
 
 
 def _stability(checks: Checks, verdicts: Sequence[OutputVerdict], choice: Choice) -> Iterator[Finding]:

@@ -16,7 +16,7 @@ def decide(field: Field, work: Work) -> tuple[Selected, OdeCandidate, int]:
     if not field.candidates:
         raise CtsidError("Every model that was tried diverges on this record.")
     first = choice = select(field.candidates)
-    sensors = sensor_model(first.winner) if study.settings.noise is None else SensorModel()
+    sensors = sensor_model(first.finalists) if study.settings.noise is None else SensorModel()
     finalists, spent = first.finalists, 0
     if sensors or study.comparison is not study.excerpts[-1]:
         horizon = diagnose(study.excerpts[-1], study.reading).horizon

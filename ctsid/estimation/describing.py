@@ -15,6 +15,7 @@ from ctsid.expr.expressions import ZERO, Role, Variable, evaluate, variables
 from ctsid.expr.printing import to_text
 from ctsid.inference.objective import Fit, Objective, filled
 from ctsid.model.family import PROCESS_NOISE, Family, Kind
+from ctsid.numerics.bands import Bend
 from ctsid.numerics.colour import autoregression, innovation_share
 from ctsid.numerics.correlation import Correlations
 from ctsid.numerics.population import Population
@@ -42,6 +43,7 @@ class Fitted(NamedTuple):
     unstable: bool = False
     rivals: Sequence[Rival] = ()
     held_out: tuple[FitFigures, ...] = ()
+    bends: Sequence[Bend] = ()
 
 
 def described(fitted: Fitted, study: Study, selected: Selected, **fields: Any) -> OdeResult:
@@ -123,7 +125,9 @@ def _checks(fitted: Fitted, noise: Sequence[NoiseSummary]) -> tuple[FreeRun, Che
         "noise that grows with the signal": growing,
     }
     words = next((words for words, present in kinds.items() if present), "")
-    checks = Checks(figures, one_step, fitted.tests, words, fitted.approximate, fitted.unstable, growing)
+    checks = Checks(
+        figures, one_step, fitted.tests, words, fitted.approximate, fitted.unstable, growing, fitted.bends
+    )
     return FreeRun(figures, bool(fitted.held_out)), checks
 
 

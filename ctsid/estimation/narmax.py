@@ -1,7 +1,7 @@
 """From a fitted NARMAX model to its result: intervals, validation and warnings."""
 
 import numpy as np
-from msgspec.structs import astuple, replace
+from msgspec.structs import asdict, replace
 
 from ctsid.analysis.narmax_model import FittedNarmax
 from ctsid.data.records import Dataset
@@ -58,6 +58,7 @@ def narmax_result(
         correlations,
         "",
         unstable=diverges(simulated, timeline),
+        bends=delivered.bends,
     )
     warnings = list(warnings_about(findings, model, timeline, simulated, correlations))
     return NarmaxResult(
@@ -116,7 +117,12 @@ def _with_doubts(
             )
             spread[np.ix_(places, places)] = covariance(fitted, terms)
             size = np.sqrt(fitted.mse)
-            own = FittedNarmax(*astuple(fitted.model), spread, size, size if rival.in_free_run else None)
+            own = FittedNarmax(
+                **asdict(fitted.model),
+                covariance=spread,
+                noise=size,
+                output_noise=size if rival.in_free_run else None,
+            )
             rivals.append((chance, _with_misfit(own, run)))
     shape_is_open = findings.by_default and request.degree != 1 and not findings.selected.ignores_inputs
     bends = untried_bends(data, choice.winner.score.error) if shape_is_open else []

@@ -66,15 +66,11 @@ def ode_result(study: Study, selected: Selected, searched: Searched, work: Work)
         findings.append(Finding("widened", f"{text} of the record, because {reason}."))
     rivals, marginals = rivals_of(selected.choice, seed), None
     driven = not selected.ignores_inputs and "impulse" not in objective.family.holds
-    if (
-        driven
-        and study.settings.leaves_the_shape_open
-        and (bends := untried_bends(study.clean, winner.score.error))
-    ):
-        # As likely as not, whichever model is right.
-        rivals = [rival._replace(probability=rival.probability / 2) for rival in rivals]
+    open_shape = driven and study.settings.leaves_the_shape_open
+    if bends := untried_bends(study.clean, winner.score.error) if open_shape else []:
+        rivals = [rival._replace(probability=rival.probability * (1 - TUNING.bent_share)) for rival in rivals]
         draws = population.particles[population.resampled_indices(keyed_rng(seed, "twin"), TUNING.quantiles)]
-        rivals.append(bent(Rival(0.5, objective, fit, draws), bends, seed))
+        rivals.append(bent(Rival(TUNING.bent_share, objective, fit, draws), bends, seed))
     chances = order_probabilities(selected.choice, searched.orders) if objective.family.orders else {}
     if isinstance(winner, EquationCandidate):
         alternatives = Alternatives.around(winner.objective, winner.search.loss, winner.ranking)
@@ -90,7 +86,18 @@ def ode_result(study: Study, selected: Selected, searched: Searched, work: Work)
     held_out = _held_out(study, searched.first_choice, winner)
     result = described(
         Fitted(
-            objective, fit, population, tests, shape, findings, marginals, misfit, unstable, rivals, held_out
+            objective,
+            fit,
+            population,
+            tests,
+            shape,
+            findings,
+            marginals,
+            misfit,
+            unstable,
+            rivals,
+            held_out,
+            bends,
         ),
         study,
         selected,
@@ -201,7 +208,7 @@ def _bent_physics(selected: Selected, estimated: Estimated) -> Iterator[Finding]
     moved = [
         f"{name} from {values[name]:.3g} to {value:.3g}"
         for name, value in zip(family.names(named), fit.theta[named], strict=True)
-        if abs(value - values[name]) > TUNING.bend * 2 * max(abs(value), abs(values[name]))
+        if abs(value - values[name]) > TUNING.bent_share * max(abs(value), abs(values[name]))
     ]
     if moved:
         yield Finding(

@@ -98,6 +98,8 @@ def _sample(study: Study, winner: OdeCandidate, modes: list[Mode], work: Work) -
     budget = (
         Budget() if exact else Budget(generations=TUNING.brief_generations, sweeps=TUNING.brief_generations)
     )
+    if exact and winner.form != "equation":
+        budget = Budget(generations=2 * TUNING.brief_generations, sweeps=2 * TUNING.brief_generations)
     if winner.form == "equation":
         by_laplace = not (others or any(asked)) and is_dear(mode) and (not exact or laplace_holds(mode, key))
     else:
@@ -108,7 +110,9 @@ def _sample(study: Study, winner: OdeCandidate, modes: list[Mode], work: Work) -
     limited = bool(winner.objective.family.orders and winner.objective.family.space.limits)
     if by_laplace:
         return laplace_sample(mode, asked.within(budget).particles, key)
-    return sample_posterior(modes, budget, asked, exact and winner.form == "equation" and not limited, key, work)
+    return sample_posterior(
+        modes, budget, asked, exact and winner.form == "equation" and not limited, key, work
+    )
 
 
 def _point(modes: list[Mode], sample: Sample) -> Fit:

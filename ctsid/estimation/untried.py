@@ -1,6 +1,6 @@
 """What a record leaves open about inputs that it never held."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from msgspec import structs
@@ -30,13 +30,15 @@ def untried_bends(data: Dataset, one_step_error: float) -> list[Bend]:
         places = (values - values.min()) / span
         hats = np.column_stack([np.interp(places, shares, unit) for unit in np.eye(len(shares))])
         covariance = np.linalg.inv(np.linalg.inv(prior) + hats.T @ hats / (per_row * places.var()))
-        if covariance.diagonal().max() > (TUNING.doubt * TUNING.bend) ** 2:
+        if covariance.diagonal().max() > (2 * TUNING.doubt * TUNING.bend) ** 2:
             bends.append(Bend(channel, values.min() + span * shares, span * np.linalg.cholesky(covariance)))
     return bends
 
 
 @np.errstate(all="ignore")
-def disagreement(model: FittedModel, data: Dataset, choice: Choice) -> Iterator[Finding]:
+def disagreement(
+    model: FittedModel, data: Dataset, choice: Choice, bends: Sequence[Bend]
+) -> Iterator[Finding]:
     """Whether the draws that make the bands part on a varied input within the record's range."""
     if not data.input_names or "impulse" in model.holds:
         return
@@ -47,16 +49,19 @@ def disagreement(model: FittedModel, data: Dataset, choice: Choice) -> Iterator[
     low, high = central_interval(runs, 1 - 2 * TUNING.doubt, 2)
     sizes = np.maximum(np.nanmedian(runs.std(axis=0), axis=1), _spreads(data) * TUNING.poor_run)
     gap = float(np.max(np.nan_to_num(np.sqrt(np.mean((high - low) ** 2, axis=0)) / 2 / sizes, nan=np.inf)))
-    if gap < TUNING.doubt:
+    # Few draws are bent, so the band understates how far they part.
+    deviations = {bend: np.linalg.norm(bend.root, axis=1) / np.ptp(bend.knots) for bend in bends}
+    open_bends = [bend for bend in bends if deviations[bend].max() > TUNING.bend / 3]
+    if gap < TUNING.doubt and not open_bends:
         return
-    extent = f"by {gap:.0%} of the response" if gap < 1 else "widely"
+    extent = f"by {gap:.0%} of the response" if TUNING.doubt < gap < 1 else "clearly"
     rivals = zip(choice.standings[1:], choice.probabilities[1:], strict=True)
     example = next(
         (f" One is {s.candidate.form}: {s.candidate.structure}." for s, p in rivals if p > TUNING.doubt), ""
     )
     advice = "steps of varied size and length, or the input that `ctsid design` finds"
-    for bend in untried_bends(data, choice.winner.score.error)[:1]:
-        level = bend.knots[np.argmax(np.sum(bend.root**2, axis=1))]
+    for bend in open_bends[:1]:
+        level = bend.knots[np.argmax(deviations[bend])]
         advice = f"{data.input_names[bend.channel]} at more levels, such as {level:.4g}"
     yield Finding(
         "ambiguous",
@@ -72,7 +77,7 @@ def _varied(model: FittedModel, data: Dataset) -> Record:
     ends = np.nanquantile(inputs, [TUNING.least_probability, 1 - TUNING.least_probability], axis=0)
     # A brief pulse lies beyond those quantiles.
     ends = np.where(np.ptp(ends, axis=0) > 0, ends, [np.nanmin(inputs, axis=0), np.nanmax(inputs, axis=0)])
-    levels = keyed_rng("varied").uniform(*ends, (2 * TUNING.blocks + 1, inputs.shape[1]))
+    levels = keyed_rng("varied").uniform(ends[0], ends[1], (2 * TUNING.blocks + 1, inputs.shape[1]))
     glides = [hold != "zero" for hold in model.holds or likely_holds(data.records)[0]]
     progress = np.sin(np.arange(dwell) / dwell * np.pi / 2)[:, None] ** 2 * glides
     course = (levels[:-1, None] + progress * np.diff(levels, axis=0)[:, None]).reshape(-1, inputs.shape[1])

@@ -222,6 +222,10 @@ def _difference(rival: Family, chosen: Family) -> str:
     own, others = (
         each.names(each.of_kind(*STRUCTURE, "constant") & each.having("free")) for each in (rival, chosen)
     )
+    if rival.stationary and rival.names(rival.of_kind("named")) != chosen.names(chosen.of_kind("named")):
+        return f"{len(rival.state_names)} hidden states with {', '.join(rival.names(rival.of_kind('named')))}"
+    if any(name.startswith("bend(") for name in own):
+        return "a curve at the input, between the levels that were tried"
     if rival.orders != chosen.orders:
         return f"order {order_label(rival.orders)} with {', '.join(own)}"
     changes = {"with": [n for n in own if n not in others], "without": [n for n in others if n not in own]}

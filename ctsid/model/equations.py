@@ -157,11 +157,11 @@ def equation_family(
     data, form, vocabulary = observation.data, Form(signals.orders, signals.holds), known.vocabulary
     named = [named_parameter(name, guess) for name, guess in known.knowledge.parameters.items()]
     ends: dict[int, dict[str, Expr]] = {}
-    for output, side, level in rails:
+    for output, end, guess in rails:
         signal = Variable(Role.OUTPUT, output)
-        ends.setdefault(output, {})[side] = Variable(Role.PARAMETER, len(named))
-        prior = Prior(level - signals.centres.get(signal, 0.0), signals.size(signal))
-        named.append(Parameter(f"{side}[{data.output_names[output]}]", "named", prior, value=prior.centre))
+        ends.setdefault(output, {})[end] = Variable(Role.PARAMETER, len(named))
+        prior = Prior(guess - signals.centres.get(signal, 0.0), signals.size(signal))
+        named.append(Parameter(f"{end}[{data.output_names[output]}]", "named", prior, value=prior.centre))
     vocabulary = structs.replace(vocabulary, parameters=tuple(parameter.name for parameter in named))
     assembly = Assembly(vocabulary, named, len(data.output_names))
     inputs = [Variable(Role.INPUT, index) for index in range(len(data.input_names))]

@@ -1,6 +1,7 @@
-"""A signal that moves in steps, recovered from under white noise."""
+"""A signal that moves in steps and ramps, recovered from under white noise."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -17,26 +18,38 @@ def noise_floor(values: np.ndarray) -> float:
     return float(np.median(np.abs(differences))) / _MEDIAN_STEP / math.sqrt(10) if len(differences) else 0.0
 
 
-def piecewise_constant(values: np.ndarray) -> np.ndarray:
-    """If the steps keep returning to a few levels, each of those is one value."""
+def steps_and_ramps(values: np.ndarray) -> np.ndarray:
+    """Straight pieces, which are level unless some clearly slope. A few levels that keep returning are pooled."""
     price = _PRICE * math.log(len(values)) * (np.median(np.abs(np.diff(values))) / _MEDIAN_STEP) ** 2
     if not price:
         return values
-    levels = _segmented(values, price)
+    (levels, steps), (lines, pieces) = _segmented(values, price, False), _segmented(values, price, True)
+    if (
+        np.sum((values - lines) ** 2) + 4 / 3 * price * pieces
+        < np.sum((values - levels) ** 2) + price * steps
+    ):
+        return lines
     order, pooled = np.argsort(levels, kind="stable"), np.empty(len(values))
-    pooled[order] = _segmented(values[order], _RETURNS * price)
-    return pooled if _RETURNS * len(np.unique(pooled)) <= min(len(np.unique(levels)), _RETURNS**2) else levels
+    pooled[order], count = _segmented(values[order], _RETURNS * price, False)
+    return pooled if _RETURNS * count <= min(steps, _RETURNS**2) else levels
 
 
-def _segmented(values: np.ndarray, price: float) -> np.ndarray:
-    """By binary segmentation, and then without the cuts that later ones have made needless."""
-    sums = np.r_[0, np.cumsum(values - values.mean())]
+def _segmented(values: np.ndarray, price: float, sloped: bool) -> tuple[np.ndarray, int]:
+    """The fitted pieces and their number, by binary segmentation. Each cut is then placed again, or dropped."""
+    rows = np.arange(len(values))
+    sums, moments = (np.r_[0, np.cumsum(weights * (values - values.mean()))] for weights in (1, rows))
+
+    def fitted(start: Any, stop: Any) -> tuple[Any, Any, Any]:
+        """A piece's mean and slope, and the squares that they explain."""
+        length, total = np.asarray(stop - start, float), sums[stop] - sums[start]
+        pull = moments[stop] - moments[start] - total * (start + stop - 1) / 2
+        slope = sloped * pull / np.maximum(length * (length**2 - 1) / 12, 0.5)
+        return total / length, slope, total**2 / length + slope * pull
 
     def best_cut(start: int, stop: int) -> int | None:
-        left, length = np.arange(1, stop - start), stop - start
-        excess = sums[start + 1 : stop] - sums[start] - left / length * (sums[stop] - sums[start])
-        gains = excess**2 * length / (left * (length - left))
-        return start + 1 + int(np.argmax(gains)) if gains.max(initial=0) > price else None
+        cuts = np.arange(start + 1, stop)
+        gains = fitted(start, cuts)[2] + fitted(cuts, stop)[2] - fitted(start, stop)[2]
+        return int(cuts[np.argmax(gains)]) if gains.max(initial=0) > price else None
 
     found, pending = [], [(0, len(values))]
     while pending:
@@ -47,5 +60,10 @@ def _segmented(values: np.ndarray, price: float) -> np.ndarray:
     cuts = [0]
     for following in [*sorted(found), len(values)][1:]:
         cuts += filter(None, [best_cut(cuts[-1], following)])
-    lengths = np.diff([*cuts, len(values)])
-    return np.repeat(np.add.reduceat(values, cuts) / lengths, lengths)
+    starts, stops = np.array(cuts), np.array([*cuts[1:], len(values)])
+    means, slopes, _ = fitted(starts, stops)
+    slopes = slopes * (slopes**2 * (stops - starts) ** 3.0 / 12 > price / _PRICE)
+    owners = np.repeat(np.arange(len(starts)), stops - starts)
+    return values.mean() + means[owners] + slopes[owners] * (rows - (starts + stops - 1)[owners] / 2), len(
+        starts
+    )

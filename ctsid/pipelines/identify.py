@@ -110,7 +110,9 @@ def run(stages: Stages, data: Dataset, settings: Settings) -> OdeResult:
     def decided(work: Work) -> OdeResult:
         field, sampled = Field(study, proposals), list(filter(None, supersets))
         selected, first, spent = decide(field, work)
-        spent += sum(each.simulations for each in (*sampled, *proposals.searches))
+        spent += sum(each.simulations for each in sampled) + sum(
+            each.simulations for each in proposals.searches
+        )
         orders = list(dict.fromkeys(own for each in proposals.searches for own in each.orders))
         searched = Searched(starts, orders, first, spent, sum(each.diverged for each in sampled))
         return ode_result(study, selected, searched, work)

@@ -1,7 +1,7 @@
 """The NARMAX job: the default search, or the staged least-squares fit that naming a criterion asks for."""
 
 from functools import partial
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from msgspec import Struct
@@ -38,6 +38,7 @@ from ctsid.proposers.narmax.candidate import NarmaxCandidate, Rows
 from ctsid.proposers.narmax.one_step import Predictor, best_predictor
 from ctsid.proposers.narmax.problem import Problem
 from ctsid.proposers.narmax.proposing import Proposal, race
+from ctsid.results import migration
 from ctsid.results.narmax import NarmaxResult
 from ctsid.selection import splits
 from ctsid.selection.choice import select
@@ -46,7 +47,9 @@ from ctsid.work import Stages, Work
 
 
 class Outcome(PresentedModel, NarmaxResult, frozen=True):
-    pass
+    @classmethod
+    def upgraded(cls, stored: Any) -> Any:
+        return migration.with_verdict(stored)
 
 
 class Settings(CandidateOptions, frozen=True, kw_only=True):
@@ -119,9 +122,7 @@ def _automatic(stages: Stages, data: Dataset, request: Request, settings: Settin
         "one-step search", Predictor, lambda work: best_predictor(work, timeline, request, seed)
     )
     problem = Problem(timeline.without_outputs(predictor.outliers), request, predictor, seed)
-    proposals = stages.run(
-        "free-run search", tuple[Proposal, ...], partial(race, problem, diagnosis.horizon)
-    )
+    proposals = stages.run("free-run search", tuple[Proposal, ...], partial(race, problem, diagnosis.horizon))
 
     def final_fit(work: Work) -> NarmaxResult:
         whole, findings = decide(problem, proposals, diagnosis, data, division, work)

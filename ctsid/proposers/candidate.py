@@ -87,7 +87,9 @@ class OdeCandidate:
             errors, variances = self._looking_ahead
             scored = self.objective.samples.observed & ~np.isnan(errors * 0 + variances)
             lost = self.objective.samples.observed & ~np.isfinite(errors)
-            return not (lost.any() or np.sum((errors**2 / variances)[scored]) > TUNING.surprise * scored.sum())
+            return not (
+                lost.any() or np.sum((errors**2 / variances)[scored]) > TUNING.surprise * scored.sum()
+            )
 
     @property
     def is_series(self) -> bool:

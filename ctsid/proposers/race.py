@@ -91,19 +91,32 @@ def race(study: Study, starts: Sequence[Start], pools: Sequence[Pools], work: Wo
         # Misfit can look like feedback, so the sign counts only where an equation leaves none.
         leaders = equations.candidates_of(study, found, study.excerpts[0], 1)
         feedback = study.diagnosis.feedback and any(each.explains for each in leaders[:1])
-        orders = work.checkpoint("linear-orders", Orders, partial(linear_orders, study.comparison, study.holds, feedback, work))
+        orders = work.checkpoint(
+            "linear-orders", Orders, partial(linear_orders, study.comparison, study.holds, feedback, work)
+        )
         field.add(*(linear := _stored(work, "linear", partial(blocks.linear_models, study, orders, work))))
     if found.rankings and not settings.model:
         found = _through_the_orders(study, found, orders, work)
         found = equations.joined(study, found, equations.with_straight_inputs(study, found, work))
     field.add(*compared(found))
     if found.rankings and not field.is_settled:
-        field.add(*compared((equations.robustly if settings.model else equations.within_limits)(study, starts, work)))
+        field.add(
+            *compared(
+                (equations.robustly if settings.model else equations.within_limits)(study, starts, work)
+            )
+        )
     if has_inputs and not settings.model:
         field.add_without_inputs(*compared(equations.without_inputs(study, work)))
     for number, base in enumerate(_bases(field, linear) if orders and settings.form != "linear" else ()):
+        assert orders is not None
         work.progress(form="blocks")
-        field.add(*_stored(work, f"blocks-{number}", partial(blocks.block_models, study, orders, base, work)))
+        field.add(
+            *_stored(
+                work,
+                f"blocks-{number}",
+                partial(blocks.block_models, study, orders, base, not field.is_explained, work),
+            )
+        )
     if found.rankings and not (settings.process_noise or field.is_explained) and _may_run_closer(field):
         closest = equations.in_free_run(study, found, starts, work)
         field.add(*compared(closest))
@@ -186,7 +199,9 @@ def _bases(field: Field, linear: Sequence[FittedBlocks]) -> Iterator[FittedBlock
         leader = field.leader
         assert leader is not None
         is_small = leader.form == "blocks" or leader.plant_parameters <= smallest + _SMALLEST_FUNCTION
-        if not (field.is_settled and is_small):
+        # Where the leader's noise model is borne out, a free run would only memorise that noise.
+        needless = base is plain and disturbed and leader.has_noise_model and leader.explains
+        if not (needless or (field.is_settled and is_small)):
             yield base
 
 

@@ -27,7 +27,10 @@ def begin(study: Study, work: Work) -> Beginning:
     beginnings = {}
     for reading in readings:
         own = study.read_as(reading)
-        starts, cost = estimate_priors(own, work), TUNING.hopeless * (reading != Reading())
+        starts, cost = (
+            estimate_priors(own, work),
+            TUNING.hopeless * (any(reading.leads) - ("steps" in reading.denoisers) / 2),
+        )
         for start in starts:
             objective = own.objective(start.family, own.excerpts[0])
             candidate = OdeCandidate("equation", objective, start.fits[0], 1, cost, own.settings.white)

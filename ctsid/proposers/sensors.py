@@ -1,8 +1,8 @@
 """Sensor noise that grows with the signal or has heavy tails, for a candidate of any form."""
 
 import math
-from collections.abc import Mapping
-from types import MappingProxyType
+from collections.abc import Mapping, Sequence
+from types import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -49,8 +49,17 @@ class SensorModel(NamedTuple):
         ]
 
 
-def sensor_model(leader: OdeCandidate) -> SensorModel:
-    """The one that the leader's innovations clearly ask for. Misfit also makes large errors, but in runs."""
+def sensor_model(finalists: Sequence[OdeCandidate]) -> SensorModel:
+    """The one that the leader asks for, or heavy tails if the best of any form does.
+
+    A flexible model can swallow an outlier, and win by that.
+    """
+    leaders = {each.form: each for each in reversed(finalists)}
+    models = {form: _asked_for_by(each) for form, each in leaders.items()}
+    return next((each for each in models.values() if each.heavy_tails), models[finalists[0].form])
+
+
+def _asked_for_by(leader: OdeCandidate) -> SensorModel:
     objective, fit, family = leader.objective, leader.fit, leader.objective.family
     if family.space.shape != "gaussian" or family.space.logarithmic or any(family.varying_noises):
         return SensorModel()
@@ -68,7 +77,7 @@ def sensor_model(leader: OdeCandidate) -> SensorModel:
 
 
 def has_outliers(errors: np.ndarray) -> bool:
-    """Whether gross errors stand alone, and make up much of the squared error."""
+    """Whether gross errors stand alone, and make up much of the squared error. Misfit comes in runs."""
     sizes = np.nan_to_num(np.abs(errors) / (np.nanmedian(np.abs(errors), axis=0) + 1e-300)).clip(0, 1e100)
     gross = sizes > _GROSS
     beside = np.pad(gross, ((1, 1), (0, 0)))
@@ -111,4 +120,6 @@ def _growth(errors: np.ndarray, levels: np.ndarray) -> tuple[tuple[float, float]
         return None
     rate = _RATIOS[ratio] * np.sqrt(variances[ratio, level]) / spread
     quietest = levels.mean() + spread * _LEVELS[level]
-    return (float(rate), float(quietest)), errors / np.hypot(np.sqrt(variances[ratio, level]), rate * (levels - quietest))
+    return (float(rate), float(quietest)), errors / np.hypot(
+        np.sqrt(variances[ratio, level]), rate * (levels - quietest)
+    )

@@ -95,11 +95,14 @@ class Study:
 
     @cached_property
     def _dithered(self) -> Dataset:
-        """At the noise floor, so that rounding never passes for signal."""
+        """At the noise floor or that of a coarse converter, so that rounding never passes for signal."""
         outputs, rng = np.concatenate([record.outputs for record in self.clean.records]), keyed_rng("dither")
         spreads, records = np.nanstd(np.log(outputs) if self.logarithmic else outputs, axis=0), []
+        steps = np.array([survey.quantum(column) for column in outputs.T]) * (not self.logarithmic)
         for record in self.clean.records:
-            dither = NOISE_FLOOR * spreads * rng.standard_normal(record.outputs.shape)
+            dither = np.maximum(NOISE_FLOOR * spreads, steps / 12**0.5) * rng.standard_normal(
+                record.outputs.shape
+            )
             dithered = record.outputs * np.exp(dither) if self.logarithmic else record.outputs + dither
             records.append(structs.replace(record, outputs=dithered))
         return structs.replace(self.clean, records=tuple(records))
@@ -139,7 +142,7 @@ class Study:
             raise unknown_name("input", name, names)
         likely = likely_holds(self.data.records)
         if self.settings.method == "auto" and self.diagnosis.feedback:
-            likely.append(("zero",) * len(names))  # Most controllers are digital.
+            likely.append(tuple("zero" for _ in names))  # Most controllers are digital.
         choices = (tuple(map(stated.get, names, holds)) for holds in likely)
         return list(dict.fromkeys(choices))
 

@@ -64,7 +64,7 @@ def _ode(result: OdeResult) -> Overview:
         subtitle=f"{described(data_of(result))}. Method: {result.method}",
         equations=_equations(result),
         notes=_symbol_notes(result) + [line.strip() for line in result.conventions()],
-        verdict=result.verdict,
+        verdict=_verdict(result),
         tone=_tone_of_codes(result.codes),
         tables=_term_tables(result)
         + [_estimates(heading, [row.name for row in rows], rows) for heading, rows in groups.items() if rows],
@@ -74,29 +74,13 @@ def _ode(result: OdeResult) -> Overview:
 
 @overview.register
 def _narmax(result: NarmaxResult) -> Overview:
-    fits, tests = result.held_out or result.free_run, result.correlations
-    worst = _worst_share(fits)
-    if worst is None:
-        run = "The model diverges in free run."
-    elif worst <= 0:
-        run = "In free run the model does no better than the output's mean."
-    else:
-        rows = "held-out" if result.held_out else "given"
-        share = f"{worst:.{1 if worst < 0.999 else 3}%}"
-        run = f"In free run on the {rows} rows, the model explains {share} of the output's variance."
-    if not tests.tests:
-        rest = "The residuals could not be tested: there are too few, or they vanish."
-    elif tests.passed:
-        rest = "Its one-step errors look like white noise."
-    else:
-        rest = "Its one-step errors still hold a pattern, so take the equation as an approximation."
     return Overview(
         title="NARMAX model",
         subtitle=described(data_of(result)),
         equations=_equations(result),
         notes=_symbol_notes(result),
-        verdict=f"{run} {rest}",
-        tone=_tone(fits, bool(tests.tests) and tests.passed and not result.warnings),
+        verdict=_verdict(result),
+        tone=_tone_of_codes(result.codes),
         tables=_term_tables(result),
         facts=list(result.facts()),
     )
@@ -174,6 +158,10 @@ def _worst_share(fits: Sequence[FitFigures]) -> float | None:
     """Of the variance explained. None if the model diverges."""
     worst = min((-np.inf if fit.r2 is None else fit.r2 for fit in fits if fit.rows), default=0.0)
     return worst if np.isfinite(worst) else None
+
+
+def _verdict(result: ModelResult) -> str:
+    return " ".join(result.verdict_lines()).replace("\n", " ")
 
 
 def _tone_of_codes(codes: Sequence[str]) -> Tone:

@@ -67,6 +67,8 @@ def _comparable(model: OdeModel, rival: OdeModel) -> bool:
     """Whether a name means the same in both: the same order, variables and inputs."""
     own, other = model.family, rival.family
     alike = (own.orders, own.input_centres, own.holds) == (other.orders, other.input_centres, other.holds)
+    # With hidden states, a name such as gain1 means something else in each structure.
+    alike &= not (own.stationary or other.stationary) and own.space.limits == other.space.limits
     return alike and not np.any(rival.fit.free & other.of_kind("constant"))
 
 

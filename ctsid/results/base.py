@@ -12,7 +12,7 @@ from msgspec import Struct, to_builtins
 from ctsid.analysis.fitted import FittedModel
 from ctsid.analysis.levels import Choice, Levels
 from ctsid.analysis.linear import Linear
-from ctsid.analysis.linearising import linearised
+from ctsid.analysis.linearising import linearised, with_rivals
 from ctsid.analysis.operating import operating_points
 from ctsid.analysis.spectra import Spectra, spectra
 from ctsid.analysis.states import States
@@ -200,8 +200,10 @@ class ModelResult(Result, frozen=True, kw_only=True, eq=False):
             state: The same, but as the point itself, at rest or not. The others take typical values.
             time: For a model that changes with time, the moment at which it is frozen.
         """
-        dynamics = self.model.dynamics(self.experiments())
-        return linearised(dynamics, operating_points(dynamics, inputs, near, state, time))
+        training = self.experiments()
+        dynamics = self.model.dynamics(training)
+        linear = linearised(dynamics, operating_points(dynamics, inputs, near, state, time))
+        return with_rivals(linear, self.model.rivals, training, time)
 
     def spectra(self, data: Any = None, warmup: int | None = None, **options: Any) -> Spectra:
         """The frequency response and coherence of `data`, by default the training data, and of its run."""

@@ -1,6 +1,6 @@
-"""ODE results of store format 1, which held the fitting code's own structures, as model documents.
+"""Results of earlier store formats, brought to the present one.
 
-Both forms are plain trees here, so that this module stays right however the code around it changes.
+Format 1 held an ODE as the fitting code's own structures, which become a model document. Old and new are plain trees here, so that this module stays right however the code around it changes.
 """
 
 import math
@@ -14,6 +14,7 @@ Tree = dict[str, Any]
 _LETTERS = "pxyu"
 """By a variable's stored role."""
 _STUDENT_FREEDOM = 4.0
+_NARMAX_SIGNIFICANCE = 0.05
 _TOLERANCE, _LEAST_STEPS = 1e-6, 4
 """Format 1 knew a fixed step and no tolerance. These are at least as accurate as its fits were."""
 _SMALL = 0.1
@@ -200,3 +201,24 @@ def _document(model: Tree, noise: list[Tree]) -> Tree:
 
 def _unit(prior: Tree) -> float:
     return float(prior["scale"] * (prior["centre"] if prior.get("family") == "lognormal" else 1))
+
+
+def with_verdict(result: Tree) -> Tree:
+    """A NARMAX result of format 1 or 2, with the verdict and the codes that its figures and warnings imply."""
+    if "codes" in result:
+        return result
+    shares = [fit["r2"] for fit in result["held_out"] or result["free_run"] if fit["rows"]]
+    if None in shares or not shares:
+        accuracy = "diverges", "The model diverges in free run."
+    elif min(shares) <= 0:
+        accuracy = "no_better_than_mean", "In free run the model does no better than the output's mean."
+    else:
+        accuracy = "free_run", f"In free run the model explains {min(shares):.1%} of the output's variance."
+    if not result["correlations"]["tests"]:
+        left = "untested", "The residuals could not be tested: there are too few, or they vanish."
+    elif result["correlations"]["p_value"] < _NARMAX_SIGNIFICANCE:
+        left = "approximation", "Its one-step errors still hold a pattern, so it is an approximation."
+    else:
+        left = "fits", "Its one-step errors look like white noise."
+    codes = [accuracy[0], left[0], *["other"] * len(result["warnings"])]
+    return result | {"codes": codes, "verdict": f"{accuracy[1]} {left[1]}"}

@@ -125,10 +125,14 @@ def select(candidates: Sequence[Model]) -> Choice[Model]:
     """Of those as good as the best, the winner is bounded if any is, and then of the simplest form."""
     standings = rank(candidates)
     best = standings[0]
-    tied = sorted(
-        (each for each in standings if each.as_good or each is best),
-        key=lambda each: each.candidate.score.complexity.rank,
-    )
+
+    def place(each: Standing[Model]) -> int:
+        """An easier form counts for nothing if the model is much longer."""
+        own, others = each.candidate.score, best.candidate.score
+        longer = own.penalty(own.rows) > others.penalty(own.rows) + 2 * TUNING.margin
+        return max(own.complexity.rank, others.complexity.rank * longer)
+
+    tied = sorted((each for each in standings if each.as_good or each is best), key=place)
     winner = next((each for each in tied if not each.candidate.runs_away), tied[0])
     if winner is not tied[0]:
         reason = "It is as good as the best, and unlike a better or simpler one it stays bounded."

@@ -77,10 +77,14 @@ class Score(Struct, frozen=True, eq=False):
 
     def lead_over(self, other: "Score") -> float:
         """On the scale of a deviance. Both count as the fewer independent rows of the two."""
-        rows, own, others = self._rows_with(other), self.complexity, other.complexity
-        price = max(math.log(rows.sum()), 2)
-        gain = rows @ (other.blocks - self.blocks).sum(axis=0)
-        return float(gain + price * (others.parameters - own.parameters) + others.cost - own.cost)
+        rows = self._rows_with(other)
+        return (
+            float(rows @ (other.blocks - self.blocks).sum(axis=0)) + other.penalty(rows) - self.penalty(rows)
+        )
+
+    def penalty(self, rows: np.ndarray) -> float:
+        """On so many independent rows. However few they are, a parameter costs what Akaike asks."""
+        return max(math.log(rows.sum()), 2) * self.complexity.parameters + self.complexity.cost
 
     def margin_with(self, other: "Score") -> float:
         """The lead that chance explains, from how the difference varies between the record's blocks."""

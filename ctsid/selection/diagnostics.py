@@ -14,7 +14,7 @@ from ctsid.data import survey
 from ctsid.data.holds import likely_holds
 from ctsid.data.records import Dataset, shifted
 from ctsid.numerics.correlation import Correlations
-from ctsid.numerics.denoising import noise_floor, piecewise_constant
+from ctsid.numerics.denoising import noise_floor, steps_and_ramps
 from ctsid.numerics.regression import least_squares
 from ctsid.numerics.smoother import smoothed
 from ctsid.selection.tuning import TUNING
@@ -43,7 +43,7 @@ class Reading(Struct, frozen=True):
                 if kind and (known := ~np.isnan(column)).sum() > 2 * TUNING.lags:
                     time, values = record.time[known], column[known]
                     steps = kind == "steps"
-                    column[known] = piecewise_constant(values) if steps else _smooth(time, values)
+                    column[known] = steps_and_ramps(values) if steps else _smooth(time, values)
             records.append(structs.replace(record, inputs=inputs))
         return structs.replace(data, records=tuple(records)) if self != Reading() else data
 
@@ -78,11 +78,12 @@ def _denoiser(data: Dataset, arx: "_Arx", channel: int) -> str | None:
     if not (floor := noise_floor(values)) > TUNING.least_input_noise * np.nanstd(values):
         return None
     head = structs.replace(data, records=tuple(r.rows(0, TUNING.probe_rows) for r in data.records))
-    deviances: dict[str | None, float] = {None: arx.deviance() - TUNING.margin}
+    deviances: dict[str | None, float] = {None: arx.deviance() + TUNING.margin}
     for kind in ("steps", "smooth"):
         own = _Arx.of(Reading((), (*[None] * channel, kind)).applied(head))
         if np.nanvar(own.inputs[own.scored, channel] - values) < 2 * floor**2:
-            deviances[kind] = own.deviance()
+            # Steps under white noise are far more often a noisy log than an experiment that was meant so.
+            deviances[kind] = own.deviance() + (-TUNING.hopeless if kind == "steps" else 2 * TUNING.margin)
     return min(deviances, key=deviances.__getitem__)
 
 
@@ -161,20 +162,36 @@ class _Arx(NamedTuple):
         return int(np.argmin(deviances + TUNING.hopeless * np.arange(len(deviances))))
 
     def responds(self, channel: int) -> bool:
-        """Granger's test, of whether the outputs' surprises help to predict the input."""
+        """Whether the outputs help to predict the input: by Granger's test, or as in a digital controller.
+
+        That makes the input a function of the outputs in every row but those where the setpoint jumps.
+        """
         residuals, target = self.residuals(), self.inputs[:, channel]
         own = [np.ones(len(target)), *(shifted(self.inputs, lag + 1) for lag in range(TUNING.blocks))]
-        joint = np.column_stack([*own, *(shifted(residuals, lag + 1) for lag in range(TUNING.lags))])
-        rows = self.scored & np.isfinite(joint.sum(axis=1) + target)
-        if rows.sum() <= 2 * joint.shape[1]:
+        surprises, present = (
+            [shifted(values, lag) for lag in range(TUNING.lags)]
+            for values in (shifted(residuals, 1), self.outputs)
+        )
+        rows = self.scored & np.isfinite(np.column_stack([target, *own, *surprises, *present]).sum(axis=1))
+        if (spare := rows.sum() - 2 * np.column_stack([*own, *present]).shape[1]) <= 0:
             return False
         # A smooth input is so predictable that any trace of its own past would seem to help.
-        floor = rows.sum() * TUNING.least_input_noise**2 * np.nanvar(target) + np.finfo(float).tiny
-        alone, helped = (
-            least_squares(c[rows], target[rows])[1] + floor for c in (np.column_stack(own), joint)
+        floor = TUNING.least_input_noise**2 * np.nanvar(target) + np.finfo(float).tiny
+
+        def squares(more: list[np.ndarray], trimmings: int = 0) -> np.ndarray:
+            columns, kept = np.column_stack([*own, *more])[rows], np.ones(rows.sum(), dtype=bool)
+            for _ in range(trimmings + 1):
+                left = (target[rows] - columns @ least_squares(columns[kept], target[rows][kept])[0]) ** 2
+                kept = left <= np.quantile(left, 1 - 2 * TUNING.doubt)
+            return left
+
+        alone, helped, at_once = (squares(more).mean() + floor for more in ([], surprises, present))
+        by_chance = (TUNING.lags * residuals.shape[1] + TUNING.hopeless) / spare
+        usually, exactly = (
+            np.median(squares(more, TUNING.lags)) + TUNING.least_probability * floor for more in ([], present)
         )
-        by_chance = (TUNING.lags * residuals.shape[1] + TUNING.hopeless) / (rows.sum() - joint.shape[1])
-        return bool(np.log(alone / helped) > max(TUNING.feedback_share, by_chance))
+        digital = exactly < TUNING.doubt * usually and at_once > alone / 2
+        return bool(digital or np.log(alone / helped) > max(TUNING.feedback_share, by_chance))
 
     def _regression(self, extra: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         pasts = [shifted(self.outputs, lag + 1) for lag in range(TUNING.lags)]

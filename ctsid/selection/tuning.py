@@ -27,6 +27,8 @@ class Tuning(NamedTuple):
     """The stretches of a record whose errors count as independent."""
     longest_correlation: int = 1000
     """In rows."""
+    state_cost: float = 5.0
+    """Minus twice the log prior odds of one more state. A slow mode can be tuned to follow almost any drift."""
     margin: float = 3.0
     """A candidate that is no further behind is as good as the best."""
     standard_errors: float = 1.0
@@ -55,7 +57,9 @@ class Tuning(NamedTuple):
     rival_draws: int = 128
     least_probability: float = 0.01
     """A rival that is less probable has no part in the bands."""
-    bend: float = 0.15
+    bent_share: float = 0.25
+    """How probable it is that an input acts through a curve, where the record cannot tell."""
+    bend: float = 0.1
     """The prior deviation of a static curve from a straight line, as a share of its input's range."""
     knots: int = 9
     left_out: float = 0.9

@@ -157,7 +157,9 @@ def _scored(plant: BlockModel, objective: Objective, fit: Fit, keys: list[str]) 
     errors, weights = objective.innovations(fit)
     errors = np.where(objective.samples.observed & np.isnan(errors), np.inf, errors) / family.spreads
     parameters = int(fit.free[: family.space.shared].sum()) + len(family.state_names)
-    return FittedBlocks(plant, fit.solver, Score.of(errors, Complexity(parameters, plant.cost), sizes_of(weights)))
+    return FittedBlocks(
+        plant, fit.solver, Score.of(errors, Complexity(parameters, plant.cost), sizes_of(weights))
+    )
 
 
 def _with_values(plant: BlockModel, values: dict[str, float]) -> BlockModel:

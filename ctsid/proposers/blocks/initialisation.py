@@ -3,17 +3,21 @@
 from collections.abc import Iterator
 
 import numpy as np
+from msgspec import structs
 
+from ctsid.model.family import Parameter
 from ctsid.proposers.blocks.building import BlockDiagram
 from ctsid.proposers.blocks.fitting import Trajectories
 from ctsid.proposers.blocks.model import BlockModel, Source, StaticNonlinearity, initial_states, tag
 from ctsid.proposers.blocks.shapes import coefficient, constant, curve, values_of
+from ctsid.proposers.limits import rails
 from ctsid.proposers.linear.grid import deviations
 
 _CORNERS = 5
 _FEW_LEVELS = 4
 """A signal with fewer distinct values shows no curve."""
 _MOST_SOURCES = 3
+_BEYOND = 2.0
 
 
 def in_series(plant: BlockModel, signals: Trajectories) -> Iterator[BlockModel]:
@@ -27,6 +31,36 @@ def in_series(plant: BlockModel, signals: Trajectories) -> Iterator[BlockModel]:
                 if (levels := len(np.unique(course))) >= _FEW_LEVELS
             ]
             yield from [plant.with_functions(*new)] * bool(new)
+
+
+def at_the_rails(plant: BlockModel, signals: Trajectories) -> Iterator[BlockModel]:
+    """A saturation on each output that dwells at an extreme, behind a filter that swings well past it.
+
+    A linear fit has shrunk its gains to stay between the rails, and a curve would not leave that basin.
+    """
+    data, ends = signals.diagram.data, dict[int, dict[str, float]]()
+    for output, side, level in rails(data) if not plant.functions else ():
+        ends.setdefault(output, {})[side] = level - plant.common[f"offset({data.output_names[output]})"].value
+    spans = np.nanmax(signals.samples.measured, axis=0) - np.nanmin(signals.samples.measured, axis=0)
+    limits = [
+        StaticNonlinearity(
+            "output",
+            "saturation",
+            {
+                side: coefficient(own.get(side, sign * _BEYOND * spans[n]), spans[n])
+                for side, sign in (("low", -1), ("high", 1))
+            },
+            n,
+        )
+        for n, own in ends.items()
+    ]
+
+    def wider(name: str, each: Parameter) -> Parameter:
+        return (
+            structs.replace(each, value=each.value * _BEYOND) if name.startswith(("gain", "lead")) else each
+        )
+
+    yield from [plant.changed(wider).with_functions(*limits)] * bool(limits)
 
 
 def opposing_the_input(plant: BlockModel, signals: Trajectories) -> Iterator[BlockModel]:

@@ -50,10 +50,12 @@ def linear_models(study: Study, orders: Orders, work: Work) -> tuple[FittedBlock
     return tuple(BlockSearch(fitter, work).simplified(each) for each in models)
 
 
-def block_models(study: Study, orders: Orders, linear: FittedBlocks, work: Work) -> tuple[FittedBlocks, ...]:
+def block_models(
+    study: Study, orders: Orders, linear: FittedBlocks, thorough: bool, work: Work
+) -> tuple[FittedBlocks, ...]:
     """The best one that grows from this linear model, and then the same under the other kind of noise."""
     fitter = BlockFitter(study.comparison, study.time_scale)
-    if (found := best_blocks(fitter, orders, linear, work)) is None:
+    if (found := best_blocks(fitter, orders, linear, thorough, work)) is None:
         return ()
     if not found.plant.has_noise_model:
         return (found,) if fitter.fits(found) else (found, *with_noise_model(study, found))

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 from msgspec import structs
 
+from ctsid.model.family import NOISE_MODEL
 from ctsid.proposers.blocks import cascade, initialisation
 from ctsid.proposers.blocks.fitting import BlockFitter, FittedBlocks
 from ctsid.proposers.blocks.linear_form import Orders
@@ -27,6 +28,8 @@ _LIKE = 0.3
 _FORMULAS_FITTED = 2
 _SMALL_ENOUGH = 1.35
 """A lower order whose error is within this factor is a start too: extra modes may only mimic a function."""
+_LOWEST_STATES, _SERVES = 2, 0.7
+"""So are the lowest orders, if their error is below this."""
 
 
 class BlockSearch:
@@ -67,19 +70,24 @@ class BlockSearch:
                 fitted = self.best(fitted, self.tried([fewer], 5))
         return fitted
 
-    def additions(self, bases: Sequence[FittedBlocks]) -> list[FittedBlocks]:
-        """With one more function, roughly fitted, the likeliest first."""
+    def additions(self, bases: Sequence[FittedBlocks], thorough: bool) -> list[FittedBlocks]:
+        """With one more function, roughly fitted, the likeliest first. The rarer places take a `thorough` look."""
         straight, bent = list[BlockModel](), list[BlockModel]()
         for base in bases:
-            plant, signals = base.plant, self.fitter.signals(base)
+            plant, signals, rarer = base.plant, self.fitter.signals(base), thorough and base in bases[:2]
             if len(self.fitter.data.input_names) == len(self.fitter.data.output_names) == 1:
                 straight += initialisation.opposing_the_input(plant, signals)
-                bent += initialisation.with_hysteresis(plant, signals)
-                if base is bases[0] and not plant.functions:
+                bent += initialisation.with_hysteresis(plant, signals) if rarer else ()
+                if rarer and base is bases[0] and not plant.functions:
                     straight += cascade.cascades(self.fitter, plant, signals)
-            if len(plant.main.states) > 1:
+            if rarer and len(plant.main.states) > 1:
                 straight += initialisation.among_the_states(plant, signals)
             straight += initialisation.in_series(plant, signals)
+            straight += (
+                initialisation.at_the_rails(plant, signals)
+                if len(plant.main.states) <= _LOWEST_STATES
+                else ()
+            )
         iterations = _FIRST_ITERATIONS // (1 + len(bases[0].plant.functions))
         fits = self.tried(straight, iterations, False) + self.tried(bent, iterations)
         return sorted(fits, key=lambda fitted: -fitted.score.lead_over(bases[0].score))
@@ -113,17 +121,24 @@ class BlockSearch:
         return self.improved(fitted, _shapes(self.fitter, fitted, number, FORMULAS))
 
 
-def best_blocks(fitter: BlockFitter, orders: Orders, linear: FittedBlocks, work: Work) -> FittedBlocks | None:
+def best_blocks(
+    fitter: BlockFitter, orders: Orders, linear: FittedBlocks, thorough: bool, work: Work
+) -> FittedBlocks | None:
     """The best bounded plant with a function, under the linear one's noise model, even if it is no better."""
     if fit_cost(fitter, linear.plant, _ITERATIONS) > _DEAREST_FIT:
         return None
-    search, bases, leader = BlockSearch(fitter, work), [linear], linear
-    paths = (*orders.tried, orders.chosen)
-    small = next(each.plant for each in paths if each.score.error < _SMALL_ENOUGH * orders.chosen.score.error)
-    if not linear.plant.has_noise_model and len(small.main.states) < len(linear.plant.main.states):
-        bases.append(fitter.tried(small))
+    search, leader, paths = BlockSearch(fitter, work), linear, (*orders.tried, orders.chosen)
+    near = next(each for each in paths if each.score.error < _SMALL_ENOUGH * orders.chosen.score.error)
+    lowest = (each for each in orders.tried if len(each.plant.main.states) <= _LOWEST_STATES)
+    noises = {name: each for name, each in linear.plant.common.items() if each.kind in NOISE_MODEL}
+    smaller = (
+        structs.replace(each.plant, common=each.plant.common | noises)
+        for each in dict.fromkeys([near, *lowest])
+        if len(each.plant.main.states) < len(linear.plant.main.states) and each.score.error < _SERVES
+    )
+    bases = [linear, *search.tried(smaller, _FIRST_ITERATIONS, False)]
     for round_ in range(_ROUNDS):
-        fits, before = search.additions(bases), leader
+        fits, before = search.additions(bases, thorough), leader
         # A rough fit says little of where a start will end, so the best few of different kinds go on.
         hopeful = {_kind(t): t for t in reversed(fits) if t.score.lead_over(before.score) > 0}
         for fitted in [t for t in fits if t in hopeful.values()][: 1 if round_ else _STARTS_POLISHED]:

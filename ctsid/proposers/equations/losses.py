@@ -66,9 +66,10 @@ class FreeRun(Struct, frozen=True, tag=True):
 
     @classmethod
     def suiting(cls, objective: Objective, fit: Fit) -> "FreeRun":
+        """Half of the rows count, for the luck in choosing among many terms."""
         errors = np.nan_to_num(objective.errors_of(objective.free_run(fit)) / objective.family.spreads)
         rows = independent_rows(np.clip(errors, -1e3, 1e3), objective.samples.counts)
-        return cls(float(np.clip(rows.mean(), *TUNING.independent_rows)))
+        return cls(float(np.clip(rows.mean() / 2, *TUNING.independent_rows)))
 
     def chosen(self, family: Family) -> np.ndarray:
         return family.having("optional") & family.of_kind(*STRUCTURE)

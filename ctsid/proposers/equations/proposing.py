@@ -16,14 +16,15 @@ from ctsid.model.noise import Observation
 from ctsid.proposers.annealing import ANNEALING, drop_noise_model, observed, restricted
 from ctsid.proposers.candidate import OdeCandidate
 from ctsid.proposers.equations.beam import Ranking, Scored, reach, scored, search
-from ctsid.proposers.equations.limits import rails
 from ctsid.proposers.equations.losses import Evidence, FreeRun, Loss, family_cost
 from ctsid.proposers.equations.starts import Start, from_equations, stable_guess
 from ctsid.proposers.equations.superset import Pools, pool, sample_superset
 from ctsid.proposers.equations.tuning import TUNING
+from ctsid.proposers.limits import rails
 from ctsid.proposers.noise_models import has_noise_model
 from ctsid.proposers.sensors import SensorModel, despite_misaligned_edges
 from ctsid.proposers.study import Study
+from ctsid.selection import tuning as selection
 from ctsid.work import Work
 
 
@@ -52,9 +53,7 @@ class EquationCandidate(OdeCandidate):
         return self.ranking.overgrown
 
 
-def candidates_of(
-    study: Study, found: Search, data: Dataset, horizon: int
-) -> list[OdeCandidate]:
+def candidates_of(study: Study, found: Search, data: Dataset, horizon: int) -> list[OdeCandidate]:
     """Each family's best structure, the closest runners-up, and the best without process noise."""
     if not found.rankings:
         return []
@@ -79,6 +78,7 @@ def candidates_of(
 def _cost(objective: Objective, fit: Fit) -> float:
     """What the evidence charges beyond Schwarz's penalty, so that the criterion agrees with it."""
     charged = Evidence().score(objective, fit) - fit.deviance - np.log(objective.rows) * fit.free.sum()
+    charged += selection.TUNING.state_cost * sum(order - 1 for order in objective.family.orders)
     # A library's size counts against its rivals of other orders, but not against other forms.
     return float(np.nan_to_num(charged) - min(family_cost(objective.family), TUNING.smallest_library))
 
@@ -209,7 +209,7 @@ def without_inputs(study: Study, work: Work) -> Search:
     observation = Observation(data, study.time_scale, study.logarithmic)
     family = equation_family(observation, signals, known_terms(data, Knowledge()), 1, None)
     family = family.where(family.of_kind("delay") | family.input_terms, lambda _: {"status": "fixed"})
-    family = family.without(*["colour"] * study.settings.white)
+    family = family.without("colour") if study.settings.white else family
     guess = observed(study.objective(family, data), stable_guess(family), ANNEALING[0])
     still = restricted(family, guess, family.having("free"))
     return by_evidence(study, [Start(family, (guess, still))], [Pools()], "no-inputs", work)

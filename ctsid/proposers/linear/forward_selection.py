@@ -15,7 +15,8 @@ from ctsid.selection.criterion import best_of
 
 _TRIAL_STATES = 5
 """Rival starts, with other holds or dead times, grow this far before the best goes on alone."""
-_PATIENCE = 3
+_PATIENCE = 2
+"""Further modes that are tried without gain; one more once the model has `_TRIAL_STATES`."""
 _ROWS_PER_PARAMETER = 4
 _RATES = 9
 _RESONANCES = (0.2, 0.04, 0.008)
@@ -37,7 +38,7 @@ def grown(path: Sequence[Regression], most_states: int = MAX_STATES - 1) -> list
     last, path = path[-1], [fit for fit in path if fit.model.order]
     while not path or (
         last.model.order < most_states
-        and len(path) - path.index(best(path)) <= _PATIENCE
+        and len(path) - path.index(best(path)) <= _PATIENCE + (best(path).model.order >= _TRIAL_STATES)
         and _ROWS_PER_PARAMETER * last.model.parameters < last.samples.counts.sum()
     ):
         trials = [last.of(model).improved(4, 0.5) for model in _additions(last)]

@@ -17,8 +17,6 @@ FASTEST, SLOWEST = np.pi, 0.05
 """A mode's rate lies between these: in radians for each sample, and for the longest record."""
 DAMPINGS = 1e-4, 1.5
 """Beyond critical damping, so that a pair of poles can pass from complex to real."""
-STATE_COST = 5.0
-"""Minus twice the log prior odds of one more state. A slow mode can be tuned to follow almost any drift."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,8 +127,9 @@ def responses(
     edges: np.ndarray,
 ) -> np.ndarray:
     """(modes, 2, rows), for inputs with the polynomials in `table`."""
-    distinct, places = np.unique(np.column_stack([poles, paired]), axis=0, return_inverse=True)
-    transitions, weights = (part[places] for part in _discretised(distinct[:, 2] > 0, distinct[:, :2]))
+    # A first-order mode's damping is idle, so a value that no pair can have tells it apart.
+    _, firsts, places = np.unique(poles[:, 0] + 1j * np.where(paired, poles[:, 1], 1e3), True, True)
+    transitions, weights = (part[places] for part in _discretised(paired[firsts], poles[firsts]))
     flat = table.reshape(len(table), -1)
     drives = np.einsum("sxvk,svi->sxik", weights, entries).reshape(-1, flat.shape[1]) @ flat.T
     states = drives.reshape(-1, 2, len(table))

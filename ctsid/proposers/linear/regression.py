@@ -16,13 +16,13 @@ from ctsid.proposers.linear.modal import (
     DAMPINGS,
     FASTEST,
     SLOWEST,
-    STATE_COST,
     Modal,
     lagged,
     regressors,
     responses,
 )
 from ctsid.selection.criterion import Complexity, Score
+from ctsid.selection.tuning import TUNING
 
 _STEP = 1e-6
 _PRIOR_WIDTH = 5.0
@@ -82,7 +82,7 @@ class Regression:
     @cached_property
     def score(self) -> Score:
         errors = np.where(self.samples.observed, self.errors.T, np.nan)
-        return Score.of(errors, Complexity(self.model.parameters, STATE_COST * self.model.order))
+        return Score.of(errors, Complexity(self.model.parameters, TUNING.state_cost * self.model.order))
 
     @property
     def _weights(self) -> np.ndarray:

@@ -111,7 +111,9 @@ class NarmaxCandidate:
     @cached_property
     def explains(self) -> bool:
         trial = self._simulated if self.in_free_run else self._predicted
-        tests = residual_tests(trial, self.rows.timeline, [] if self.in_free_run else trial.model.terms, "input", False)
+        tests = residual_tests(
+            trial, self.rows.timeline, [] if self.in_free_run else trial.model.terms, "input", False
+        )
         return trial.exact() or (concise(self.bare) and patternless(tests))
 
     def _score(self, horizon: int) -> Score:

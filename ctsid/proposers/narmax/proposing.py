@@ -49,13 +49,12 @@ def race(problem: Problem, horizon: int, work: Work) -> tuple[Proposal, ...]:
     routes += ["no inputs"] * bool(problem.request.inputs and not problem.request.limits)
     found += [proposal for own in work.map(_along, problem, routes) for proposal in own]
     if not rank(candidates_of(problem, found, 1))[0].candidate.explains:
-        found += [proposal for own in work.map(_along, problem, ["one step", "free run"]) for proposal in own]
+        routes = ["one step", "free run"]
+        found += [proposal for own in work.map(_along, problem, routes) for proposal in own]
     return tuple({(each.model.terms, each.in_free_run): each for each in found}.values())
 
 
-def candidates_of(
-    problem: Problem, proposals: Sequence[Proposal], horizon: int
-) -> list[NarmaxCandidate]:
+def candidates_of(problem: Problem, proposals: Sequence[Proposal], horizon: int) -> list[NarmaxCandidate]:
     rows = Rows(problem.timeline, max(each.model.lag for each in proposals), horizon)
     # A record in short pieces may have no room for a look far ahead.
     rows = rows if len(rows.targets(horizon)) > _ROUNDS else changed(rows, horizon=1)

@@ -24,6 +24,7 @@ from ctsid.results.base import ModelResult
 from ctsid.results.narmax import NarmaxResult
 from ctsid.results.ode import OdeResult
 from ctsid.results.terms import Structure
+from ctsid.results.verdicts import CANDIDATE_HEADINGS
 
 _MOST_CHANNELS = 6
 _MOST_RECORDS = 3
@@ -48,6 +49,7 @@ def ode_sections(result: OdeResult) -> Iterator[Section]:
     yield _residuals(result, kind)
     yield from _inputs(result)
     yield _correlations(tests, "after the noise model has whitened them", excuse * excused)
+    yield from _candidates(result)
     if charts := list(_selection_charts(result)):
         yield Section(
             "Choice of terms",
@@ -72,6 +74,7 @@ def narmax_sections(result: NarmaxResult) -> Iterator[Section]:
         (result.test_correlations, "test") if result.test_correlations else (result.correlations, "")
     )
     yield _correlations(tests, f"on the {rows or 'training'} rows")
+    yield from _candidates(result)
     curves = [
         Chart(
             f"The {'NARX' if report.stage == 'narx' else 'noise'} terms of {report.output}.",
@@ -177,6 +180,17 @@ def _posterior(result: OdeResult) -> Section:
         charts,
         folded=True,
     )
+
+
+def _candidates(result: ModelResult) -> Iterator[Section]:
+    if len(result.candidates) > 1:
+        yield Section(
+            "Choice of model",
+            f"The first of these candidates was chosen. {result.reason} Errors are shares of the output's "
+            "deviation. A candidate is as good as the best if it is no further behind than the margin.",
+            tables=[Table(CANDIDATE_HEADINGS, [each.cells() for each in result.candidates], (1, 2, 3, 4, 5))],
+            folded=True,
+        )
 
 
 def _selection_charts(result: OdeResult) -> Iterator[Chart]:
