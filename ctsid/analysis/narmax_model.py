@@ -43,6 +43,8 @@ class FittedNarmax(NarmaxModel, frozen=True, eq=False):
     """The deviation of a further error in free run, which the noise does not account for."""
     rivals: "tuple[tuple[float, FittedNarmax], ...]" = ()
     """Other structures that the bands allow for, each with its probability."""
+    reach: float = 1.0
+    """The share of the covariance's deviations over which draws still follow the record."""
     bends: tuple[Bend, ...] = ()
     """A share of the bands' draws pass their inputs through these."""
 
@@ -253,4 +255,4 @@ class FittedNarmax(NarmaxModel, frozen=True, eq=False):
         scale = np.where(deviations > 0, deviations, 1.0)
         values, vectors = np.linalg.eigh(covariance / np.outer(scale, scale))
         shifts = rng.standard_normal((count, len(scale))) * np.sqrt(values.clip(0)) @ vectors.T * deviations
-        return [replace(self, coefficients=self.coefficients + shift) for shift in shifts]
+        return [replace(self, coefficients=self.coefficients + self.reach * shift) for shift in shifts]

@@ -7,6 +7,7 @@ import numpy as np
 from msgspec import structs
 
 from ctsid.estimation.calibration import widened
+from ctsid.estimation.conclusion import Selected
 from ctsid.estimation.posterior import completed
 from ctsid.expr.expressions import Call, Expr, Number, Role, Variable, add, multiply, substitute
 from ctsid.inference.laplace import is_dear, laplace_sample
@@ -16,8 +17,6 @@ from ctsid.model.family import Parameter
 from ctsid.numerics.bands import Bend
 from ctsid.numerics.population import Population
 from ctsid.numerics.priors import Prior
-from ctsid.proposers.candidate import OdeCandidate
-from ctsid.selection.choice import Choice
 from ctsid.selection.tuning import TUNING
 from ctsid.work import Key, keyed_rng
 
@@ -29,16 +28,14 @@ class Rival(NamedTuple):
     draws: np.ndarray
 
 
-def rivals_of(choice: Choice[OdeCandidate], seed: int) -> list[Rival]:
+def rivals_of(selected: Selected, seed: int) -> list[Rival]:
     """The most probable first, each with draws of its own."""
     rivals: list[Rival] = []
-    for standing, chance in list(zip(choice.standings, choice.probabilities.tolist(), strict=True))[1:]:
-        if chance < TUNING.least_probability:
-            continue
-        objective, key = standing.candidate.objective, (seed, "rival", len(rivals))
-        fit = completed(objective.family, standing.candidate.fit)
+    for chance, candidate in selected.rivals():
+        objective, key = candidate.objective, (seed, "rival", len(rivals))
+        fit = completed(objective.family, candidate.fit)
         if (mode := Mode.at(objective, fit)) and (draws := _drawn(mode, key)) is not None:
-            if not choice.winner.explains:
+            if not selected.choice.winner.explains:
                 draws = widened(objective, fit, Population.equal(draws), keyed_rng(*key))[0].particles
             rivals.append(Rival(chance, objective, fit, draws))
     return sorted(rivals, key=lambda rival: -rival.probability)

@@ -1,7 +1,7 @@
 """The verdict on a chosen model of any kind, and the warnings that any may need."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from msgspec import structs
@@ -58,6 +58,24 @@ class Selected(NamedTuple):
     """The candidates that fell out on the training rows."""
     ignores_inputs: bool
     """Whether the inputs explain nothing."""
+
+    def rivals(self, poor_input: bool = False) -> list[tuple[float, Any]]:
+        """With their shares of the bands.
+
+        A poor input says little about which terms will hold elsewhere. There, half goes in equal parts to
+        all the bounded candidates that follow the record about as well.
+        """
+        others = [standing.candidate for standing in self.choice.standings[1:]]
+        shares = dict(zip(others, self.choice.probabilities[1:].tolist(), strict=True))
+        limit, every = (
+            TUNING.surprise * self.choice.winner.free_run_error,
+            [*others, *(s.candidate for s in self.earlier)],
+        )
+        if near := [
+            each for each in every * poor_input if each.free_run_error < limit and not each.runs_away
+        ]:
+            shares = {each: shares.get(each, 0.0) / 2 + (each in near) / 2 / len(near) for each in every}
+        return [(chance, each) for each, chance in shares.items() if chance >= TUNING.least_probability]
 
     @classmethod
     def after(cls, first: Choice, last: Choice, ignores_inputs: bool) -> "Selected":
@@ -173,7 +191,9 @@ def _doubts(
 
 def _stability(checks: Checks, verdicts: Sequence[OutputVerdict], choice: Choice) -> Iterator[Finding]:
     """Only a model that leaves no pattern, and has no bounded rival as good, speaks for the plant."""
-    rivals = zip(choice.standings[1:], choice.probabilities[1:], strict=True)
+    rivals = [
+        each.candidate for each in choice.standings[1:] if each.behind <= TUNING.margin and each.as_good
+    ]
     fits = all(each.codes[1] != "approximation" for each in verdicts)
     if checks.unstable and fits:
         text = "No free run follows the whole record, as with a chaotic or unstable system."
@@ -186,9 +206,7 @@ def _stability(checks: Checks, verdicts: Sequence[OutputVerdict], choice: Choice
             "The model runs away under some steady or somewhat larger inputs, and no bounded one is as good."
         )
         yield Finding("runs_away", f"{text} {plant}. Keep to inputs like those of the record.")
-    elif wild := [
-        s.candidate for s, chance in rivals if s.as_good and chance > TUNING.doubt and s.candidate.runs_away
-    ]:
+    elif wild := [each for each in rivals if each.runs_away]:
         text = f"A model that is as good ({wild[0].structure}) runs away under some steady or somewhat larger inputs."
         yield Finding("rival_runs_away", f"{text} So may the plant: raise the inputs with care.")
 

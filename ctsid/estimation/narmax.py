@@ -104,29 +104,33 @@ def _with_doubts(
     model: FittedNarmax, findings: Findings, data: Dataset, simulated: Trial, request: Request
 ) -> FittedNarmax:
     """With what else its bands allow for: misfit, rivals, and a bend at the levels that were never tried."""
-    choice, rivals = findings.selected.choice, []
-    for standing, chance in list(zip(choice.standings, choice.probabilities.tolist(), strict=True))[1:]:
-        rival: NarmaxCandidate = standing.candidate
-        if chance >= TUNING.least_probability and rival.bare is not choice.winner.bare:
-            run = attempt(rival.model.without_noise(), rival.rows.free_run)
-            fitted = run if rival.in_free_run else attempt(rival.model, rival.rows.one_step)
-            terms = free_terms(fitted.model, request.limits)
-            places, spread = (
-                [fitted.model.terms.index(term) for term in terms],
-                np.zeros((len(fitted.model.terms),) * 2),
-            )
-            spread[np.ix_(places, places)] = covariance(fitted, terms)
-            size = np.sqrt(fitted.mse)
-            own = FittedNarmax(
-                **asdict(fitted.model),
-                covariance=spread,
-                noise=size,
-                output_noise=size if rival.in_free_run else None,
-            )
-            rivals.append((chance, _with_misfit(own, run)))
-    shape_is_open = findings.by_default and request.degree != 1 and not findings.selected.ignores_inputs
-    bends = untried_bends(data, choice.winner.score.error) if shape_is_open else []
+    selected, winner = findings.selected, findings.selected.choice.winner
+    shape_is_open = findings.by_default and request.degree != 1 and not selected.ignores_inputs
+    bends = untried_bends(data, winner.score.error) if shape_is_open else []
+    rivals = [
+        (chance, _drawn_from(rival, request.limits))
+        for chance, rival in selected.rivals(bool(bends))
+        if rival.bare is not winner.bare
+    ]
     return replace(_with_misfit(model, simulated), rivals=tuple(rivals), bends=tuple(bends))
+
+
+def _drawn_from(rival: NarmaxCandidate, limits: Limits) -> FittedNarmax:
+    run = attempt(rival.model.without_noise(), rival.rows.free_run)
+    fitted = run if rival.in_free_run else attempt(rival.model, rival.rows.one_step)
+    terms, size = free_terms(fitted.model, limits), np.sqrt(fitted.mse)
+    places, spread = (
+        [fitted.model.terms.index(term) for term in terms],
+        np.zeros((len(fitted.model.terms),) * 2),
+    )
+    spread[np.ix_(places, places)] = covariance(fitted, terms)
+    own = FittedNarmax(
+        **asdict(fitted.model),
+        covariance=spread,
+        noise=size,
+        output_noise=size if rival.in_free_run else None,
+    )
+    return _with_misfit(own, run)
 
 
 @np.errstate(all="ignore")
@@ -146,7 +150,30 @@ def _with_misfit(model: FittedNarmax, simulated: Trial) -> FittedNarmax:
         own = np.mean((noisy - simulated.signals)[table.active, :outputs] ** 2, axis=0)
     else:
         own = model.output_noise**2
-    return replace(model, misfit=np.sqrt(np.nan_to_num(expected - own, posinf=0.0).clip(0)))
+    return replace(
+        model,
+        misfit=np.sqrt(np.nan_to_num(expected - own, posinf=0.0).clip(0)),
+        reach=_reach(model, simulated),
+    )
+
+
+def _reach(model: FittedNarmax, simulated: Trial) -> float:
+    """How far along the covariance's axes the draws may go. On a curved ridge they soon leave the record."""
+    table, reach = simulated.table, 1.0
+    head = replace(
+        table,
+        **{
+            name: getattr(table, name)[: TUNING.longest_correlation]
+            for name in ("signals", "active", "scored", "source")
+        },
+    )
+    allowed = TUNING.surprise**2 * attempt(model.without_noise(), head).mse
+    for _ in range(TUNING.lags):
+        draws = replace(model, reach=reach).drawn(2 * TUNING.blocks, keyed_rng("reach"))
+        if all(np.all(attempt(each.without_noise(), head).mse <= allowed) for each in draws):
+            break
+        reach /= 2
+    return reach
 
 
 def _reading_order(term: Term) -> tuple[object, ...]:

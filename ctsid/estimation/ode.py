@@ -64,7 +64,7 @@ def ode_result(study: Study, selected: Selected, searched: Searched, work: Work)
         reason = "no candidate model fits fully" if misfit else "the noise's size varies"
         text = f"The intervals were widened, by up to {factor:.1f} times, by the spread between parts"
         findings.append(Finding("widened", f"{text} of the record, because {reason}."))
-    rivals, marginals = rivals_of(selected.choice, seed), None
+    rivals, marginals = rivals_of(selected, seed), None
     driven = not selected.ignores_inputs and "impulse" not in objective.family.holds
     open_shape = driven and study.settings.leaves_the_shape_open
     if bends := untried_bends(study.clean, winner.score.error) if open_shape else []:

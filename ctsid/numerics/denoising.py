@@ -1,21 +1,35 @@
-"""A signal that moves in steps and ramps, recovered from under white noise."""
+"""A smooth signal, or one that moves in steps and ramps, recovered from under white noise."""
 
 import math
 from typing import Any
 
 import numpy as np
+from scipy.fft import dct, idct
+from scipy.ndimage import uniform_filter1d
 
 _MEDIAN_STEP = 0.954
 """Of white noise, in its deviations."""
 _PRICE = 3.0
 """Of a step, in logarithms of the number of rows: for its size, and twice for its place."""
 _RETURNS = 3
+_BANDS, _LEAST_BAND, _CLEAR = 50, 9, 2.5
 
 
 def noise_floor(values: np.ndarray) -> float:
     """The deviation of the white noise on a signal that is smooth, or smooth between rare steps."""
     differences = np.diff(values[~np.isnan(values)], 3)
     return float(np.median(np.abs(differences))) / _MEDIAN_STEP / math.sqrt(10) if len(differences) else 0.0
+
+
+def wiener_filtered(values: np.ndarray) -> np.ndarray:
+    """Each frequency keeps the share of its power that stands above the noise, which the highest ones show."""
+    # A cosine transform has no jump from the record's end to its start.
+    spectrum = dct(values - values.mean(), norm="ortho")
+    noise = np.mean(spectrum[len(values) * 2 // 3 :] ** 2)
+    power = uniform_filter1d(spectrum**2, max(len(values) // _BANDS, _LEAST_BAND)) + 1e-300
+    return values.mean() + idct(
+        spectrum * np.where(power > _CLEAR * noise, 1 - noise / power, 0), norm="ortho"
+    )
 
 
 def steps_and_ramps(values: np.ndarray) -> np.ndarray:

@@ -88,9 +88,11 @@ def race(study: Study, starts: Sequence[Start], pools: Sequence[Pools], work: Wo
     has_inputs, orders, linear = bool(study.data.input_names), None, tuple[FittedBlocks, ...]()
     found = equations.by_evidence(study, starts, pools, "evidence", work)
     if has_inputs and (settings.compares_forms or settings.form in ("linear", "blocks")):
-        # Misfit can look like feedback, so the sign counts only where an equation leaves none.
+        # Misfit can look like feedback, so a weak sign counts only where an equation leaves none.
         leaders = equations.candidates_of(study, found, study.excerpts[0], 1)
-        feedback = study.diagnosis.feedback and any(each.explains for each in leaders[:1])
+        feedback = bool(study.diagnosis.controlled) or (
+            study.diagnosis.feedback and any(each.explains for each in leaders[:1])
+        )
         orders = work.checkpoint(
             "linear-orders", Orders, partial(linear_orders, study.comparison, study.holds, feedback, work)
         )

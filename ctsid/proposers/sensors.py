@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from types import Mapping
+from types import MappingProxyType
 from typing import NamedTuple
 
 import numpy as np

@@ -143,6 +143,11 @@ class Study:
         likely = likely_holds(self.data.records)
         if self.settings.method == "auto" and self.diagnosis.feedback:
             likely.append(tuple("zero" for _ in names))  # Most controllers are digital.
+            # A spline would let the controller's next move, and so the next output, leak into this interval.
+            controlled = self.diagnosis.controlled
+            likely = [
+                tuple("zero" if n in controlled else hold for n, hold in enumerate(own)) for own in likely
+            ]
         choices = (tuple(map(stated.get, names, holds)) for holds in likely)
         return list(dict.fromkeys(choices))
 

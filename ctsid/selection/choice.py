@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Generic, Protocol, TypeVar
 
 import numpy as np
@@ -80,10 +81,14 @@ class Choice(Generic[Model]):
     def winner(self) -> Model:
         return self.standings[0].candidate
 
-    @property
+    @cached_property
     def probabilities(self) -> np.ndarray:
-        """The winner counts as level with the best."""
+        """The winner counts as level with the best. To run away costs a rival two margins."""
         weights = np.exp([0.0, *(-each.shortfall / 2 for each in self.standings[1:])])
+        for number in (
+            np.flatnonzero(weights > TUNING.least_probability)[1:] if not self.winner.runs_away else ()
+        ):
+            weights[number] *= math.exp(-TUNING.margin * self.standings[number].candidate.runs_away)
         return weights / weights.sum()
 
     @property

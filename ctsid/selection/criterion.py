@@ -76,7 +76,7 @@ class Score(Struct, frozen=True, eq=False):
         return not self.error**2 < _DIVERGED
 
     def lead_over(self, other: "Score") -> float:
-        """On the scale of a deviance. Both count as the fewer independent rows of the two."""
+        """On the scale of a deviance. Both count as the geometric mean of their independent rows."""
         rows = self._rows_with(other)
         return (
             float(rows @ (other.blocks - self.blocks).sum(axis=0)) + other.penalty(rows) - self.penalty(rows)
@@ -92,7 +92,7 @@ class Score(Struct, frozen=True, eq=False):
         return max(TUNING.margin, TUNING.standard_errors * math.sqrt(len(shares) * shares.var()))
 
     def _rows_with(self, other: "Score") -> np.ndarray:
-        return np.minimum(self.rows, other.rows)
+        return np.sqrt(self.rows * other.rows)
 
 
 def best_of(entries: Iterable[Entry], score: Callable[[Entry], Score]) -> Entry:

@@ -14,15 +14,16 @@ from ctsid.data import survey
 from ctsid.data.holds import likely_holds
 from ctsid.data.records import Dataset, shifted
 from ctsid.numerics.correlation import Correlations
-from ctsid.numerics.denoising import noise_floor, steps_and_ramps
+from ctsid.numerics.denoising import noise_floor, steps_and_ramps, wiener_filtered
 from ctsid.numerics.regression import least_squares
-from ctsid.numerics.smoother import smoothed
 from ctsid.selection.tuning import TUNING
 
 
 class Diagnosis(Struct, frozen=True):
     feedback: bool
-    """Whether an input responds to the outputs."""
+    """Whether an input seems to respond to the outputs. Misfit under a periodic input can look the same."""
+    controlled: tuple[int, ...]
+    """The inputs that a digital controller plainly sets."""
     horizon: int
     """How many rows ahead an approximation is judged."""
 
@@ -41,9 +42,7 @@ class Reading(Struct, frozen=True):
             inputs = record.with_inputs_advanced(self.leads).inputs.copy()
             for column, kind in zip(inputs.T, self.denoisers, strict=False):
                 if kind and (known := ~np.isnan(column)).sum() > 2 * TUNING.lags:
-                    time, values = record.time[known], column[known]
-                    steps = kind == "steps"
-                    column[known] = steps_and_ramps(values) if steps else _smooth(time, values)
+                    column[known] = (steps_and_ramps if kind == "steps" else wiener_filtered)(column[known])
             records.append(structs.replace(record, inputs=inputs))
         return structs.replace(data, records=tuple(records)) if self != Reading() else data
 
@@ -52,10 +51,11 @@ def diagnose(data: Dataset, reading: Reading) -> Diagnosis:
     arx = _Arx.of(data)
     # A denoised input has been mixed with its own future.
     logged = [n for n in range(arx.inputs.shape[1]) if not any(reading.denoisers[n : n + 1])]
-    feedback = arx.usable and any(map(arx.responds, logged))
+    signs = {n: arx.signs_of_feedback(n) for n in logged if arx.usable}
     ahead = TUNING.time_scales_ahead * survey.time_scale(data) / survey.sample_interval(data)
-    ahead = int(min(max(ahead, TUNING.blocks), TUNING.longest_horizon, max(map(len, data.records)) // 4))
-    return Diagnosis(feedback, max(ahead, 1))
+    ahead = min(max(ahead, TUNING.blocks), TUNING.longest_horizon, max(map(len, data.records)) // 4)
+    controlled = tuple(n for n, (_, exact) in signs.items() if exact)
+    return Diagnosis(any(map(any, signs.values())), controlled, max(int(ahead), 1))
 
 
 def suspected_readings(data: Dataset) -> Iterator[Reading]:
@@ -65,6 +65,14 @@ def suspected_readings(data: Dataset) -> Iterator[Reading]:
         return
     # A controller's output also follows the plant's, but it never rests.
     leads = [arx.lead_of(n) * (hold == "zero") for n, hold in enumerate(likely_holds(data.records)[0])]
+    # An advance must not push a move out of the record.
+    opening = np.max(
+        [np.ptp(np.nan_to_num(r.inputs[: max(leads, default=0) + 2]), axis=0) for r in data.records], axis=0
+    )
+    leads = [
+        lead * bool(own < TUNING.doubt * np.nanstd(u))
+        for lead, own, u in zip(leads, opening, arx.inputs.T, strict=True)
+    ]
     if any(leads):
         yield from (Reading(tuple(lead + extra * bool(lead) for lead in leads)) for extra in (0, 1))
     denoisers = tuple(None if leads[n] else _denoiser(data, arx, n) for n in range(len(leads)))
@@ -115,10 +123,6 @@ def size_varies(tests: Correlations) -> bool:
     return bool(p_values) and min(p_values) * len(tests.tests) < TUNING.significance
 
 
-def _smooth(time: np.ndarray, values: np.ndarray) -> np.ndarray:
-    return smoothed([time], [values], TUNING.lags // 2)[0][0][:, 0]
-
-
 class _Arx(NamedTuple):
     """The records end to end. Each rests before and after its rows, where `scored` is false."""
 
@@ -161,8 +165,8 @@ class _Arx(NamedTuple):
         deviances = np.array([self.deviance(np.nan_to_num(later[:, :n])) for n in range(TUNING.lags + 1)])
         return int(np.argmin(deviances + TUNING.hopeless * np.arange(len(deviances))))
 
-    def responds(self, channel: int) -> bool:
-        """Whether the outputs help to predict the input: by Granger's test, or as in a digital controller.
+    def signs_of_feedback(self, channel: int) -> tuple[bool, bool]:
+        """Whether the outputs help to predict the input: by Granger's test, and as in a digital controller.
 
         That makes the input a function of the outputs in every row but those where the setpoint jumps.
         """
@@ -174,7 +178,7 @@ class _Arx(NamedTuple):
         )
         rows = self.scored & np.isfinite(np.column_stack([target, *own, *surprises, *present]).sum(axis=1))
         if (spare := rows.sum() - 2 * np.column_stack([*own, *present]).shape[1]) <= 0:
-            return False
+            return False, False
         # A smooth input is so predictable that any trace of its own past would seem to help.
         floor = TUNING.least_input_noise**2 * np.nanvar(target) + np.finfo(float).tiny
 
@@ -190,8 +194,8 @@ class _Arx(NamedTuple):
         usually, exactly = (
             np.median(squares(more, TUNING.lags)) + TUNING.least_probability * floor for more in ([], present)
         )
-        digital = exactly < TUNING.doubt * usually and at_once > alone / 2
-        return bool(digital or np.log(alone / helped) > max(TUNING.feedback_share, by_chance))
+        digital = exactly < TUNING.doubt * usually and exactly < TUNING.doubt * (at_once - floor) / 2
+        return bool(np.log(alone / helped) > max(TUNING.feedback_share, by_chance)), bool(digital)
 
     def _regression(self, extra: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         pasts = [shifted(self.outputs, lag + 1) for lag in range(TUNING.lags)]

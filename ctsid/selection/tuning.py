@@ -57,9 +57,9 @@ class Tuning(NamedTuple):
     rival_draws: int = 128
     least_probability: float = 0.01
     """A rival that is less probable has no part in the bands."""
-    bent_share: float = 0.25
+    bent_share: float = 1 / 3
     """How probable it is that an input acts through a curve, where the record cannot tell."""
-    bend: float = 0.1
+    bend: float = 0.12
     """The prior deviation of a static curve from a straight line, as a share of its input's range."""
     knots: int = 9
     left_out: float = 0.9

@@ -40,7 +40,8 @@ def at_the_rails(plant: BlockModel, signals: Trajectories) -> Iterator[BlockMode
     """
     data, ends = signals.diagram.data, dict[int, dict[str, float]]()
     for output, side, level in rails(data) if not plant.functions else ():
-        ends.setdefault(output, {})[side] = level - plant.common[f"offset({data.output_names[output]})"].value
+        offset = plant.common.get(f"offset({data.output_names[output]})")
+        ends.setdefault(output, {})[side] = level - (offset.value if offset else 0.0)
     spans = np.nanmax(signals.samples.measured, axis=0) - np.nanmin(signals.samples.measured, axis=0)
     limits = [
         StaticNonlinearity(

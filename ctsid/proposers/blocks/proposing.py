@@ -9,8 +9,10 @@ from ctsid.proposers.blocks.model import BlockModel
 from ctsid.proposers.blocks.search import BlockSearch, best_blocks, fit_cost
 from ctsid.proposers.candidate import OdeCandidate
 from ctsid.proposers.study import Study
+from ctsid.selection.criterion import best_of
 from ctsid.work import Work
 
+_LOWEST = 3
 _DEAREST_FILTER = 2e8
 """As `fit_cost`, for one iteration. A larger model is offered coloured noise, but no process noise."""
 
@@ -43,6 +45,11 @@ def linear_models(study: Study, orders: Orders, work: Work) -> tuple[FittedBlock
         return BlockSearch(fitter, work).best(own, exact)
 
     models = [fitted(orders.chosen.plant)]
+    if (
+        study.comparison.dt is None
+    ):  # The orders were found on an even grid, whose faults spare modes can follow.
+        lowest = (each.plant for each in orders.tried[:_LOWEST] if each is not orders.chosen)
+        models = [best_of([*models, *map(fitted, lowest)], lambda each: each.score)]
     if orders.whitened:
         unfitted = fitter.tried(orders.whitened, 1)
         for base in (unfitted, models[0])[: 1 + (unfitted.plant.main.modes != models[0].plant.main.modes)]:

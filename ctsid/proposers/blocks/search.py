@@ -1,6 +1,7 @@
 """The search for the blocks form: where static functions go, the filter that suits them, and their shapes."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 
 import numpy as np
 from msgspec import structs
@@ -141,7 +142,12 @@ def best_blocks(
         fits, before = search.additions(bases, thorough), leader
         # A rough fit says little of where a start will end, so the best few of different kinds go on.
         hopeful = {_kind(t): t for t in reversed(fits) if t.score.lead_over(before.score) > 0}
-        for fitted in [t for t in fits if t in hopeful.values()][: 1 if round_ else _STARTS_POLISHED]:
+        starts = [t for t in fits if t in hopeful.values()][: 1 if round_ else _STARTS_POLISHED]
+        # Spare modes can follow a few simple inputs so well that no rough fit of a small plant beats them.
+        small = (
+            t for t in fits if len(t.plant.main.states) <= _LOWEST_STATES < len(before.plant.main.states)
+        )
+        for fitted in dict.fromkeys([*starts, *islice(small, 2 * (round_ == 0))]):
             if fitted.score.error < _HOPELESS * leader.score.error:
                 leader = search.best(leader, [search.polished(fitted, len(before.plant.functions))])
         if leader is linear:

@@ -195,7 +195,9 @@ def with_straight_inputs(study: Study, found: Search, work: Work) -> Search | No
     if study.settings.hold or not differs.any():
         return None
     holds = tuple("linear" if own else hold for own, hold in zip(differs, leader.family.holds, strict=True))
-    lower = [Form(each.orders, holds) for each in study.forms if sum(each.orders) < sum(leader.family.orders)]
+    lower = [
+        Form(each.orders, holds) for each in study.forms if sum(each.orders) <= sum(leader.family.orders)
+    ]
     forms = list(filter(study.allows, dict.fromkeys(lower)))
     return of_forms(study, forms, work) if forms else None
 

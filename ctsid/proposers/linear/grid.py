@@ -12,6 +12,8 @@ from ctsid.engine.samples import Samples
 from ctsid.numerics.colour import autoregression, partial_correlations
 
 _WHITENING_LAGS, _WHITENING_FLOOR = 24, 1e-3
+_JUMP = 0.5
+"""As a share of the input's range."""
 _MOST_RECORDS = 12
 """Each adds its initial state to every regression. The others join in once the structure is found."""
 
@@ -78,4 +80,8 @@ def _evened(time: np.ndarray, table: np.ndarray, measured: np.ndarray, interval:
         near = np.minimum(np.rint(time[seen] / interval).astype(int), len(grid) - 1)
         if len(near):
             column[near] = np.interp(moments[near], time[seen], values[seen])
+    # Across an input's jump, an interpolated output would be neither before it nor after.
+    after = np.minimum(rows + 1, len(time) - 1)
+    jumps = np.abs(table[after, :, 0] - table[rows, :, 0]) > _JUMP * np.ptp(table[:, :, 0], axis=0)
+    outputs[jumps.any(axis=1) & (moments - time[rows] > 1e-3 * interval)] = np.nan
     return Record(grid, inputs, outputs)
