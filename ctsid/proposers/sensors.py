@@ -100,7 +100,8 @@ def despite_misaligned_edges(objective: Objective, guesses: list[Fit]) -> tuple[
     calm = objective.hiding(edges)
     fits = (optimised(calm, with_matched_noise(calm, g), g.free, TUNING.doubt, 40)[0] for g in guesses)
     fit = min(fits, key=lambda each: each.deviance)
-    if not math.isfinite(fit.deviance) or not has_outliers(objective.innovations(fit)[0]):
+    squares = np.nan_to_num(objective.errors_of(objective.free_run(fit))) ** 2
+    if not (math.isfinite(fit.deviance) and np.any(squares[edges].sum(axis=0) > squares[~edges].sum(axis=0))):
         return None
     family, [guess] = SensorModel(heavy_tails=True).applied(objective.family, fit)
     return family, structs.replace(guess, simulations=fit.simulations)
