@@ -223,7 +223,7 @@ def _listed(standing: Standing, probability: float, chosen: bool) -> CandidateSc
         last.complexity.parameters,
         shown(candidate.free_run_error),
         shown(last.error),
-        standing.behind if np.isfinite(standing.behind) else None,
+        float(standing.behind) if np.isfinite(standing.behind) else None,
         standing.margin,
         "chosen" if chosen else "diverges" if last.diverged else outcome,
         probability,

@@ -18,7 +18,8 @@ def decide(field: Field, work: Work) -> tuple[Selected, OdeCandidate, int]:
     first = choice = select(field.candidates)
     sensors = sensor_model(first.finalists) if study.settings.noise is None else SensorModel()
     finalists, spent = first.finalists, 0
-    if sensors or study.comparison is not study.excerpts[-1]:
+    misfit = study.settings.model and (first.winner.has_noise_model or not first.winner.explains)
+    if sensors or misfit or study.comparison is not study.excerpts[-1]:
         horizon = diagnose(study.excerpts[-1], study.reading).horizon
         refitted, spent = on_all_rows(study, finalists, sensors, horizon, work)
         if not refitted:

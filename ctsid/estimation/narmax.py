@@ -168,7 +168,7 @@ def _reach(model: FittedNarmax, simulated: Trial) -> float:
         },
     )
     allowed = TUNING.surprise**2 * attempt(model.without_noise(), head).mse
-    for _ in range(TUNING.lags):
+    for _ in range(TUNING.passes):
         draws = replace(model, reach=reach).drawn(2 * TUNING.blocks, keyed_rng("reach"))
         if all(np.all(attempt(each.without_noise(), head).mse <= allowed) for each in draws):
             break

@@ -19,6 +19,7 @@ from ctsid.estimation.conclusion import Selected
 from ctsid.numerics.correlation import Correlations
 from ctsid.numerics.scores import FitFigures
 from ctsid.results.verdicts import Finding
+from ctsid.selection.diagnostics import patternless
 from ctsid.selection.tuning import TUNING
 
 
@@ -68,7 +69,7 @@ def warnings_about(
             "noise_unstable",
             "On the test rows the residuals grow without bound: the noise terms are unstable there.",
         )
-    if not correlations.passed:
+    if not patternless(correlations):
         cause = "The residuals fail the correlation tests, so the model is an approximation"
         yield Finding(
             "correlated",

@@ -129,10 +129,8 @@ def _held_out(study: Study, first: OdeCandidate, winner: OdeCandidate) -> tuple[
 
     It says nothing about a winner of another structure.
     """
-    if not study.split.holds_out or (first.form, first.plant_structure) != (
-        winner.form,
-        winner.plant_structure,
-    ):
+    kinds = {(each.form, each.plant_structure, each.objective.family.space.shape) for each in (first, winner)}
+    if not study.split.holds_out or len(kinds) > 1:
         return ()
     whole, rows, fit = study.objective(first.objective.family, study.clean), study.split.held_out, first.fit
     if study.comparison is not study.training:
@@ -208,7 +206,7 @@ def _bent_physics(selected: Selected, estimated: Estimated) -> Iterator[Finding]
     moved = [
         f"{name} from {values[name]:.3g} to {value:.3g}"
         for name, value in zip(family.names(named), fit.theta[named], strict=True)
-        if abs(value - values[name]) > TUNING.bent_share * max(abs(value), abs(values[name]))
+        if abs(value - values[name]) > TUNING.moved_far * max(abs(value), abs(values[name]))
     ]
     if moved:
         yield Finding(

@@ -44,6 +44,9 @@ def disagreement(
         return
     runs = model.responses(structs.replace(data, records=(_varied(model, data),)), TUNING.rival_draws)
     runs = runs[len(runs) // 4 :]
+    # Where most draws run away, they agree on that, and the check of stability says so.
+    if 2 * np.isfinite(runs).all(axis=(0, 1)).sum() < TUNING.rival_draws:
+        return
     # A constant offset is the sensor's or the drift's, and no other input would settle it.
     runs = runs - runs.mean(axis=0)
     low, high = central_interval(runs, 1 - 2 * TUNING.doubt, 2)

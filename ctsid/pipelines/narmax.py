@@ -122,7 +122,7 @@ def _automatic(stages: Stages, data: Dataset, request: Request, settings: Settin
         "one-step search", Predictor, lambda work: best_predictor(work, timeline, request, seed)
     )
     problem = Problem(timeline.without_outputs(predictor.outliers), request, predictor, seed)
-    proposals = stages.run("free-run search", tuple[Proposal, ...], partial(race, problem, diagnosis.horizon))
+    proposals = stages.run("free-run search", tuple[Proposal, ...], partial(race, problem))
 
     def final_fit(work: Work) -> NarmaxResult:
         whole, findings = decide(problem, proposals, diagnosis, data, division, work)

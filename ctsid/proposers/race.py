@@ -22,12 +22,14 @@ from ctsid.proposers.sensors import SensorModel
 from ctsid.proposers.study import Study
 from ctsid.selection.choice import rank
 from ctsid.selection.criterion import best_of
+from ctsid.selection.tuning import TUNING
 from ctsid.work import Work
 
 _SMALLEST_FUNCTION = 2
 """The parameters that a static function adds at least, its cost included."""
 _REFIT_ITERATIONS = 8
-_BEYOND_REFITTING = 2.0
+_BEYOND_REFITTING, _NOT_FAR_WORSE = 2.0, 1.4
+"""Ratios of errors."""
 
 
 class Proposals(Struct, frozen=True, eq=False):
@@ -58,7 +60,16 @@ class Field:
                 )
             else:
                 self.proposals = structs.replace(self.proposals, blocks=(*self.proposals.blocks, each))
-                self.candidates.append(blocks.candidate_of(study, each))
+                self._enter(blocks.candidate_of(study, each))
+
+    def _enter(self, new: OdeCandidate) -> None:
+        """Two routes often end at one model, which must not count twice."""
+        twins = [old for old in self.candidates if old.form == new.form and old.structure == new.structure]
+        if twins and twins[0].score.complexity.parameters == new.score.complexity.parameters:
+            self.candidates.remove(twins[0])
+            new = best_of((twins[0], new), lambda each: each.score)
+        if new.objective.is_disturbed(new.fit) or not self.study.settings.process_noise:
+            self.candidates.append(new)
 
     def add_without_inputs(self, found: Search) -> None:
         """It may win only where the user has left the model open. Elsewhere it is a yardstick."""
@@ -101,12 +112,8 @@ def race(study: Study, starts: Sequence[Start], pools: Sequence[Pools], work: Wo
         found = _through_the_orders(study, found, orders, work)
         found = equations.joined(study, found, equations.with_straight_inputs(study, found, work))
     field.add(*compared(found))
-    if found.rankings and not field.is_settled:
-        field.add(
-            *compared(
-                (equations.robustly if settings.model else equations.within_limits)(study, starts, work)
-            )
-        )
+    if found.rankings and not (settings.model or field.is_settled):
+        field.add(*compared(equations.within_limits(study, starts, work)))
     if has_inputs and not settings.model:
         field.add_without_inputs(*compared(equations.without_inputs(study, work)))
     for number, base in enumerate(_bases(field, linear) if orders and settings.form != "linear" else ()):
@@ -136,7 +143,10 @@ def on_all_rows(
 ) -> tuple[list[OdeCandidate], int]:
     """The finalists' searches go on, and the other models are refitted. Also the simulations spent."""
     whole, spent, candidates = study.excerpts[-1], 0, list[OdeCandidate]()
-    searches = (each.search for each in finalists if isinstance(each, EquationCandidate))
+    searches = [each.search for each in finalists if isinstance(each, EquationCandidate)]
+    for robust in filter(None, (equations.robustly(study, each, whole, work) for each in searches[:1])):
+        spent += robust.simulations
+        candidates += equations.candidates_of(study, robust, whole, horizon)
     for found in dict.fromkeys(searches):
         for number, data in enumerate(study.excerpts[1:] or [whole]):
             found = equations.continued(study, found, data, SensorModel() if number else sensors, work)
@@ -179,7 +189,7 @@ def _through_the_orders(study: Study, found: Search, linear: Orders | None, work
         settled = leader.explains and not leader.has_noise_model
         states = len(linear.chosen.plant.main.states) if linear else 0
         linear_serves = linear is not None and linear.chosen.score.error < min(
-            leader.free_run_error * 1.4, 0.5
+            _NOT_FAR_WORSE * leader.free_run_error, TUNING.poor_run
         )
         in_reach = sum(tried[-1].orders) < states <= 2 * sum(group[-1].orders)
         if settled or not topmost or (linear_serves and not in_reach):
@@ -196,7 +206,7 @@ def _through_the_orders(study: Study, found: Search, linear: Orders | None, work
 def _bases(field: Field, linear: Sequence[FittedBlocks]) -> Iterator[FittedBlocks]:
     """The linear models to which functions are added: first in free run, and then under a noise model."""
     plain, *disturbed = linear
-    smallest = min(each.plant_parameters for each in field.candidates if each.form == "linear")
+    smallest = min((each.plant_parameters for each in field.candidates if each.form == "linear"), default=0)
     for base in (plain, best_of(disturbed, lambda each: each.score)) if disturbed else (plain,):
         leader = field.leader
         assert leader is not None

@@ -83,7 +83,7 @@ class Settings(Knowledge, frozen=True, kw_only=True, forbid_unknown_fields=True)
         ]
         special = {
             "method": self.method != "auto",
-            "process noise": self.process_noise,
+            "process noise": self.process_noise and self.form == "auto",
             "log-normal noise": self.noise == "lognormal",
         }
         return given + [name for name, holds in special.items() if holds]
@@ -91,7 +91,7 @@ class Settings(Knowledge, frozen=True, kw_only=True, forbid_unknown_fields=True)
     @property
     def leaves_the_model_open(self) -> bool:
         """Whether a first-order equation without the inputs would be an answer to what was asked."""
-        stated = self.model or self.terms or self.require or self.fix or self.bound or self.prior
+        stated = any((self.model, self.terms, self.require, self.forbid, self.fix, self.bound, self.prior))
         lowest = self.order == () or (isinstance(self.order, tuple) and 1 in self.order)
         return self.form in ("auto", "equation") and lowest and not stated
 

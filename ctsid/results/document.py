@@ -83,7 +83,7 @@ class StoredEquation(Struct, frozen=True):
 
 
 class ModelDocument(Struct, frozen=True, kw_only=True, eq=False):
-    version: Literal[2]
+    version: Literal[2, 3]
     parameters: tuple[StoredParameter, ...]
     shared: int
     """How many of them come before the experiments' own."""
@@ -147,7 +147,7 @@ def document_of(family: Family, fit: Fit, draws: np.ndarray, residual_quantiles:
     inputs = zip(names.inputs, family.holds, delays[:channels], family.input_centres, strict=True)
     outputs = zip(names.outputs, space.sensors, family.spreads, family.chains, strict=True)
     return ModelDocument(
-        version=2,
+        version=3,
         parameters=tuple(
             _stored_parameter(family.parameters[i], float(fit.theta[i]), bool(fit.free[i])) for i in kept
         ),

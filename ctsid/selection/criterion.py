@@ -18,7 +18,6 @@ from ctsid.selection.tuning import TUNING
 Entry = TypeVar("Entry")
 _DIVERGED = 1e50
 _ROUNDING = 1e-26
-_SCALE_ITERATIONS = 40
 
 
 class Complexity(Struct, frozen=True):
@@ -55,7 +54,7 @@ class Score(Struct, frozen=True, eq=False):
         variances = squares.sum(axis=0) / counts + _ROUNDING
         losses = squares / variances - 1
         if freedom < math.inf:
-            for _ in range(_SCALE_ITERATIONS):
+            for _ in range(TUNING.iterations):
                 weights = (freedom + 1) / (freedom + squares / variances)
                 variances = np.sum(weights * squares, axis=0) / counts + _ROUNDING
             normaliser = math.lgamma(freedom / 2) - math.lgamma((freedom + 1) / 2) + math.log(freedom / 2) / 2

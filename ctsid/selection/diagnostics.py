@@ -192,7 +192,8 @@ class _Arx(NamedTuple):
         alone, helped, at_once = (squares(more).mean() + floor for more in ([], surprises, present))
         by_chance = (TUNING.lags * residuals.shape[1] + TUNING.hopeless) / spare
         usually, exactly = (
-            np.median(squares(more, TUNING.lags)) + TUNING.least_probability * floor for more in ([], present)
+            np.median(squares(more, TUNING.passes)) + TUNING.least_probability * floor
+            for more in ([], present)
         )
         digital = exactly < TUNING.doubt * usually and exactly < TUNING.doubt * (at_once - floor) / 2
         return bool(np.log(alone / helped) > max(TUNING.feedback_share, by_chance)), bool(digital)

@@ -50,6 +50,8 @@ class Tuning(NamedTuple):
     final_gain: float = 1e-3
     """The winner's fit ends when an iteration gains less."""
     iterations: int = 40
+    passes: int = 6
+    """Of a loop that trims outliers or halves a step."""
     brief_generations: int = 5
     """Of the sampler, where the intervals come mostly from their widening."""
     most_sampled: int = 30
@@ -66,6 +68,8 @@ class Tuning(NamedTuple):
     """Of a block's curvature, in the jackknife. One that alone sets a parameter would send it to infinity."""
     doubt: float = 0.1
     """Worth a warning: as a probability, or as a difference in response over the response's deviation."""
+    moved_far: float = 1 / 3
+    """A noise model that changes a user's parameter by this share is worth a warning."""
     poor_run: float = 0.5
     """A free run that leaves more of the variance does not follow the record."""
     diverged: float = 1e3

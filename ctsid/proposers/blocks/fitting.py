@@ -69,6 +69,8 @@ class BlockFitter:
 
     data: Dataset
     time_scale: float
+    feedback: bool = False
+    """Whether the inputs respond to the outputs. A direct gain would then be the controller's."""
 
     @cached_property
     def _samples(self) -> dict[tuple[str, ...], Samples]:
@@ -85,6 +87,8 @@ class BlockFitter:
         self, plant: BlockModel, iterations: int = 25, settling: bool = False, solver: Solver = _FIRST_SOLVER
     ) -> FittedBlocks:
         """While `settling`, the filters first adapt to functions that have been changed."""
+        if self.feedback:
+            plant = plant.changed(lambda name, each: None if name.partition("[")[0] == "direct" else each)
         objective, fit, keys = self.posed(plant, solver)
         if settling:
             own = {prefix + name for prefix, part in plant.parts() if prefix for name in part}

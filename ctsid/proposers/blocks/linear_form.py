@@ -43,6 +43,7 @@ class Orders(Struct, frozen=True, eq=False):
     """By rising order."""
     whitened: BlockModel | None
     """The choice on whitened signals, unless the errors are white already."""
+    feedback: bool
 
 
 def linear_orders(data: Dataset, holds: Sequence[tuple[Hold, ...]], feedback: bool, work: Work) -> Orders:
@@ -63,7 +64,7 @@ def linear_orders(data: Dataset, holds: Sequence[tuple[Hold, ...]], feedback: bo
             fit.samples.measured.T - model.gains @ regressors(model, fit.samples), axis=1
         )
         whitened = _plant(model, fit.grid, data, levels)
-    return Orders(chosen, tuple(tried), whitened)
+    return Orders(chosen, tuple(tried), whitened, feedback)
 
 
 def _path(grids: Sequence[Grid], feedback: bool, work: Work) -> list[Regression]:

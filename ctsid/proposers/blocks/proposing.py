@@ -50,6 +50,8 @@ def linear_models(study: Study, orders: Orders, work: Work) -> tuple[FittedBlock
     ):  # The orders were found on an even grid, whose faults spare modes can follow.
         lowest = (each.plant for each in orders.tried[:_LOWEST] if each is not orders.chosen)
         models = [best_of([*models, *map(fitted, lowest)], lambda each: each.score)]
+    if study.settings.process_noise and not orders.whitened:
+        models += with_noise_model(study, models[0])
     if orders.whitened:
         unfitted = fitter.tried(orders.whitened, 1)
         for base in (unfitted, models[0])[: 1 + (unfitted.plant.main.modes != models[0].plant.main.modes)]:
@@ -61,11 +63,15 @@ def block_models(
     study: Study, orders: Orders, linear: FittedBlocks, thorough: bool, work: Work
 ) -> tuple[FittedBlocks, ...]:
     """The best one that grows from this linear model, and then the same under the other kind of noise."""
-    fitter = BlockFitter(study.comparison, study.time_scale)
+    fitter = BlockFitter(study.comparison, study.time_scale, orders.feedback)
     if (found := best_blocks(fitter, orders, linear, thorough, work)) is None:
         return ()
     if not found.plant.has_noise_model:
-        return (found,) if fitter.fits(found) else (found, *with_noise_model(study, found))
+        return (
+            (found,)
+            if fitter.fits(found) and not study.settings.process_noise
+            else (found, *with_noise_model(study, found))
+        )
     plain = found.plant.changed(
         lambda _, each: None if each.kind in ("colour", "noise", *PROCESS_NOISE) else each
     )
@@ -75,7 +81,6 @@ def block_models(
 def with_noise_model(study: Study, fitted: FittedBlocks) -> list[FittedBlocks]:
     fitter, settings = BlockFitter(study.comparison, study.time_scale), study.settings
     affordable = fit_cost(fitter, fitted.plant, 0) < _DEAREST_FILTER
-    best = fitter.with_noise_model(
-        fitted, affordable and settings.process_noise is not False, not settings.white
-    )
+    disturbed = affordable if settings.process_noise is None else settings.process_noise
+    best = fitter.with_noise_model(fitted, disturbed, not (settings.white or settings.process_noise))
     return [best] if best else []

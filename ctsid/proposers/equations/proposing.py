@@ -217,14 +217,13 @@ def without_inputs(study: Study, work: Work) -> Search:
     return by_evidence(study, [Start(family, (guess, still))], [Pools()], "no-inputs", work)
 
 
-def robustly(study: Study, starts: Sequence[Start], work: Work) -> Search | None:
+def robustly(study: Study, found: Search, data: Dataset, work: Work) -> Search | None:
     """A model file under heavy tails, where its record has a few misaligned rows."""
-    if study.settings.noise:
+    if not study.settings.model or study.settings.noise:
         return None
-    family, data = starts[0].family, study.excerpts[0]
+    family, best = found.rankings[0].family, found.rankings[0].best.fit
     plain = family.having("free")
-    guesses = [restricted(family, fit, plain) for fit in starts[0].fits[: TUNING.beam]]
-    guesses.append(Fit(family.values(), plain, guesses[0].solver))
+    guesses = [restricted(family, best, plain), Fit(family.values(), plain, best.solver)]
     if (robust := despite_misaligned_edges(study.objective(family, data), guesses)) is None:
         return None
     family = robust[0].without("colour", *PROCESS_NOISE)

@@ -35,7 +35,7 @@ class Proposal(Struct, frozen=True, eq=False):
     """Whether its terms were picked one by one, rather than all lags up to an order."""
 
 
-def race(problem: Problem, horizon: int, work: Work) -> tuple[Proposal, ...]:
+def race(problem: Problem, work: Work) -> tuple[Proposal, ...]:
     """The predictor comes first. If it leaves no pattern, only other accounts of its noise can beat it."""
     predictor = problem.one_step(problem.predictor.model)
     found = [Proposal(predictor.model, False)]
