@@ -25,7 +25,7 @@ def with_measurements(
     """Each stretch of (rows, outputs, draws), with a measurement of it.
 
     The errors are those of the training run, whose `quantiles` are given, unless the model says more. Under
-    process noise, the filter reads the warm-up and runs on blind, so a drift spreads from where it was last seen.
+    process noise, the filter reads the warm-up and runs on blind, so a drift spreads from there.
     """
     family, count, first = start.whole.family, len(thetas), 0
     space, levels = family.space, (rng.permutation(count) + 0.5) / count

@@ -277,7 +277,7 @@ class OdeModel:
     def _drawn_runs(
         self, record: Record, warmup: int, count: int, rng: np.random.Generator
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Clean outputs and measurements, (rows, outputs, draws), in stretches of one length whatever the model."""
+        """Clean outputs and measurements, (rows, outputs, draws), in stretches as long for any model."""
         start = self.starter.started(record, warmup)
         thetas = self.thetas_for(start, count, rng)
         clean = regrouped(outputs for _, outputs in start.whole.free_runs(thetas, start.fit))

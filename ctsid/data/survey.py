@@ -115,7 +115,7 @@ def _spikes(values: np.ndarray, inputs: np.ndarray) -> np.ndarray:
 
 
 def _off_both_slopes(values: np.ndarray, least: float) -> np.ndarray:
-    """On a steep flank: the samples that miss both the line through the two before and that through the two after.
+    """On a steep flank: samples that miss the lines through the two before and through the two after.
 
     A corner misses only one of them.
     """

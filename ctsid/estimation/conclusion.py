@@ -174,7 +174,7 @@ def _doubts(
     outputs = np.concatenate([record.outputs for record in data.records])
     for name, values in zip(data.output_names, outputs.T, strict=True):
         if period := wrapping_period(values):
-            text = f"{name} jumps by {period:g} between its extremes, as an angle or a counter does when it wraps."
+            text = f"{name} jumps by {period:g} between its extremes, like an angle or a counter that wraps."
             yield Finding(
                 "wraps", f"{text} Undo that first, as with numpy.unwrap(values, period={period:g})."
             )
@@ -207,8 +207,11 @@ def _stability(checks: Checks, verdicts: Sequence[OutputVerdict], choice: Choice
         )
         yield Finding("runs_away", f"{text} {plant}. Keep to inputs like those of the record.")
     elif wild := [each for each in rivals if each.runs_away]:
-        text = f"A model that is as good ({wild[0].structure}) runs away under some steady or somewhat larger inputs."
-        yield Finding("rival_runs_away", f"{text} So may the plant: raise the inputs with care.")
+        yield Finding(
+            "rival_runs_away",
+            f"A model that is as good ({wild[0].structure}) runs away under some steady or somewhat larger "
+            "inputs. So may the plant: raise the inputs with care.",
+        )
 
 
 def _listed(standing: Standing, probability: float, chosen: bool) -> CandidateScore:

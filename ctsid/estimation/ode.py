@@ -212,5 +212,6 @@ def _bent_physics(selected: Selected, estimated: Estimated) -> Iterator[Finding]
         yield Finding(
             "noise_matters",
             f"The data ask for {', '.join(added)}, which the model file does not state, and that moves "
-            f"{', '.join(moved)}. If the equations are incomplete instead, compare --no-process-noise --white.",
+            f"{', '.join(moved)}. If the equations are incomplete instead, compare "
+            "--no-process-noise --white.",
         )

@@ -68,8 +68,8 @@ def disagreement(
         advice = f"{data.input_names[bend.channel]} at more levels, such as {level:.4g}"
     yield Finding(
         "ambiguous",
-        f"Models that fit this record equally well differ {extent} on inputs that it never tried, and the bands "
-        f"allow for them.{example} To decide, try {advice}.",
+        f"Models that fit this record equally well differ {extent} on inputs that it never tried, and "
+        f"the bands allow for them.{example} To decide, try {advice}.",
     )
 
 

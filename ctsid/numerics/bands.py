@@ -23,7 +23,7 @@ class Bend(Struct, frozen=True, eq=False):
     channel: int
     knots: np.ndarray
     root: np.ndarray
-    """(knots, knots): times independent normals, it gives the departures at the knots, in the input's units."""
+    """(knots, knots): times independent normals, it gives the input's departures at the knots."""
 
     def drawn(self, values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """The values through one random curve, which goes on straight beyond the knots."""

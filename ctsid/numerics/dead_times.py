@@ -14,7 +14,7 @@ def scan_dead_times(
     delayed: Callable[[int, float], np.ndarray],
     trials: Sequence[Sequence[float]],
 ) -> list[float]:
-    """Each input's dead time, out of its `trials`. The first of those stands unless another is clearly better.
+    """Each input's dead time, out of its `trials`. The first stands unless another is clearly better.
 
     The (rows, outputs) targets are regressed on the `known` columns and on one column for each input: the
     best of the (rows, alternatives) that `delayed` gives for that input and dead time.

@@ -22,7 +22,7 @@ def noise_floor(values: np.ndarray) -> float:
 
 
 def wiener_filtered(values: np.ndarray) -> np.ndarray:
-    """Each frequency keeps the share of its power that stands above the noise, which the highest ones show."""
+    """Each frequency keeps the share of its power that stands above the noise, which the highest show."""
     # A cosine transform has no jump from the record's end to its start.
     spectrum = dct(values - values.mean(), norm="ortho")
     noise = np.mean(spectrum[len(values) * 2 // 3 :] ** 2)
@@ -33,7 +33,7 @@ def wiener_filtered(values: np.ndarray) -> np.ndarray:
 
 
 def steps_and_ramps(values: np.ndarray) -> np.ndarray:
-    """Straight pieces, which are level unless some clearly slope. A few levels that keep returning are pooled."""
+    """Straight pieces, which are level unless some clearly slope. Levels that keep returning are pooled."""
     price = _PRICE * math.log(len(values)) * (np.median(np.abs(np.diff(values))) / _MEDIAN_STEP) ** 2
     if not price:
         return values
@@ -49,7 +49,7 @@ def steps_and_ramps(values: np.ndarray) -> np.ndarray:
 
 
 def _segmented(values: np.ndarray, price: float, sloped: bool) -> tuple[np.ndarray, int]:
-    """The fitted pieces and their number, by binary segmentation. Each cut is then placed again, or dropped."""
+    """The fitted pieces and their number, by binary segmentation. Each cut is then moved or dropped."""
     rows = np.arange(len(values))
     sums, moments = (np.r_[0, np.cumsum(weights * (values - values.mean()))] for weights in (1, rows))
 

@@ -166,7 +166,7 @@ class OdeCandidate:
 
     @cached_property
     def _colours(self) -> list[np.ndarray]:
-        """A fit in free run has no noise model, so it is given the colour that its errors turn out to have."""
+        """A fit in free run has no noise model, so it is given the colour that its errors have."""
         errors, own, family = self._free_run_errors, self._own_colours, self.objective.family
         modelled = any(map(len, own)) or self.objective.is_disturbed(self.fit) or any(family.varying_noises)
         if modelled or self.white or not np.all(np.abs(errors[self.objective.samples.observed]) < 1e100):

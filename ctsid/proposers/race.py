@@ -176,7 +176,7 @@ def _compared(study: Study, work: Work, found: Search | None) -> list[Search]:
 
 
 def _through_the_orders(study: Study, found: Search, linear: Orders | None, work: Work) -> Search:
-    """With several outputs each order costs many times the last, so the next is searched only if it promises."""
+    """With several outputs each order costs many times the last, so the next must show promise."""
     if not found.rankings or len(found.rankings[0].family.orders) < 2:
         return found
     tried = study.order_groups[0]

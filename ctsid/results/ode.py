@@ -59,7 +59,7 @@ class FormScore(Struct, frozen=True):
     form: str
     structure: str
     error: float | None
-    """The free-run RMSE on the rows that it was fitted to, over the output's deviation. None if the run diverges."""
+    """The free-run RMSE on the fitted rows, over the output's deviation. None if the run diverges."""
     safe: bool
     """Whether it stays bounded under steady inputs, and under fresh and larger ones."""
 
@@ -71,7 +71,7 @@ class FormScore(Struct, frozen=True):
 class FreeRun(Struct, frozen=True):
     fits: tuple[FitFigures, ...]
     held_out: bool
-    """Whether the rows scored are each record's last fifth, and the model was chosen and fitted without them."""
+    """Whether the rows scored are each record's last fifth, which neither choice nor fit has seen."""
 
 
 class OdeResult(ModelResult, frozen=True, kw_only=True, eq=False, dict=True):

@@ -28,7 +28,7 @@ class Tuning(NamedTuple):
     longest_correlation: int = 1000
     """In rows."""
     state_cost: float = 5.0
-    """Minus twice the log prior odds of one more state. A slow mode can be tuned to follow almost any drift."""
+    """Minus twice the log prior odds of one more state. A slow mode can follow almost any drift."""
     margin: float = 3.0
     """A candidate that is no further behind is as good as the best."""
     standard_errors: float = 1.0

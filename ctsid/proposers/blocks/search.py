@@ -72,7 +72,7 @@ class BlockSearch:
         return fitted
 
     def additions(self, bases: Sequence[FittedBlocks], thorough: bool) -> list[FittedBlocks]:
-        """With one more function, roughly fitted, the likeliest first. The rarer places take a `thorough` look."""
+        """Rough fits with one more function, the likeliest first. Rare places take a `thorough` look."""
         straight, bent = list[BlockModel](), list[BlockModel]()
         for base in bases:
             plant, signals, rarer = base.plant, self.fitter.signals(base), thorough and base in bases[:2]

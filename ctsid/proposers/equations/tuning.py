@@ -37,7 +37,7 @@ class Tuning(NamedTuple):
     zero_hold_credit: float = 4.0
     """An input that jumps comes from a digital source more often than not."""
     independent_rows: tuple[float, float] = (50.0, 225.0)
-    """The free run prices a term as if each output had no fewer rows than the first, nor more than the second."""
+    """The least and the most rows for each output at which the free run prices a term."""
     smallest_library: float = 10.0
     """About what the library of a first-order equation costs."""
     offered: int = 6
