@@ -98,7 +98,8 @@ def conclude(
         min(zip(half, shares, strict=True), key=lambda pair: (_WORST_FIRST.index(pair[0][0]), pair[1]))[0]
         for half in zip(*parts, strict=True)
     ]
-    found = [*findings, *_doubts(model, data, checks, verdicts, selected)]
+    found = [*_stability(checks, verdicts, selected.choice), *findings]
+    found += _doubts(model, data, checks, verdicts, selected)
     chances = [*selected.choice.probabilities.tolist(), *[0.0] * len(selected.earlier)]
     standings = (*selected.choice.standings, *selected.earlier)
     return Conclusion(
@@ -183,7 +184,6 @@ def _doubts(
         yield Finding(
             "inputs_unused", f"{text} Check the channels, or move the inputs further and more often."
         )
-    yield from _stability(checks, verdicts, selected.choice)
     failed = all(each.codes[0] in FAILURES for each in verdicts)
     if not (checks.unstable or failed or selected.ignores_inputs):
         yield from disagreement(model, data, selected.choice, checks.bends)

@@ -25,8 +25,8 @@ class Split(NamedTuple):
         return np.concatenate([np.arange(n) >= kept for kept, n in zip(self.kept, self.lengths, strict=True)])
 
     def training(self, data: Dataset) -> Dataset:
-        records = tuple(record.rows(0, kept) for record, kept in zip(data.records, self.kept, strict=True))
-        return structs.replace(data, records=records) if self.holds_out else data
+        records = (record.rows(0, kept) for record, kept in zip(data.records, self.kept, strict=True))
+        return structs.replace(data, records=tuple(records)) if self.holds_out else data
 
 
 def split(data: Dataset) -> Split:

@@ -173,7 +173,7 @@ def test_terms_that_show_only_late_in_a_long_record_are_found(fit):
 def test_a_sensor_offset_is_not_hidden_in_a_differentiated_equation(fit, seed):
     inputs = smooth(1.0)(TIME, np.random.default_rng(seed))
     outputs = with_noise(solved(lambda x, u: [2 * u - x[0]], [0], TIME, [inputs])[0], 0.02, seed)
-    assert fit(inputs, outputs + 300, order=(1, 2)).order_probabilities["1"] > 0.9
+    assert fit(inputs, outputs + 300, order=(1, 2)).order_probabilities["1"] > 0.99
 
 
 def test_duplicate_assays_and_a_step_logged_twice_are_fitted_as_they_are(fit):

@@ -41,4 +41,4 @@ def test_bands_hold_what_they_promise(result):
         )
     measured, true = np.mean(inside, axis=0)
     assert 0.87 < measured < 0.93
-    assert true > 0.5
+    assert true > 0.6

@@ -22,6 +22,7 @@ from ctsid.proposers.noise_models import has_noise_model, other_noises
 from ctsid.work import Work
 
 _WORTH_A_CHECKPOINT_SECONDS = 0.5
+_LAST_DIGITS = 1e-11
 
 
 class Scored(Struct, frozen=True, eq=False):
@@ -209,4 +210,13 @@ def _scored(shared: tuple[tuple[Objective, ...], Loss], item: tuple[int, Fit, fl
 
 def scored(objective: Objective, loss: Loss, guess: Fit, bar: float = math.inf) -> Scored:
     fit = fitted(objective, with_matched_noise(objective, guess), fitting_gain(objective, loss), bar=bar)
-    return Scored(fit, loss.score(objective, fit))
+    return Scored(fit, math.inf if _on_a_knife_edge(objective, fit) else loss.score(objective, fit))
+
+
+def _on_a_knife_edge(objective: Objective, fit: Fit) -> bool:
+    """An unstable free run can be tuned to follow a record, in digits that no penalty pays for."""
+    if objective.is_disturbed(fit) or not math.isfinite(fit.deviance):
+        return False
+    nudges = 1 + _LAST_DIGITS * np.sin(np.arange(len(fit.theta)) + 1) * fit.free
+    fitted_value, nudged = objective.values(np.array([fit.theta, fit.theta * nudges]), fit)
+    return not nudged < fitted_value + objective.rows

@@ -189,10 +189,12 @@ def with_straight_inputs(study: Study, found: Search, work: Work) -> Search | No
     leader, data = found.rankings[0], study.excerpts[0]
     noise = np.min(leader.best.fit.theta[leader.family.of_kind("noise")] / leader.family.spreads)
     inputs = np.vstack([record.inputs for record in data.records])
+    if study.settings.hold or not leader.family.holds:
+        return None
     # On average, a line sags from the curve by a twelfth of the second difference.
     sags = np.nanstd(np.diff(inputs, 2, axis=0), axis=0) / 12
     differs = (sags > noise * np.nanstd(inputs, axis=0) / 2) & np.equal(leader.family.holds, "cubic")
-    if study.settings.hold or not differs.any():
+    if not differs.any():
         return None
     holds = tuple("linear" if own else hold for own, hold in zip(differs, leader.family.holds, strict=True))
     lower = [
