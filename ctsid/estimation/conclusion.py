@@ -1,5 +1,6 @@
 """The verdict on a chosen model of any kind, and the warnings that any may need."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -67,10 +68,9 @@ class Selected(NamedTuple):
         """
         others = [standing.candidate for standing in self.choice.standings[1:]]
         shares = dict(zip(others, self.choice.probabilities[1:].tolist(), strict=True))
-        limit, every = (
-            TUNING.surprise * self.choice.winner.free_run_error,
-            [*others, *(s.candidate for s in self.earlier)],
-        )
+        error = self.choice.winner.free_run_error
+        limit = min(TUNING.surprise * error, math.hypot(error, 2 * TUNING.doubt))
+        every = [*others, *(standing.candidate for standing in self.earlier)]
         if near := [
             each for each in every * poor_input if each.free_run_error < limit and not each.runs_away
         ]:

@@ -1,6 +1,7 @@
 """The choice of a NARMAX model: first on the training rows, and then among its finalists on all."""
 
 from collections.abc import Sequence
+from itertools import chain
 
 import numpy as np
 from msgspec.structs import replace
@@ -8,6 +9,7 @@ from msgspec.structs import replace
 from ctsid.data.records import Dataset
 from ctsid.discrete.assessment import figures
 from ctsid.discrete.estimation import fit_closely
+from ctsid.discrete.outliers import free_run_outliers
 from ctsid.discrete.timeline import Timeline
 from ctsid.discrete.trial import attempt
 from ctsid.errors import CtsidError
@@ -42,6 +44,8 @@ def decide(
     first = select(with_held_variants(candidates_of(problem, proposals, diagnosis.horizon)))
     timeline, predictor = Timeline.of(data), problem.predictor
     outliers = outliers_of(problem.one_step(predictor.model), timeline, problem.request)
+    if len(outliers) and not first.winner.explains:  # Its own errors have heavy tails.
+        outliers = np.intersect1d(outliers, free_run_outliers(first.winner.model.without_noise(), timeline))
     whole = Problem(
         timeline.without_outputs(outliers),
         problem.request,
@@ -50,9 +54,8 @@ def decide(
         SECOND_LOOK_ROWS,
     )
     finalists = list({each.bare: each for each in first.finalists}.values())
-    refitted = {
-        (each.model.terms, each.in_free_run): each for each in work.map(on_all_rows, whole, finalists)
-    }
+    revised = chain.from_iterable(work.map(on_all_rows, whole, finalists))
+    refitted = {(each.model.terms, each.in_free_run): each for each in revised}
     choice = select(with_held_variants(candidates_of(whole, list(refitted.values()), diagnosis.horizon)))
     winner, lag = choice.winner, choice.winner.bare.lag
     table = whole.timeline.free_run(lag) if winner.in_free_run else whole.timeline.one_step(lag)
@@ -69,7 +72,6 @@ def decide(
         outliers=len(outliers),
         hold=winner.hold,
         by_default=True,
-        feedback=diagnosis.feedback,
     )
 
 

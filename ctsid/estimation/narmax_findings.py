@@ -19,7 +19,7 @@ from ctsid.estimation.conclusion import Selected
 from ctsid.numerics.correlation import Correlations
 from ctsid.numerics.scores import FitFigures
 from ctsid.results.verdicts import Finding
-from ctsid.selection.diagnostics import patternless
+from ctsid.selection.diagnostics import patternless, shows_feedback
 from ctsid.selection.tuning import TUNING
 
 
@@ -34,7 +34,6 @@ class Findings(NamedTuple):
     searches: tuple[StageReport, ...] = ()
     origin: Origin = ()
     outliers: int = 0
-    feedback: bool = False
     lag_0_withdrawn: bool = False
     """Whether feedback made the search give up the inputs at lag 0."""
     hold: Hold = Hold({})
@@ -75,9 +74,7 @@ def warnings_about(
             "correlated",
             f"{cause}." if findings.free_run else f"{cause}, and its intervals may be too narrow.",
         )
-    feedback = findings.feedback or (
-        correlations.passed and correlations.feedback_p_value < TUNING.significance**2
-    )
+    feedback = findings.lag_0_withdrawn or shows_feedback(correlations)
     if feedback and (effects := " ".join(_effects_of_feedback(findings, model))):
         yield Finding("feedback", f"The inputs respond to the noise, as under feedback. {effects}")
     if hidden := list(compress(model.terms, np.isnan(np.diag(model.covariance)))):

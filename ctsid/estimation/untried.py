@@ -25,13 +25,14 @@ def untried_bends(data: Dataset, one_step_error: float) -> list[Bend]:
     bends = []
     for channel, column in enumerate(np.concatenate([record.inputs for record in data.records]).T):
         values = column[~np.isnan(column)]
-        if not (span := np.ptp(values)):
+        low, high = _usual_range(values[:, None])[:, 0]
+        if not (span := high - low):
             continue
-        places = (values - values.min()) / span
+        places = (values - low) / span
         hats = np.column_stack([np.interp(places, shares, unit) for unit in np.eye(len(shares))])
         covariance = np.linalg.inv(np.linalg.inv(prior) + hats.T @ hats / (per_row * places.var()))
-        if covariance.diagonal().max() > (2 * TUNING.doubt * TUNING.bend) ** 2:
-            bends.append(Bend(channel, values.min() + span * shares, span * np.linalg.cholesky(covariance)))
+        if covariance.diagonal().max() > (TUNING.open_bend * TUNING.bend) ** 2:
+            bends.append(Bend(channel, low + span * shares, span * np.linalg.cholesky(covariance)))
     return bends
 
 
@@ -53,9 +54,7 @@ def disagreement(
     sizes = np.maximum(np.nanmedian(runs.std(axis=0), axis=1), _spreads(data) * TUNING.poor_run)
     gap = float(np.max(np.nan_to_num(np.sqrt(np.mean((high - low) ** 2, axis=0)) / 2 / sizes, nan=np.inf)))
     # Few draws are bent, so the band understates how far they part.
-    deviations = {bend: np.linalg.norm(bend.root, axis=1) / np.ptp(bend.knots) for bend in bends}
-    open_bends = [bend for bend in bends if deviations[bend].max() > TUNING.bend / 3]
-    if gap < TUNING.doubt and not open_bends:
+    if gap < TUNING.doubt and not bends:
         return
     extent = f"by {gap:.0%} of the response" if TUNING.doubt < gap < 1 else "clearly"
     rivals = zip(choice.standings[1:], choice.probabilities[1:], strict=True)
@@ -63,8 +62,8 @@ def disagreement(
         (f" One is {s.candidate.form}: {s.candidate.structure}." for s, p in rivals if p > TUNING.doubt), ""
     )
     advice = "steps of varied size and length, or the input that `ctsid design` finds"
-    for bend in open_bends[:1]:
-        level = bend.knots[np.argmax(deviations[bend])]
+    for bend in bends[:1]:
+        level = bend.knots[np.argmax(np.linalg.norm(bend.root, axis=1))]
         advice = f"{data.input_names[bend.channel]} at more levels, such as {level:.4g}"
     yield Finding(
         "ambiguous",
@@ -77,15 +76,20 @@ def _varied(model: FittedModel, data: Dataset) -> Record:
     """Random levels, each for a few time scales. An input that moved smoothly glides between them."""
     inputs, first = np.concatenate([record.inputs for record in data.records]), data.records[0]
     dwell = int(np.clip(2 * _rows_per_time_scale(data), 2, TUNING.longest_horizon))
-    ends = np.nanquantile(inputs, [TUNING.least_probability, 1 - TUNING.least_probability], axis=0)
-    # A brief pulse lies beyond those quantiles.
-    ends = np.where(np.ptp(ends, axis=0) > 0, ends, [np.nanmin(inputs, axis=0), np.nanmax(inputs, axis=0)])
+    ends = _usual_range(inputs)
     levels = keyed_rng("varied").uniform(ends[0], ends[1], (2 * TUNING.blocks + 1, inputs.shape[1]))
     glides = [hold != "zero" for hold in model.holds or likely_holds(data.records)[0]]
     progress = np.sin(np.arange(dwell) / dwell * np.pi / 2)[:, None] ** 2 * glides
     course = (levels[:-1, None] + progress * np.diff(levels, axis=0)[:, None]).reshape(-1, inputs.shape[1])
     time = first.time[0] + (data.dt or survey.sample_interval(data)) * np.arange(len(course))
     return Record(time, course, np.full((len(course), len(data.output_names)), np.nan))
+
+
+def _usual_range(inputs: np.ndarray) -> np.ndarray:
+    """(2, inputs): without the rare extremes of a random signal, but with a brief pulse."""
+    ends = np.nanquantile(inputs, [TUNING.least_probability, 1 - TUNING.least_probability], axis=0)
+    whole = np.array([np.nanmin(inputs, axis=0), np.nanmax(inputs, axis=0)])
+    return np.where(2 * np.ptp(ends, axis=0) > np.ptp(whole, axis=0), ends, whole)
 
 
 def _spreads(data: Dataset) -> np.ndarray:

@@ -95,7 +95,13 @@ def doubts_of(model: OdeModel, data: Dataset, rig: Rig, request: Request, search
         )
     found += [chosen.hypothesis(name, share * part, fit, ()) for part, name, fit in modes]
     others = [_Source(rival, data, rig, request) for _, rival in rivals]
-    for source, (probability, rival) in zip(others[:_MOST_RIVALS], rivals, strict=False):
+    # No input tells the chosen plant from itself under another noise model.
+    distinct = [
+        (source, probability, rival)
+        for source, (probability, rival) in zip(others, rivals, strict=True)
+        if (plant_parameters(rival.family), rival.holds) != (own, model.holds)
+    ]
+    for source, probability, rival in distinct[:_MOST_RIVALS]:
         extra = tuple(name for name in plant_parameters(rival.family) if name not in own)
         found.append(
             source.hypothesis(_difference(rival.family, model.family), probability, rival.fit, extra)

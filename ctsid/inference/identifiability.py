@@ -25,7 +25,8 @@ def modes_of(draws: np.ndarray) -> list[np.ndarray]:
     anchors = np.unique(points[:_MOST_DRAWS], axis=0)
     gaps = squareform(pdist(anchors))
     reach = np.maximum(np.sort(gaps, axis=1)[:, min(_NEIGHBOURS, len(anchors) - 1)], 0.4)
-    labels = connected_components(gaps <= reach[:, None], directed=False)[1]
+    # A lone draw far out in a tail must not bridge two modes.
+    labels = connected_components(gaps**2 <= np.outer(reach, reach), directed=False)[1]
     own = labels[np.argmin(np.sum(anchors**2, axis=1) - 2 * points @ anchors.T, axis=1)]
     groups = sorted((own == label for label in np.unique(labels)), key=lambda mask: -mask.sum())
     return [mask for mask in groups if mask.mean() >= _LEAST_SHARE]

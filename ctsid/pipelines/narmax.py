@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from ctsid.data.records import Dataset
 from ctsid.discrete.estimation import UNBOUNDED
 from ctsid.discrete.grid import on_grid
-from ctsid.discrete.model import NarmaxModel, Term, is_instant, longest_lag
+from ctsid.discrete.model import NarmaxModel, Term, longest_lag
 from ctsid.discrete.options import (
     CandidateOptions,
     check_search,
@@ -35,7 +35,8 @@ from ctsid.estimation.narmax_deciding import decide
 from ctsid.estimation.narmax_findings import Findings
 from ctsid.pipelines.presenting import PresentedModel
 from ctsid.proposers.narmax.candidate import NarmaxCandidate, Rows
-from ctsid.proposers.narmax.one_step import Predictor, best_predictor
+from ctsid.proposers.narmax.feedback import causal_predictor
+from ctsid.proposers.narmax.one_step import Predictor
 from ctsid.proposers.narmax.problem import Problem
 from ctsid.proposers.narmax.proposing import Proposal, race
 from ctsid.results import migration
@@ -113,14 +114,9 @@ def _automatic(stages: Stages, data: Dataset, request: Request, settings: Settin
     seed, division = settings.seed, splits.split(data)
     training = division.training(data)
     timeline, diagnosis = Timeline.of(training), diagnose(training, Reading())
-    # Under feedback, u[k] predicts y[k] because the controller has just read y[k]. The data cannot tell that
-    # from a plant that reacts at once, which sampled plants seldom do.
-    asked_for = request.input_lags or any(map(is_instant, [*request.limits, *request.also]))
-    withdrawn = diagnosis.feedback and not asked_for
+    search = partial(causal_predictor, timeline, request, seed, diagnosis.feedback)
+    predictor, withdrawn = stages.run("one-step search", tuple[Predictor, bool], search)
     request = replace(request, feedthrough=request.feedthrough and not withdrawn)
-    predictor = stages.run(
-        "one-step search", Predictor, lambda work: best_predictor(work, timeline, request, seed)
-    )
     problem = Problem(timeline.without_outputs(predictor.outliers), request, predictor, seed)
     proposals = stages.run("free-run search", tuple[Proposal, ...], partial(race, problem))
 
@@ -152,7 +148,7 @@ def _staged(
 
     def validation(work: Work) -> NarmaxResult:
         test = None if data.test is None else attempt(final.model, data.test)
-        alone = NarmaxCandidate.of(final.model, False, Rows(timeline, final.model.lag, 1), 0)
+        alone = NarmaxCandidate(final.model, False, Rows(timeline, final.model.lag, 1), 0)
         findings = Findings(
             attempt(final.model, data.train),
             Selected(select([alone]), (), False),

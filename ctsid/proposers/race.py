@@ -60,16 +60,11 @@ class Field:
                 )
             else:
                 self.proposals = structs.replace(self.proposals, blocks=(*self.proposals.blocks, each))
-                self._enter(blocks.candidate_of(study, each))
-
-    def _enter(self, new: OdeCandidate) -> None:
-        """Two routes often end at one model, which must not count twice."""
-        twins = [old for old in self.candidates if old.form == new.form and old.structure == new.structure]
-        if twins and twins[0].score.complexity.parameters == new.score.complexity.parameters:
-            self.candidates.remove(twins[0])
-            new = best_of((twins[0], new), lambda each: each.score)
-        if new.objective.is_disturbed(new.fit) or not self.study.settings.process_noise:
-            self.candidates.append(new)
+                new = blocks.candidate_of(study, each)
+                self.candidates += [new] * (
+                    new.objective.is_disturbed(new.fit) or not study.settings.process_noise
+                )
+        self.candidates = _distinct(self.candidates)
 
     def add_without_inputs(self, found: Search) -> None:
         """It may win only where the user has left the model open. Elsewhere it is a yardstick."""
@@ -159,7 +154,15 @@ def on_all_rows(
         guess = with_matched_noise(objective, guess)
         fit = fitted(objective, guess, least_gain(objective, guess), _REFIT_ITERATIONS)
         candidates.append(replace(each, objective=objective, fit=fit, horizon=horizon))
-    return [each for each in candidates if math.isfinite(each.fit.deviance)], spent
+    return _distinct([each for each in candidates if math.isfinite(each.fit.deviance)]), spent
+
+
+def _distinct(candidates: Sequence[OdeCandidate]) -> list[OdeCandidate]:
+    """Two routes often end at one model, which must not count twice."""
+    twins = dict[object, list[OdeCandidate]]()
+    for each in candidates:
+        twins.setdefault((each.form, each.structure, each.score.complexity.parameters), []).append(each)
+    return [best_of(own, lambda each: each.score) for own in twins.values()]
 
 
 def _stored(

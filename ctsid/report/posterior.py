@@ -27,7 +27,9 @@ def to_xarray(result: OdeResult) -> "xarray.Dataset":
     import xarray
 
     sample, model = sample_of(result), result.model
-    population, kin = sample.population, [pair for pair in model.rivals if _comparable(model, pair[1])]
+    # As in the intervals, an approximation's parameters are not averaged with those of other ones.
+    population, fits = sample.population, "approximation" not in result.codes
+    kin = [pair for pair in model.rivals if fits and _comparable(model, pair[1])]
     names = list(dict.fromkeys(name for each in (model, *(m for _, m in kin)) for name in _names(each)))
 
     def spread(values: np.ndarray, own: OdeModel) -> np.ndarray:

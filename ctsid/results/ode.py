@@ -1,5 +1,6 @@
 """What identifying a differential equation returns."""
 
+import dataclasses
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
@@ -147,6 +148,13 @@ class OdeResult(ModelResult, frozen=True, kw_only=True, eq=False, dict=True):
             model = with_trace_of_disturbance(model)
         if "approximation" in self.codes and not model.family.space.disturbed:
             model = with_colour_of_errors(model, self.experiments())
+        if any(not rival.family.space.disturbed for _, rival in model.rivals):
+            training = self.experiments()
+            rivals = (
+                (chance, rival if rival.family.space.disturbed else with_colour_of_errors(rival, training))
+                for chance, rival in model.rivals
+            )
+            model = dataclasses.replace(model, rivals=tuple(rivals))
         stretches = self._warned(Followed(model, data, 0, model.starting_at(initial)))
         return stretches.joined(lambda own, piece, _: respond(own, *own.timed(piece)))
 

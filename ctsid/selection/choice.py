@@ -1,9 +1,10 @@
 """The choice among candidates, and the reason for it."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 from typing import Generic, Protocol, TypeVar
 
 import numpy as np
@@ -94,7 +95,8 @@ class Choice(Generic[Model]):
     @property
     def finalists(self) -> list[Model]:
         """Those that more rows could still make the winner."""
-        return [s.candidate for s in self.standings[: TUNING.finalists] if s.shortfall < TUNING.hopeless]
+        others = self.standings[1 : TUNING.finalists]
+        return [self.winner, *(each.candidate for each in others if each.shortfall < TUNING.hopeless)]
 
 
 def rank(candidates: Sequence[Model]) -> list[Standing[Model]]:
@@ -108,7 +110,11 @@ def rank(candidates: Sequence[Model]) -> list[Standing[Model]]:
     standings = _compared(field, lambda each: each.score)
     if len(field) > 1 and field[0].horizon > 1 and not standings[0].candidate.explains:
         distant = _compared(field, lambda each: each.distant_score)
-        lost[:0] = (replace(s, eliminated=True) for s in distant if s.behind > TUNING.elimination * s.margin)
+        # Few rows are independent so far ahead, so a penalty alone must put no candidate out.
+        worse = (
+            s for s in distant if s.candidate.distant_score.error > distant[0].candidate.distant_score.error
+        )
+        lost[:0] = (replace(s, eliminated=True) for s in worse if s.behind > TUNING.elimination * s.margin)
         field = [each for each in field if all(each is not standing.candidate for standing in lost)]
         standings = _compared(field, lambda each: each.score)
     return standings + lost
@@ -131,15 +137,13 @@ def select(candidates: Sequence[Model]) -> Choice[Model]:
     standings = rank(candidates)
     best = standings[0]
 
-    def place(each: Standing[Model]) -> int:
-        """An easier form counts for nothing if the model is much longer."""
-        own, others = each.candidate.score, best.candidate.score
-        longer = own.penalty(own.rows) > others.penalty(own.rows) + 2 * TUNING.margin
-        return max(own.complexity.rank, others.complexity.rank * longer)
-
-    tied = sorted((each for each in standings if each.as_good or each is best), key=place)
-    winner = next((each for each in tied if not each.candidate.runs_away), tied[0])
-    if winner is not tied[0]:
+    tied = _simplest_first([each for each in standings if each.as_good or each is best])
+    winner = next(
+        (each for each in chain(tied, _stand_ins(standings)) if not each.candidate.runs_away), tied[0]
+    )
+    if all(winner is not each for each in tied):
+        reason = "No candidate fits fully. Better ones run away, and it is not far worse."
+    elif winner is not tied[0]:
         reason = "It is as good as the best, and unlike a better or simpler one it stays bounded."
     elif winner is not best:
         reason = "It is as good as the best, and of a simpler form."
@@ -148,3 +152,19 @@ def select(candidates: Sequence[Model]) -> Choice[Model]:
     else:
         reason = "It is clearly better than every other." if standings[1:] else "It had no rival."
     return Choice((winner, *(each for each in standings if each is not winner)), reason)
+
+
+def _stand_ins(standings: Sequence[Standing[Model]]) -> Iterator[Standing[Model]]:
+    """That an approximation runs away is its own fault and not the plant's, so its lead counts for less."""
+    best = standings[0].candidate
+    for each in () if best.explains else standings:
+        if each.candidate.distant_score.error**2 < TUNING.surprise * best.distant_score.error**2:
+            yield each
+
+
+def _simplest_first(tied: list[Standing[Model]]) -> list[Standing[Model]]:
+    """An easier form counts for nothing if the model is much longer than the best."""
+    scores = [each.candidate.score for each in tied]
+    limit = scores[0].penalty(scores[0].rows) + 2 * TUNING.margin
+    easiest = min(score.complexity.rank for score in scores if score.penalty(score.rows) <= limit)
+    return sorted(tied, key=lambda each: max(each.candidate.score.complexity.rank, easiest))

@@ -118,6 +118,11 @@ def patternless(tests: Correlations) -> bool:
     return not p_values or min(p_values) * len(p_values) >= TUNING.significance
 
 
+def shows_feedback(tests: Correlations) -> bool:
+    """Whether the residuals of a model that fits clearly help to predict the inputs."""
+    return patternless(tests) and tests.feedback_p_value < TUNING.significance * TUNING.doubt / 2
+
+
 def size_varies(tests: Correlations) -> bool:
     p_values = [test.p_value for test in tests.tests if test.name.endswith("e²")]
     return bool(p_values) and min(p_values) * len(tests.tests) < TUNING.significance

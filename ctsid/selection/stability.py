@@ -68,7 +68,8 @@ def probes(records: Sequence[np.ndarray]) -> Iterator[Probe]:
         for fresh in (swings, swings[::-1], np.clip(_shuffled(swings), low - mean, high - mean)):
             yield Probe(mean + (1 + TUNING.wider_swing) * fresh * _approach(len(fresh)), steady=False)
     for level in _levels(mean, low, high):
-        yield Probe(mean + _approach(TUNING.probe_rows) * (level - mean), steady=True)
+        stepped = _approach(TUNING.probe_rows) > 1 / 2
+        yield Probe(mean + stepped * (level - mean), steady=True)
 
 
 def _approach(rows: int) -> np.ndarray:

@@ -63,6 +63,8 @@ class Tuning(NamedTuple):
     """How probable it is that an input acts through a curve, where the record cannot tell."""
     bend: float = 0.12
     """The prior deviation of a static curve from a straight line, as a share of its input's range."""
+    open_bend: float = 1 / 3
+    """A level is untried if the record leaves this share of that deviation."""
     knots: int = 9
     left_out: float = 0.9
     """Of a block's curvature, in the jackknife. One that alone sets a parameter would send it to infinity."""

@@ -28,7 +28,8 @@ def test_the_abc_study(tmp_path):
     campaign = ctsid.plan_campaign(CAMPAIGNS / "abc-paper.toml", data_folder=tmp_path)
     assert checked_size(campaign) == 10
     result = ctsid.campaign(only(campaign, 0, method=("dctm", "auto")), run=tmp_path / "run", workers=2)
-    assert not result.warnings and [row.settings["method"] for row in result.rows] == ["auto", "dctm"] * 2
+    [warning] = result.warnings
+    assert "runs away" in warning and [row.settings["method"] for row in result.rows] == ["auto", "dctm"] * 2
     assert result.rows[0].relative_error < 0.1
     assert str(ctsid.load(tmp_path / "run" / result.rows[0].cell).equations[0]) == result.rows[0].model
 

@@ -68,7 +68,7 @@ def smooth():
     data = measured(course(DT * np.arange(ROWS)), softening(course, ROWS), rng)
     fitted = ctsid.identify(data, order=1, **CHANNELS)
     assert [row.name for row in fitted.equations[0].terms] == ["y", "u"]
-    return ctsid.design(fitted, bound={"u": (-3, 3), "u'": (-20, 20), "y": (-2, 2)}, **QUICK)
+    return ctsid.design(fitted, bound={"u": (-3, 3), "u'": (-10, 10), "y": (-2, 2)}, **QUICK)
 
 
 def test_a_term_that_the_search_missed_does_not_break_the_bound(smooth):
@@ -81,7 +81,7 @@ def test_the_spline_through_the_samples_keeps_to_the_bounds(smooth):
     spline = CubicSpline(smooth.time, inputs)
     assert smooth.holds == ("cubic",)
     assert np.abs(spline(fine)).max() <= 3 + 1e-9
-    assert 15 < np.abs(spline(fine, 1)).max() <= 20 + 1e-9
+    assert 7.5 < np.abs(spline(fine, 1)).max() <= 10 + 1e-9
     straight = softening(lambda now: np.interp(now, smooth.time, inputs), ROWS)
     assert straight == pytest.approx(softening(spline, ROWS), abs=0.02)
 

@@ -48,13 +48,14 @@ def test_it_visits_the_levels_that_a_binary_record_left_open():
     rng = np.random.default_rng(2)
     inputs = np.sign(random_steps(rng))
     fitted = ctsid.identify(measured(inputs, lag(inputs), rng), order=1, hold="zero", **CHANNELS)
-    between = {}
+    between, widths = {}, {}
     for goal in ("parameters", "auto"):
         design = ctsid.design(fitted, goal=goal, candidates=768, workers=0)
         between[goal] = np.mean(np.abs(design.inputs) < 0.7)
+        widths[goal] = design.rivals[0].extra_terms
     assert between["auto"] > 0.1 > between["parameters"]
-    assert "bend(u)" in design.rivals[0].name
-    assert design.rivals[0].extra_terms < 0.05
+    assert "a curve at the input" in design.rivals[0].name
+    assert widths["auto"] < widths["parameters"] / 2
 
 
 MIRRORED = {

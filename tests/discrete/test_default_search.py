@@ -5,7 +5,6 @@ import pytest
 from scipy.signal import lfilter
 
 from benchmarks.narmax_systems import DEVELOPMENT, System
-from ctsid.errors import CtsidError
 
 SMALL = {"lags": 3, "degree": 2}
 
@@ -125,7 +124,7 @@ def test_what_the_user_knows_is_kept(narmax, system, mode):
     assert terms["u[k-1]"].q05 < terms["u[k-1]"].estimate == terms["u[k-1]"].q95 == pytest.approx(0.7)
 
 
-def test_a_model_that_diverges_is_never_returned(narmax):
+def test_an_unstable_plant_that_is_clearly_better_stays_and_says_so(narmax, estimates):
     rng = np.random.default_rng(0)
     reference, noise, y = rng.standard_normal(600), 0.1 * rng.standard_normal(600), np.zeros(600)
     for k in range(1, 600):  # an unstable plant, held by feedback
@@ -133,10 +132,8 @@ def test_a_model_that_diverges_is_never_returned(narmax):
     record = {"u": reference - 0.8 * y, "y": y}
     assert "diverges" in " ".join(narmax(record, criterion="mdl", lags=1, degree=1).warnings)
     result = narmax(record, lags=1, degree=1)
-    assert np.abs(result.simulate(record)).max() < 4 * np.ptp(y)
-    assert "name its terms: y[k-1], u[k-1]" in result.warnings[0]
-    with pytest.raises(CtsidError, match="diverges"):
-        narmax(record, lags=1, degree=1, fix={"y[k-1]": 1.2})
+    assert estimates(result) == pytest.approx({"y[k-1]": 1.2, "u[k-1]": 1}, abs=0.02)
+    assert result.codes[:3] == ("short_range", "fits", "unstable")
 
 
 @pytest.mark.parametrize(("pole", "seed"), [(1.0, 0), (1.0, 1), (1.003, 2)])

@@ -8,7 +8,7 @@ from scipy.signal import butter, cheby1, lfilter
 
 from benchmarks.narmax_measured import Signals, Task, arx, rmse, tuned
 from ctsid.discrete.model import is_linear
-from ctsid.selection.stability import blown_up, probes
+from ctsid.selection.stability import probes, runs_away
 
 
 def coupled(seed, rows, inputs, outputs):
@@ -116,15 +116,14 @@ def test_probes_tell_instability_from_a_high_gain(denominator, passes):
 
     rng = np.random.default_rng(0)
     u = rng.standard_normal((500, 1))
-    with np.errstate(all="ignore"):
-        assert any(blown_up(probe, respond(probe.inputs), respond(u)) for probe in probes([u], rng)) != passes
+    assert runs_away(respond, [u], respond(u)) != passes
 
 
 def test_probes_cover_each_input_and_bridge_gaps():
     rng = np.random.default_rng(0)
     u = rng.uniform([0, -5], [1, 5], (400, 2))
     u[100:120] = np.nan
-    made = list(probes([u], rng))
+    made = list(probes([u]))
     assert all(np.isfinite(probe.inputs).all() for probe in made)
     levels = np.array([probe.inputs[-1] for probe in made if probe.steady])
     assert np.ptp(levels, axis=0) == pytest.approx([1, 10], rel=0.02)

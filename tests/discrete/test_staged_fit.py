@@ -25,7 +25,7 @@ def test_the_robot_arms_optima_are_proved_and_found_by_default(narmax, arm, crit
 def test_a_spent_budget_reports_its_gap(narmax, system):
     result = narmax(system.record(0, 300), criterion="aic", search="exact", budget=3)
     assert 0 < result.summary()["searches"][0]["gap"] < 1
-    assert "budget" in result.warnings[-1]
+    assert "budget" in dict(zip(result.codes[2:], result.warnings, strict=True))["unconverged"]
 
 
 @pytest.mark.parametrize("preprocessing", ["none", "pp0", "pp1", "pp2", "pp3"])

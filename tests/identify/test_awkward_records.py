@@ -5,7 +5,6 @@ import pytest
 from scipy.signal import lfilter, lsim
 
 from benchmarks.systems import smooth
-from ctsid.errors import CtsidError
 from tests.identify.helpers import solved, terms_of, with_noise
 
 TIME = 0.1 * np.arange(400)
@@ -150,14 +149,14 @@ def test_a_step_test_shows_an_inverse_response(fit):
     assert result.linearise().response([1.0]).item() == pytest.approx((2 - 2j) / (1 + 3j), rel=0.02)
 
 
-def test_a_model_that_escapes_late_in_a_long_record_is_an_explained_failure(fit):
+def test_a_model_that_escapes_late_in_a_long_record_still_gets_an_answer(fit):
     inputs = np.repeat(np.random.default_rng(0).uniform(-1, 1, 650), 20)
     inputs[12_500:12_700] = 3
     outputs = np.zeros(len(inputs))
     for k, u in enumerate(inputs[:-1]):
         outputs[k + 1] = min(outputs[k] + 0.1 * (2 * u - outputs[k] + 0.1 * outputs[k] ** 2), 6)
-    with pytest.raises(CtsidError, match="diverges on the whole record"):
-        fit(inputs, with_noise(outputs, 0.02), 0.1 * np.arange(len(inputs)), order=1, terms="y, y^2, u")
+    result = fit(inputs, with_noise(outputs, 0.02), 0.1 * np.arange(len(inputs)), order=1, terms="y, y^2, u")
+    assert result.codes[:3] == ("free_run", "approximation", "widened")
 
 
 def test_terms_that_show_only_late_in_a_long_record_are_found(fit):

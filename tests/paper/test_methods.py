@@ -49,7 +49,7 @@ def test_the_intervals_on_the_papers_system_hold_the_truth():
     result = identified(paper_record(0, 20), terms=TRUE_TERMS)
     assert all(term.q05 < PAPER_TERMS[term.name] < term.q95 for term in result.equations[0].terms)
     assert 0 < result.diverged < result.simulations
-    assert not result.warnings
+    assert result.codes[2:] == ("runs_away",)
 
 
 @pytest.mark.parametrize("method", ["dctm", "one-stage", "two-stage"])
@@ -100,7 +100,7 @@ def test_the_users_bound_is_never_widened():
 def test_two_stage_finds_the_papers_structure_and_as_printed_does_not():
     data = paper_record(1, 20)
     result = identified(data)
-    assert estimates(result) == pytest.approx(PAPER_TERMS, rel=0.3) and not result.warnings
+    assert estimates(result) == pytest.approx(PAPER_TERMS, rel=0.3) and result.codes[2:] == ("runs_away",)
     assert np.all(np.diff([step.bic for step in result.selection.path]) < 0)
     assert set(estimates(identified(data, schedule="paper"))) != set(PAPER_TERMS)
 
@@ -155,7 +155,7 @@ def test_long_data_is_searched_on_its_start_and_estimated_on_all_rows():
 def test_noise_free_data_ends_by_itself():
     result = identified(paper_record(0, math.inf), terms=TRUE_TERMS)
     assert estimates(result) == pytest.approx(PAPER_TERMS, rel=1e-3)
-    assert result.posterior.converged and not result.warnings
+    assert result.posterior.converged and result.codes[2:] == ("runs_away",)
 
 
 def test_a_prior_in_which_everything_diverges_is_explained():

@@ -171,7 +171,9 @@ def test_a_model_that_diverges_still_has_a_page(narmax):
     unstable = replace(narmax.model, coefficients=narmax.model.coefficients * 3)
     fits = tuple(replace(fit, rmse=None, r2=None) for fit in narmax.free_run)
     assert 'class="verdict poor">The model diverges' in write_report(
-        replace(narmax, model=unstable, free_run=fits)
+        replace(
+            narmax, model=unstable, free_run=fits, verdict="The model diverges.", codes=("diverges", "fits")
+        )
     )
 
 

@@ -145,7 +145,7 @@ def test_another_job_is_refused_and_changes_nothing(start, tmp_path, change, mes
     [
         ("thesis.tex", "mine", "not a ctsid run"),
         ("run.json", '{"name": "of another program"}', "not a ctsid run"),
-        ("run.json", json.dumps({"ctsid_format": 3, "kind": []}), "store format 3.*Upgrade"),
+        ("run.json", json.dumps({"ctsid_format": 4, "kind": []}), "store format 4.*Upgrade"),
     ],
 )
 def test_a_foreign_or_newer_folder_is_refused_and_left_alone(start, tmp_path, name, text, message):

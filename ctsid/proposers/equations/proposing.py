@@ -40,6 +40,8 @@ class Search(Struct, frozen=True, eq=False):
     """By the family's label."""
     orders: tuple[tuple[int, ...], ...] = ()
     """All that it tried."""
+    outclassed: tuple[Ranking, ...] = ()
+    """The other families. With several outputs, one may still have the best equation for some."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,7 +93,11 @@ def searched(
     refining = data is not study.excerpts[0]
     rankings, spent = search(objectives, guesses, loss, f"{name}-{data.rows}", work, refining)
     orders = tuple(start.family.orders for start in starts)
-    return Search(name, loss, _within_reach(study, rankings, loss, data), spent, orders=orders)
+    near = _within_reach(study, rankings, loss, data)
+    others = tuple(
+        structs.replace(r, structures=r.structures[:1], path=()) for r in rankings if r not in near
+    )
+    return Search(name, loss, near, spent, {}, orders, others * (len(data.output_names) > 1))
 
 
 def _within_reach(
@@ -128,9 +134,9 @@ def joined(study: Study, first: Search, second: Search | None) -> Search:
         return first
     rankings = _within_reach(study, (*first.rankings, *second.rankings), first.loss, study.excerpts[0])
     spent = first.simulations + second.simulations
-    return Search(
-        first.name, first.loss, rankings, spent, first.pools | second.pools, first.orders + second.orders
-    )
+    every = (*first.rankings, *first.outclassed, *second.rankings, *second.outclassed)
+    pools, others = first.pools | second.pools, tuple(each for each in every if each not in rankings)
+    return Search(first.name, first.loss, rankings, spent, pools, first.orders + second.orders, others)
 
 
 def best_orders(study: Study, found: Search) -> tuple[int, ...]:
@@ -143,8 +149,9 @@ def best_orders(study: Study, found: Search) -> tuple[int, ...]:
         terms = [sum(prices[index] for index, _ in side.terms) for side in ranking.family.sides]
         return -2 * likelihoods + terms + np.log(objective.rows) * np.array(ranking.family.orders)
 
-    best = np.argmin(list(map(by_output, found.rankings)), axis=0)
-    return tuple(found.rankings[number].family.orders[output] for output, number in enumerate(best))
+    rankings = (*found.rankings, *found.outclassed)
+    best = np.argmin(list(map(by_output, rankings)), axis=0)
+    return tuple(rankings[number].family.orders[output] for output, number in enumerate(best))
 
 
 def in_free_run(study: Study, found: Search, starts: Sequence[Start], work: Work) -> Search:

@@ -14,14 +14,14 @@ from ctsid.discrete.trial import Trial, attempt
 from ctsid.expr.expressions import Role, variables
 from ctsid.numerics.colour import forecast_errors, partial_correlations
 from ctsid.proposers.narmax.one_step import concise
-from ctsid.proposers.narmax.penalties import naming_cost
+from ctsid.proposers.narmax.penalties import structure_cost
 from ctsid.selection.criterion import Complexity, Score
 from ctsid.selection.diagnostics import patternless
 from ctsid.selection.tuning import TUNING
 
 _UNLIMITED = Hold({})
 _MOST_ROWS = 30_000
-_STARTS_PER_HORIZON = 4
+_STARTS_PER_HORIZON, _LEAST_STARTS = 4, 1000
 """Predictions far ahead from neighbouring rows have much the same errors, so a few of them serve."""
 
 
@@ -51,7 +51,7 @@ class Rows:
         table, running = self.one_step, self.free_run.source[self.free_run.scored]
         counts = np.r_[0, np.cumsum(table.active & np.isin(table.source, running))]
         ends = np.flatnonzero(counts[horizon:] - counts[: len(counts) - horizon] == horizon) + horizon - 1
-        return ends[:: max(horizon // _STARTS_PER_HORIZON, 1)]
+        return ends[:: max(min(horizon // _STARTS_PER_HORIZON, len(ends) // _LEAST_STARTS), 1)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,14 +61,17 @@ class NarmaxCandidate:
     in_free_run: bool
     """Whether it was fitted so, rather than one step ahead."""
     rows: Rows
-    cost: float
+    signals: int
+    """Its terms were picked from the products of so many. At 0 it has all lags up to an order."""
     hold: Hold = _UNLIMITED
 
-    @classmethod
-    def of(cls, model: NarmaxModel, in_free_run: bool, rows: Rows, signals: int) -> "NarmaxCandidate":
-        """Its terms were picked from the products of so many `signals`. At 0 they were not picked."""
-        cost = sum(naming_cost(term, signals) for term in model.terms) if signals else 0.0
-        return cls(model, in_free_run, rows, cost)
+    @property
+    def picked(self) -> bool:
+        return bool(self.signals)
+
+    @cached_property
+    def cost(self) -> float:
+        return structure_cost(self.bare, self.signals) if self.picked else TUNING.margin
 
     @cached_property
     def model(self) -> NarmaxModel:
@@ -117,7 +120,8 @@ class NarmaxCandidate:
         return trial.exact() or (concise(self.bare) and patternless(tests))
 
     def _score(self, horizon: int) -> Score:
-        lags, rank = sum(map(len, self._colours)), bool(self.hold.ranges) + self.hold.linear_terms
+        lags = sum(map(len, self._colours))
+        rank = (self.form != "linear") + bool(self.hold.ranges) + self.hold.linear_terms
         complexity = Complexity(len(self.bare.terms) + lags, self.cost + lags * TUNING.margin, rank)
         return Score.of(self.prediction_errors(horizon), complexity)
 

@@ -11,7 +11,7 @@ from math import comb, log
 import numpy as np
 
 from ctsid.discrete.factoring import Factored
-from ctsid.discrete.model import Term
+from ctsid.discrete.model import NarmaxModel, Term, is_linear
 from ctsid.discrete.monomials import monomial_of
 from ctsid.discrete.subsets.problem import SubsetProblem
 
@@ -26,6 +26,14 @@ def naming_cost(term: Term, signals: int) -> float:
     # About 30 linear terms; a power is twice as far-fetched, and another signal in the product four times.
     alike = min(comb(signals + degree, degree), 30 * 2.0 ** (degree - 1) * 4.0 ** (distinct - 1))
     return 2 * log(alike)
+
+
+def structure_cost(model: NarmaxModel, signals: int) -> float:
+    """Of all its terms. A bit for each lagged signal may name the linear ones more cheaply."""
+    linear = model.with_terms(term for term in model.without_noise().terms if is_linear(term))
+    places = model.outputs * (1 + (model.outputs + len(model.vocabulary.inputs)) * (linear.lag + 1))
+    one_by_one = sum(naming_cost(term, signals) for term in linear.terms)
+    return sum(naming_cost(term, signals) for term in model.terms) - max(one_by_one - 2 * log(2) * places, 0)
 
 
 def price(term: Term, rows: float, signals: int) -> float:

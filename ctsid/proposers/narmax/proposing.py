@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace as changed
+from math import comb
 from typing import Literal
 
 import numpy as np
@@ -18,12 +19,13 @@ from ctsid.proposers.narmax.library import HIGHEST_DEGREE, LIBRARY_DEGREE
 from ctsid.proposers.narmax.linear import full_linear_models
 from ctsid.proposers.narmax.one_step import concise, search_rows
 from ctsid.proposers.narmax.problem import Problem
-from ctsid.selection.choice import rank
+from ctsid.selection.choice import rank, select
 from ctsid.work import Work
 
 Route = Literal["predictor", "linear predictor", "one step", "free run", "no inputs"]
 _ROUNDS = 5
 _MOST_REFINED_TERMS = 100
+_ROWS_PER_PRODUCT = 10
 _HELD = 4
 """Of the best candidates, each of which gets held variants if it runs away."""
 
@@ -58,26 +60,32 @@ def candidates_of(problem: Problem, proposals: Sequence[Proposal], horizon: int)
     rows = Rows(problem.timeline, max(each.model.lag for each in proposals), horizon)
     # A record in short pieces may have no room for a look far ahead.
     rows = rows if len(rows.targets(horizon)) > _ROUNDS else changed(rows, horizon=1)
-    return [NarmaxCandidate.of(p.model, p.in_free_run, rows, problem.signals * p.picked) for p in proposals]
+    return [NarmaxCandidate(p.model, p.in_free_run, rows, problem.signals * p.picked) for p in proposals]
 
 
 def with_held_variants(candidates: Sequence[NarmaxCandidate]) -> list[NarmaxCandidate]:
     """Within the measured ranges, a polynomial's high powers cannot take over."""
-    held = []
-    for each in [standing.candidate for standing in rank(candidates)[:_HELD] if not standing.eliminated]:
-        if each.form != "linear" and each.runs_away:
-            ranges = measured_ranges(each.bare, each.rows.timeline)
-            held += [changed(each, hold=Hold(ranges, everywhere)) for everywhere in (False, True)]
-    return [*candidates, *held]
+    best = [standing.candidate for standing in rank(candidates)[:_HELD]]
+    wild = [each for each in best if each.form != "linear" and each.runs_away]
+    field = list(candidates)
+    # A model that needs its linear terms held too is fragile, so that is the last resort.
+    for everywhere in (False, True):
+        if not everywhere or select(field).winner.runs_away:
+            holds = (Hold(measured_ranges(each.bare, each.rows.timeline), everywhere) for each in wild)
+            field += (changed(each, hold=hold) for each, hold in zip(wild, holds, strict=True))
+    return field
 
 
-def on_all_rows(problem: Problem, finalist: NarmaxCandidate) -> Proposal:
-    """A concise model's terms are revised, since weaker ones show on more rows."""
+def on_all_rows(problem: Problem, finalist: NarmaxCandidate) -> list[Proposal]:
+    """The terms of a model that fits are revised, since weaker ones show on more rows."""
     trial = (problem.free_run if finalist.in_free_run else problem.one_step)(finalist.bare)
-    if finalist.cost and concise(trial.model) and finalist.uses_inputs == bool(problem.request.inputs):
-        degree = 1 if finalist.form == "linear" and finalist.in_free_run else HIGHEST_DEGREE
-        trial = problem.search(degree, degree * (not finalist.in_free_run)).improve(trial, _ROUNDS)
-    return Proposal(trial.model, finalist.in_free_run, bool(finalist.cost))
+    if not (finalist.picked and finalist.explains and finalist.uses_inputs == bool(problem.request.inputs)):
+        return [Proposal(trial.model, finalist.in_free_run, finalist.picked)]
+    degrees = (
+        (1, HIGHEST_DEGREE)[: 2 - finalist.in_free_run] if finalist.form == "linear" else (HIGHEST_DEGREE,)
+    )
+    searches = (problem.search(degree, degree * (not finalist.in_free_run)) for degree in degrees)
+    return [Proposal(search.improve(trial, _ROUNDS).model, finalist.in_free_run) for search in searches]
 
 
 def with_noise_terms(problem: Problem, process: NarmaxModel) -> Trial:
@@ -105,6 +113,9 @@ def _along(problem: Problem, route: Route) -> list[Proposal]:
 def _follow(problem: Problem, route: Route) -> Iterator[Trial]:
     """Ever richer models. Each starts from the last, so that a free run always has a stable start."""
     start, degrees = problem.request.start(), problem.degrees()
+    # On few rows of many channels, some products always mimic the noise.
+    if len(problem.timeline.streak) < _ROWS_PER_PRODUCT * comb(problem.timeline.measured.shape[1] + 2, 2):
+        degrees = degrees[:1]
     if route == "no inputs":
         predictor, lags = problem.predictor, problem.predictor.lags
         own = tuple(tuple(v for v in signals if v.role is Role.OUTPUT) for signals in lags.ranked)
