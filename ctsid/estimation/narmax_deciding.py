@@ -17,7 +17,7 @@ from ctsid.estimation.conclusion import Selected
 from ctsid.estimation.narmax_findings import Findings
 from ctsid.numerics.scores import FitFigures
 from ctsid.proposers.narmax.candidate import NarmaxCandidate
-from ctsid.proposers.narmax.one_step import SECOND_LOOK_ROWS, outliers_of
+from ctsid.proposers.narmax.one_step import SECOND_LOOK_ROWS, concise, outliers_of
 from ctsid.proposers.narmax.problem import Problem
 from ctsid.proposers.narmax.proposing import (
     Proposal,
@@ -44,7 +44,7 @@ def decide(
     first = select(with_held_variants(candidates_of(problem, proposals, diagnosis.horizon)))
     timeline, predictor = Timeline.of(data), problem.predictor
     outliers = outliers_of(problem.one_step(predictor.model), timeline, problem.request)
-    if len(outliers) and not first.winner.explains:  # Its own errors have heavy tails.
+    if len(outliers) and not concise(predictor.model):  # Its own errors have heavy tails.
         outliers = np.intersect1d(outliers, free_run_outliers(first.winner.model.without_noise(), timeline))
     whole = Problem(
         timeline.without_outputs(outliers),

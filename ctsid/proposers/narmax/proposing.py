@@ -79,13 +79,14 @@ def with_held_variants(candidates: Sequence[NarmaxCandidate]) -> list[NarmaxCand
 def on_all_rows(problem: Problem, finalist: NarmaxCandidate) -> list[Proposal]:
     """The terms of a model that fits are revised, since weaker ones show on more rows."""
     trial = (problem.free_run if finalist.in_free_run else problem.one_step)(finalist.bare)
+    refitted = Proposal(trial.model, finalist.in_free_run, finalist.picked)
     if not (finalist.picked and finalist.explains and finalist.uses_inputs == bool(problem.request.inputs)):
-        return [Proposal(trial.model, finalist.in_free_run, finalist.picked)]
+        return [refitted]
     degrees = (
         (1, HIGHEST_DEGREE)[: 2 - finalist.in_free_run] if finalist.form == "linear" else (HIGHEST_DEGREE,)
     )
     searches = (problem.search(degree, degree * (not finalist.in_free_run)) for degree in degrees)
-    return [Proposal(search.improve(trial, _ROUNDS).model, finalist.in_free_run) for search in searches]
+    return [refitted, *(replace(refitted, model=search.improve(trial, _ROUNDS).model) for search in searches)]
 
 
 def with_noise_terms(problem: Problem, process: NarmaxModel) -> Trial:
@@ -126,7 +127,7 @@ def _follow(problem: Problem, route: Route) -> Iterator[Trial]:
         yield blind.search(1, 1).improve(blind.search(1).improve(blind.one_step(start), 1))
         return
     if route in ("predictor", "linear predictor"):
-        start, degree = problem.predictor.model, HIGHEST_DEGREE if route == "predictor" else 1
+        start, degree = problem.predictor.model, degrees[-1] if route == "predictor" else 1
         kept = (
             term for term in start.terms if degree > 1 or is_linear(term) or term in problem.request.limits
         )
