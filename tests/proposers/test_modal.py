@@ -6,10 +6,9 @@ from scipy import signal
 
 from ctsid.data.records import Record
 from ctsid.engine.samples import Samples
-from ctsid.proposers.linear.grid import Grid
 from ctsid.proposers.linear.forward_selection import best, first_fits, grown, pruned
+from ctsid.proposers.linear.grid import Grid
 from ctsid.proposers.linear.modal import Modal, matrices, regressors
-from ctsid.forms.pricing import independent_rows
 
 
 @pytest.mark.parametrize("hold", ["zero", "linear"])
@@ -40,10 +39,3 @@ def test_growing_finds_the_poles_of_a_plant_with_two_inputs_and_outputs():
     fit = pruned(best(grown(first_fits(Grid.of([Record(time, inputs, outputs)], ("zero", "zero")), False))))
     found, true = (np.sort_complex(np.linalg.eigvals(each)) for each in (matrices(fit.model)[0], dynamics))
     np.testing.assert_allclose(found, true, atol=2e-3)
-
-
-def test_slow_errors_count_as_fewer_rows():
-    white = np.random.default_rng(2).normal(size=(1, 20_000))
-    # An autoregression has N (1 − a²)/(1 + a²) = 201. Noise in the far correlations errs towards fewer.
-    assert 100 < independent_rows(signal.lfilter([1], [1, -0.99], white)) < 220
-    assert independent_rows(white[:, :400]) > 250

@@ -8,9 +8,7 @@ from scipy import signal
 from scipy.integrate import solve_ivp
 
 import ctsid
-from ctsid.forms.contest import Entry, winner
-from ctsid.forms.pricing import Merit
-from ctsid.inference.safety import is_safe
+from ctsid.inference.dynamics import can_run_away
 from ctsid.proposers.settings import Settings
 from ctsid.proposers.study import Study
 
@@ -62,11 +60,11 @@ def test_modes_and_a_direct_gain_beat_the_equation_by_default():
     assert "fits" in result.codes
 
 
-def test_a_true_equation_meets_no_rival():
+def test_a_true_equation_beats_its_linear_twin_and_meets_no_blocks():
     rng, time = np.random.default_rng(0), np.arange(600) * 0.2
     inputs = steps(rng, 600)
     result = identify(table(rng, time, inputs, signal.lsim(([2], [3, 1]), inputs, time, interp=False)[1]))
-    assert (result.form, result.contest) == ("equation", ())
+    assert (result.form, [score.form for score in result.contest]) == ("equation", ["equation", "linear"])
 
 
 def test_a_dead_time_is_found_on_uneven_rows_with_missing_outputs():
@@ -171,27 +169,7 @@ def test_the_check_tells_a_model_that_runs_away_under_a_steady_input(square, saf
     outputs = solve_ivp(rates, time[[0, -1]], [0], t_eval=time, max_step=0.05).y[0]
     result = identify(table(rng, time, inputs, outputs), terms="y, u" + ", y^2" * bool(square), order=1)
     objective = Study(result.data, Settings()).objective(result.model.family, result.data)
-    assert is_safe(objective, result.model.fit) == safe
-
-
-@pytest.mark.parametrize(
-    ("error", "safe", "fits", "expected"),
-    [
-        (0.204, True, False, "equation"),
-        (0.24, True, False, "linear"),
-        (0.24, True, True, "equation"),
-        (0.4, True, True, "linear"),
-        (0.1, False, False, "linear"),
-        (0.1999, False, True, "linear"),
-        (0.18, False, True, "equation"),
-    ],
-)
-def test_the_equation_stays_unless_it_is_clearly_worse_or_runs_away(error, safe, fits, expected):
-    def entry(form, error, safe):
-        return Entry(form, "", Merit(np.array([error**2]), np.array([300.0]), 5), safe)
-
-    entries = [entry("equation", error, safe), entry("linear", 0.2, True), entry("blocks", 0.001, False)]
-    assert winner(entries, fits).form == expected
+    assert can_run_away(objective, result.model.fit) != safe
 
 
 @pytest.mark.parametrize(

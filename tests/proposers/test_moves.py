@@ -9,8 +9,8 @@ from ctsid.numerics.population import Population
 from ctsid.proposers.equations.beam import scored
 from ctsid.proposers.equations.losses import Evidence
 from ctsid.proposers.equations.moves import Linearisation
-from ctsid.proposers.settings import Settings
 from ctsid.proposers.equations.starts import estimate_priors
+from ctsid.proposers.settings import Settings
 from ctsid.proposers.study import Study
 from ctsid.work import Work
 from tests.identify.helpers import CUBIC_LAG
