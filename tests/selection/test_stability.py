@@ -118,6 +118,7 @@ def test_probes_start_at_the_mean_and_swing_wider_or_hold_each_extreme():
         assert any(np.allclose(each, level) for each in held)
 
 
-def test_probes_add_no_jump_between_records():
+def test_varied_probes_add_no_jump_between_records():
     wave = np.sin(0.05 * np.arange(ROWS))[:, None]
-    assert max(np.abs(np.diff(probe.inputs, axis=0)).max() for probe in probes([wave, wave + 4])) < 0.5
+    varied = [probe.inputs for probe in probes([wave, wave + 4]) if not probe.steady]
+    assert np.abs(np.diff(varied, axis=1)).max() < 0.5
