@@ -164,7 +164,7 @@ def logged(
     noise: float,
     training: bool,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The inputs and the outputs. A fresh record keeps the disturbances, but has a sound logger and no loop."""
+    """The inputs and the outputs. A fresh record has disturbances, but a sound logger and no loop."""
     rows, inputs, load, control = len(inputs), inputs.copy(), None, None
     shape = rows, len(plant.sensors(np.zeros(plant.states), inputs[0]))
     errors = noise * (rng.standard_t(3, shape) if nuisance == "heavy tails" else rng.standard_normal(shape))

@@ -153,7 +153,8 @@ def main() -> None:
         outcomes.append(own := attempted(trial := experiment(seed), options.job))
         if options.verbose:
             print(
-                f"{seed} {trial.label:52} error {own.error:.3f}, cover {own.cover:.2f}, score {own.score:.1f}, "
+                f"{seed} {trial.label:52} error {own.error:.3f}, cover {own.cover:.2f}, "
+                f"score {own.score:.1f}, "
                 f"{own.seconds:.0f} s: {own.note}",
                 flush=True,
             )

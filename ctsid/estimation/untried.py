@@ -16,10 +16,10 @@ from ctsid.selection.tuning import TUNING
 from ctsid.work import keyed_rng
 
 
-def untried_bends(data: Dataset, one_step_error: float) -> list[Bend]:
+def untried_bends(data: Dataset, one_step_error: float, size: float = TUNING.bend) -> list[Bend]:
     """A smooth random curve for each input, which vanishes as far as the record would have shown it."""
     shares = np.linspace(0, 1, TUNING.knots)
-    prior = TUNING.bend**2 * np.exp(-(np.abs(shares - shares[:, None]) ** 1.5) * 2)
+    prior = size**2 * np.exp(-(np.abs(shares - shares[:, None]) ** 1.5) * 2)
     # A level shows its effect only once the plant has had time to respond.
     per_row = max(one_step_error, TUNING.least_input_noise) ** 2 * _rows_per_time_scale(data)
     bends = []

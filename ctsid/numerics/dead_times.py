@@ -6,6 +6,8 @@ import numpy as np
 
 _NEARLY_BEST, _CLEARLY_BETTER = 0.02, 0.1
 """In the logarithm of the squared error."""
+_BY_CHANCE = 24.0
+"""The deviance that the best of many useless dead times may gain."""
 
 
 def scan_dead_times(
@@ -36,7 +38,7 @@ def scan_dead_times(
         least = np.min(misfits, axis=1)
         # A periodic input fits equally well a period later: take the first delay that is nearly best.
         best = int(np.argmax(least <= least.min() + _NEARLY_BEST))
-        best *= least[best] < least[0] - _CLEARLY_BETTER
+        best *= least[best] < least[0] - max(_CLEARLY_BETTER, _BY_CHANCE / len(targets))
         delays[index] = trials[index][best]
         columns[index] = delayed(index, delays[index])[:, np.argmin(misfits[best])]
     return delays

@@ -79,8 +79,9 @@ class Field:
 
     @property
     def is_explained(self) -> bool:
-        """Whether the leader's residuals are noise, under whatever noise model it has."""
-        return bool((leader := self.leader) and leader.explains)
+        """Whether the leader's residuals are noise. A linear model's colour may be all that it misses."""
+        leader = self.leader
+        return bool(leader and leader.explains and not (leader.form == "linear" and leader.has_noise_model))
 
     @property
     def is_settled(self) -> bool:
@@ -215,13 +216,18 @@ def _bases(field: Field, linear: Sequence[FittedBlocks]) -> Iterator[FittedBlock
         assert leader is not None
         is_small = leader.form == "blocks" or leader.plant_parameters <= smallest + _SMALLEST_FUNCTION
         # Where the leader's noise model is borne out, a free run would only memorise that noise.
-        needless = base is plain and disturbed and leader.has_noise_model and leader.explains
+        needless = base is plain and disturbed and leader.has_noise_model and field.is_explained
         if not (needless or (field.is_settled and is_small)):
             yield base
 
 
 def _may_run_closer(field: Field) -> bool:
-    """No refit makes up for equations that already predict far worse than another form."""
+    """No refit makes up for equations that already predict far worse than another form.
+
+    With several outputs the search costs many times all else, so there the equations must be in the lead.
+    """
+    if len(field.study.data.output_names) > 1:
+        return bool((leader := field.leader) and leader.form == "equation")
     errors = [each.score.error for each in field.candidates if each.form == "equation" and each.uses_inputs]
     return min(errors, default=0.0) < _BEYOND_REFITTING * min(each.score.error for each in field.candidates)
 

@@ -1,6 +1,7 @@
 """Results of earlier store formats, brought to the present one.
 
-Format 1 held an ODE as the fitting code's own structures, which become a model document. Old and new are plain trees here, so that this module stays right however the code around it changes.
+Format 1 held an ODE as the fitting code's own structures, which become a model document. Old and
+new are plain trees here, so that this module stays right however the code around it changes.
 """
 
 import math
@@ -204,7 +205,7 @@ def _unit(prior: Tree) -> float:
 
 
 def with_verdict(result: Tree) -> Tree:
-    """A NARMAX result of format 1 or 2, with the verdict and the codes that its figures and warnings imply."""
+    """A NARMAX result of format 1 or 2, with the verdict and codes that its figures and warnings imply."""
     if "codes" in result:
         return result
     shares = [fit["r2"] for fit in result["held_out"] or result["free_run"] if fit["rows"]]

@@ -111,10 +111,9 @@ def rank(candidates: Sequence[Model]) -> list[Standing[Model]]:
     if len(field) > 1 and field[0].horizon > 1 and not standings[0].candidate.explains:
         distant = _compared(field, lambda each: each.distant_score)
         # Few rows are independent so far ahead, so a penalty alone must put no candidate out.
-        worse = (
-            s for s in distant if s.candidate.distant_score.error > distant[0].candidate.distant_score.error
-        )
-        lost[:0] = (replace(s, eliminated=True) for s in worse if s.behind > TUNING.elimination * s.margin)
+        near = (s.candidate for s in distant if s.behind <= TUNING.elimination * s.margin)
+        bar = max(each.distant_score.error for each in near)
+        lost[:0] = (replace(s, eliminated=True) for s in distant if s.candidate.distant_score.error > bar)
         field = [each for each in field if all(each is not standing.candidate for standing in lost)]
         standings = _compared(field, lambda each: each.score)
     return standings + lost

@@ -98,6 +98,9 @@ def _denoiser(data: Dataset, arx: "_Arx", channel: int) -> str | None:
 def wrapping_period(values: np.ndarray) -> float | None:
     """The period, if a signal leaps between its extremes and then carries on as before, like an angle."""
     values = values[~np.isnan(values)]
+    # A square wave leaps too, but is never found between its extremes.
+    if not len(values) or np.histogram(values, 3)[0][1] < TUNING.doubt * len(values):
+        return None
     steps, span = np.diff(values), np.ptp(values)
     leaps = np.flatnonzero(np.abs(steps[1:-1]) > (1 - 2 * TUNING.doubt) * span) + 1
     around = (steps[leaps - 1] + steps[leaps + 1]) / 2

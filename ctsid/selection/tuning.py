@@ -33,7 +33,7 @@ class Tuning(NamedTuple):
     """A candidate that is no further behind is as good as the best."""
     standard_errors: float = 1.0
     """The margin is at least this many of the paired errors'."""
-    elimination: float = 2.0
+    elimination: float = 3.0
     """At the long horizon, a candidate falls out if it is this many margins behind."""
     hopeless: float = 24.0
     """A candidate, or a mode of a posterior, that is this far behind merits no more work."""

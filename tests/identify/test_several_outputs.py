@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
+from ctsid.search import selection
 
 from benchmarks.systems import smooth
 from ctsid.errors import CtsidError
-from ctsid.search import selection
 from tests.identify.helpers import solved, terms_of, with_noise
 
 TIME = 0.1 * np.arange(700)

@@ -16,7 +16,7 @@ from ctsid.proposers.linear.forward_selection import best, first_fits, grown, pr
 from ctsid.proposers.linear.grid import Grid
 from ctsid.work import Work
 
-_BUDGET, _DEAREST_FIT = 4e10, 8e9
+_BUDGET, _DEAREST_FIT, _FILTER_COST = 4e10, 8e9, 4
 """For one search and one fit, in parameters squared times rows times iterations."""
 _ROUNDS = 3
 _FIRST_ITERATIONS, _ITERATIONS = 15, 40
@@ -169,7 +169,9 @@ def _count(plant: BlockModel) -> int:
 
 
 def fit_cost(fitter: BlockFitter, plant: BlockModel, iterations: int) -> int:
-    return _count(plant) ** 2 * fitter.data.rows * (iterations + _FIRST_ITERATIONS)
+    """A filter does several times the work of a free run."""
+    rows = fitter.data.rows * (_FILTER_COST if plant.has_noise_model else 1)
+    return _count(plant) ** 2 * rows * (iterations + _FIRST_ITERATIONS)
 
 
 def _kind(fitted: FittedBlocks) -> tuple[object, ...]:

@@ -198,6 +198,9 @@ def with_straight_inputs(study: Study, found: Search, work: Work) -> Search | No
     inputs = np.vstack([record.inputs for record in data.records])
     if study.settings.hold or not leader.family.holds:
         return None
+    # With several outputs a search is dear, and no hold mends a wrong equation.
+    if len(data.output_names) > 1 and not candidates_of(study, found, data, 1)[0].explains:
+        return None
     # On average, a line sags from the curve by a twelfth of the second difference.
     sags = np.nanstd(np.diff(inputs, 2, axis=0), axis=0) / 12
     differs = (sags > noise * np.nanstd(inputs, axis=0) / 2) & np.equal(leader.family.holds, "cubic")
