@@ -43,7 +43,11 @@ class Reading(Struct, frozen=True):
             for column, kind in zip(inputs.T, self.denoisers, strict=False):
                 if kind and (known := ~np.isnan(column)).sum() > 2 * TUNING.lags:
                     column[known] = (steps_and_ramps if kind == "steps" else wiener_filtered)(column[known])
-            records.append(structs.replace(record, inputs=inputs))
+            # The log ends before the inputs that moved the last outputs.
+            known = np.arange(len(record))[:, None] <= len(record) - max(self.leads, default=0)
+            records.append(
+                structs.replace(record, inputs=inputs, outputs=np.where(known, record.outputs, np.nan))
+            )
         return structs.replace(data, records=tuple(records)) if self != Reading() else data
 
 
