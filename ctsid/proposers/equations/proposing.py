@@ -40,7 +40,7 @@ class Search(Struct, frozen=True, eq=False):
     """By the family's label."""
     orders: tuple[tuple[int, ...], ...] = ()
     """All that it tried."""
-    outclassed: tuple[Ranking, ...] = ()
+    out_of_reach: tuple[Ranking, ...] = ()
     """The other families. With several outputs, one may still have the best equation for some."""
 
 
@@ -134,7 +134,7 @@ def joined(study: Study, first: Search, second: Search | None) -> Search:
         return first
     rankings = _within_reach(study, (*first.rankings, *second.rankings), first.loss, study.excerpts[0])
     spent = first.simulations + second.simulations
-    every = (*first.rankings, *first.outclassed, *second.rankings, *second.outclassed)
+    every = (*first.rankings, *first.out_of_reach, *second.rankings, *second.out_of_reach)
     pools, others = first.pools | second.pools, tuple(each for each in every if each not in rankings)
     return Search(first.name, first.loss, rankings, spent, pools, first.orders + second.orders, others)
 
@@ -149,7 +149,7 @@ def best_orders(study: Study, found: Search) -> tuple[int, ...]:
         terms = [sum(prices[index] for index, _ in side.terms) for side in ranking.family.sides]
         return -2 * likelihoods + terms + np.log(objective.rows) * np.array(ranking.family.orders)
 
-    rankings = (*found.rankings, *found.outclassed)
+    rankings = (*found.rankings, *found.out_of_reach)
     best = np.argmin(list(map(by_output, rankings)), axis=0)
     return tuple(rankings[number].family.orders[output] for output, number in enumerate(best))
 
