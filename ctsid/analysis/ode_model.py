@@ -152,10 +152,14 @@ class OdeModel:
 
     @property
     def inequalities(self) -> tuple[tuple[Expr, Expr], ...]:
+        family = self.family
+        outputs = {
+            chain[0]: Variable(Role.OUTPUT, n) for n, chain in enumerate(family.chains) if family.orders
+        }
         return tuple(
             (smaller, larger)
-            for limit in self.family.space.limits
-            for state in [Variable(Role.STATE, limit.state)]
+            for limit in family.space.limits
+            for state in [outputs.get(limit.state, Variable(Role.STATE, limit.state))]
             for smaller, larger in ((limit.low, state), (state, limit.high))
             if smaller is not None and larger is not None
         )

@@ -13,7 +13,7 @@ from ctsid.estimation.untried import disagreement
 from ctsid.numerics.bands import Bend
 from ctsid.numerics.correlation import Correlations
 from ctsid.numerics.scores import FitFigures
-from ctsid.results.verdicts import FAILURES, CandidateScore, Finding, OutputVerdict
+from ctsid.results.verdicts import FAILURES, CandidateScore, Finding, OutputVerdict, shown
 from ctsid.selection.choice import Choice, Standing
 from ctsid.selection.diagnostics import patternless, size_varies, wrapping_period
 from ctsid.selection.tuning import TUNING
@@ -35,7 +35,7 @@ class Checks(NamedTuple):
     approximate: bool = False
     """Whether more than the correlation tests shows misfit."""
     unstable: bool = False
-    """Whether the model magnifies small changes along the record."""
+    """Whether a free run along the record magnifies small changes, or leaves the outputs' range."""
     growing_noise: bool = False
     """Whether its noise model already lets the noise's size vary."""
     bends: Sequence[Bend] = ()
@@ -112,10 +112,24 @@ def conclude(
     )
 
 
-def against_the_whole_record(figures: Sequence[FitFigures], measured: np.ndarray) -> tuple[FitFigures, ...]:
-    """With R² on that variance, since the rows that were scored may be flat, as after a step."""
-    pairs = zip(figures, np.nanvar(measured, axis=0).tolist(), strict=True)
-    return tuple(structs.replace(f, r2=None if f.rmse is None else 1 - f.rmse**2 / v) for f, v in pairs)
+def against_the_whole_record(
+    held_out: Sequence[FitFigures], whole: Sequence[FitFigures], measured: np.ndarray
+) -> tuple[FitFigures, ...]:
+    """With R² on the record's variance, since the held-out rows may be flat, as after a step.
+
+    Then they may also be easy, so it is never more than on all the rows.
+    """
+    figures = []
+    for own, entire, variance in zip(
+        held_out or whole, whole, np.nanvar(measured, axis=0).tolist(), strict=True
+    ):
+        share = (
+            None
+            if own.rmse is None or entire.rmse is None
+            else 1 - max(own.rmse, entire.rmse) ** 2 / variance
+        )
+        figures.append(structs.replace(own, r2=share))
+    return tuple(figures)
 
 
 def verdicts_on(checks: Checks) -> tuple[OutputVerdict, ...]:
@@ -190,12 +204,13 @@ def _doubts(
 
 
 def _stability(checks: Checks, verdicts: Sequence[OutputVerdict], choice: Choice) -> Iterator[Finding]:
-    """Only a model that leaves no pattern, and has no bounded rival as good, speaks for the plant."""
+    """Only a model that leaves no pattern, and has no bounded rival near it, speaks for the plant."""
     rivals = [
         each.candidate for each in choice.standings[1:] if each.behind <= TUNING.margin and each.as_good
     ]
     fits = all(each.codes[1] != "approximation" for each in verdicts)
-    if checks.unstable and fits:
+    near = (each.candidate for each in choice.standings[1:] if each.behind < TUNING.hopeless)
+    if checks.unstable and fits and all(each.runs_away for each in near):
         text = "No free run follows the whole record, as with a chaotic or unstable system."
         yield Finding(
             "unstable", f"{text} The model was fitted to short-range predictions, and is good for those."
@@ -210,14 +225,11 @@ def _stability(checks: Checks, verdicts: Sequence[OutputVerdict], choice: Choice
         yield Finding(
             "rival_runs_away",
             f"A model that is as good ({wild[0].structure}) runs away under some steady or somewhat larger "
-            "inputs. So may the plant: raise the inputs with care.",
+            "inputs. So may the plant: go beyond the record with care.",
         )
 
 
 def _listed(standing: Standing, probability: float, chosen: bool) -> CandidateScore:
-    def shown(figure: float) -> float | None:
-        return figure if figure < TUNING.diverged else None
-
     candidate, last = standing.candidate, standing.candidate.score
     outcome = "worse far ahead" if standing.eliminated else "as good" if standing.as_good else "worse"
     return CandidateScore(

@@ -112,8 +112,8 @@ def described(fitted: Fitted, study: Study, selected: Selected, **fields: Any) -
 def _checks(fitted: Fitted, noise: Sequence[NoiseSummary]) -> tuple[FreeRun, Checks]:
     objective, fit, family = fitted.objective, fitted.fit, fitted.objective.family
     measured, disturbed = objective.samples.measured, objective.is_disturbed(fit)
-    figures = fitted.held_out or fit_figures([measured], [objective.free_run(fit)], family.vocabulary.outputs)
-    figures = against_the_whole_record(figures, measured)
+    whole = fit_figures([measured], [objective.free_run(fit)], family.vocabulary.outputs)
+    figures = against_the_whole_record(fitted.held_out, whole, measured)
     one_step: list[float | None] = [None] * len(figures)
     if disturbed:
         errors = objective.errors_of(objective.predictions(fit)) / family.spreads

@@ -53,7 +53,7 @@ def narmax_result(
     delivered = _with_doubts(delivered, findings, data, simulated, request)
     predicted, run = figures(trial), figures(simulated)
     checks = Checks(
-        against_the_whole_record(findings.held_out or run, timeline.measured[:, : timeline.outputs]),
+        against_the_whole_record(findings.held_out, run, timeline.measured[:, : timeline.outputs]),
         [None if findings.free_run else figure.r2 for figure in predicted],
         correlations,
         "",
@@ -107,7 +107,7 @@ def _with_doubts(
     selected, winner = findings.selected, findings.selected.choice.winner
     shape_is_open = findings.by_default and request.degree != 1 and not selected.ignores_inputs
     # No polynomial rival has a rail or friction, so the bend must stand for those too.
-    bends = untried_bends(data, winner.score.error, 2 * TUNING.bend) if shape_is_open else []
+    bends = untried_bends(data, winner.score.error, 3 * TUNING.bend) if shape_is_open else []
     rivals = [
         (chance, _drawn_from(rival, request.limits))
         for chance, rival in selected.rivals(bool(bends))

@@ -30,7 +30,7 @@ from ctsid.proposers.equations.proposing import EquationCandidate
 from ctsid.proposers.equations.starts import Start
 from ctsid.proposers.study import Study
 from ctsid.results.ode import FormScore, OdeResult
-from ctsid.results.verdicts import Finding
+from ctsid.results.verdicts import Finding, shown
 from ctsid.selection.diagnostics import size_varies
 from ctsid.selection.tuning import TUNING
 from ctsid.work import Work, keyed_rng
@@ -120,7 +120,7 @@ def _family_evidence(estimated: Estimated, alternatives: Alternatives) -> float:
     """The best structure's log evidence, times its prior, over its share."""
     family = estimated.objective.family
     log_prior = -(family.costs()[estimated.fit.free].sum() + family_cost(family)) / 2
-    share = max(alternatives.probabilities[0], TUNING.final_gain) if family.selects_terms else 1.0
+    share = max(alternatives.probabilities[0], TUNING.least_probability) if family.selects_terms else 1.0
     return float(estimated.log_evidence + log_prior - math.log(share))
 
 
@@ -135,7 +135,7 @@ def _held_out(study: Study, first: OdeCandidate, winner: OdeCandidate) -> tuple[
     whole, rows, fit = study.objective(first.objective.family, study.clean), study.split.held_out, first.fit
     if study.comparison is not study.training:
         training, plant = whole.hiding(rows), fit.free & ~whole.family.of_kind(*NOISE_MODEL)
-        fit = optimised(training, fit, plant, least_gain(training, fit), TUNING.brief_generations)[0]
+        fit = optimised(training, fit, plant, least_gain(training, fit), TUNING.passes)[0]
     return fit_figures([whole.samples.measured[rows]], [whole.free_run(fit)[rows]], study.data.output_names)
 
 
@@ -144,7 +144,7 @@ def _best_of_each_form(study: Study, selected: Selected) -> tuple[FormScore, ...
     for standing in (*selected.choice.standings, *selected.earlier):
         best.setdefault(standing.candidate.form, standing.candidate)
     return tuple(
-        FormScore(form, each.plant_structure, error if error < TUNING.diverged else None, not each.runs_away)
+        FormScore(form, each.plant_structure, shown(error), not each.runs_away)
         for form, each in best.items()
         for error in [each.free_run_error]
         if len(best) > 1 or form != "equation"

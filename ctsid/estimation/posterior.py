@@ -10,7 +10,7 @@ from msgspec import structs
 
 from ctsid.errors import CtsidError
 from ctsid.inference.fitting import optimised, refine_tolerance
-from ctsid.inference.laplace import is_dear, laplace_holds, laplace_sample
+from ctsid.inference.laplace import DEAR_FOR_HIDDEN_STATES, is_dear, laplace_holds, laplace_sample
 from ctsid.inference.objective import Fit, Objective
 from ctsid.inference.posterior import Mode, with_shape
 from ctsid.inference.sampling import Asked, distinct_modes, sample_posterior
@@ -104,8 +104,7 @@ def _sample(study: Study, winner: OdeCandidate, modes: list[Mode], work: Work) -
         by_laplace = not (others or any(asked)) and is_dear(mode) and (not exact or laplace_holds(mode, key))
     else:
         by_laplace = (
-            is_dear(mode, TUNING.quantiles * TUNING.longest_horizon)
-            or mode.posterior.fit.free.sum() > TUNING.most_sampled
+            is_dear(mode, DEAR_FOR_HIDDEN_STATES) or mode.posterior.fit.free.sum() > TUNING.most_sampled
         )
     limited = bool(winner.objective.family.orders and winner.objective.family.space.limits)
     if by_laplace:

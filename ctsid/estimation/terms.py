@@ -10,6 +10,7 @@ from ctsid.proposers.equations.alternatives import Alternatives
 from ctsid.proposers.equations.proposing import EquationCandidate
 from ctsid.proposers.equations.superset import Pools
 from ctsid.results.terms import Rivals, Selection, Structure
+from ctsid.results.verdicts import LISTED
 from ctsid.selection.choice import Choice
 from ctsid.selection.tuning import TUNING
 
@@ -49,7 +50,7 @@ def term_selection(winner: EquationCandidate, alternatives: Alternatives) -> Sel
 
     chosen, probabilities = alternatives.masks[0], alternatives.probabilities
     others = list(zip(alternatives.masks, alternatives.scores.tolist(), probabilities.tolist(), strict=True))
-    others, pools = others[1 : 1 + TUNING.listed], winner.search.pools.get(family.label, Pools())
+    others, pools = others[1 : 1 + LISTED], winner.search.pools.get(family.label, Pools())
     path = {names(each.fit.free): each.score for each in winner.ranking.path}
     swaps = ((names(chosen & ~mask), names(mask & ~chosen), chance) for mask, _, chance in others)
     return Selection(

@@ -11,6 +11,8 @@ _MOST_SAMPLED_WORK = 20
 """In compiles."""
 _LEAST_SIMULATIONS = 4000
 """What sampling takes at best."""
+DEAR_FOR_HIDDEN_STATES = 65_536
+"""The simulations that sampling a linear or block model takes, with its many parameters."""
 _PROBES = 48
 _MOST_SCATTER = 0.3
 """To first order, no mean is further from the posterior's than this many of its own deviations."""

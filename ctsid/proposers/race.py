@@ -27,6 +27,8 @@ from ctsid.work import Work
 
 _SMALLEST_FUNCTION = 2
 """The parameters that a static function adds at least, its cost included."""
+_SECOND_ORDER = 7
+"""The parameters of such a linear model, with its offset and its initial states."""
 _REFIT_ITERATIONS = 8
 _BEYOND_REFITTING, _NOT_FAR_WORSE = 2.0, 1.4
 """Ratios of errors."""
@@ -162,7 +164,8 @@ def _distinct(candidates: Sequence[OdeCandidate]) -> list[OdeCandidate]:
     """Two routes often end at one model, which must not count twice."""
     twins = dict[object, list[OdeCandidate]]()
     for each in candidates:
-        twins.setdefault((each.form, each.structure, each.score.complexity.parameters), []).append(each)
+        key = each.form, each.structure, each.objective.family.holds, each.score.complexity.parameters
+        twins.setdefault(key, []).append(each)
     return [best_of(own, lambda each: each.score) for own in twins.values()]
 
 
@@ -210,7 +213,9 @@ def _through_the_orders(study: Study, found: Search, linear: Orders | None, work
 def _bases(field: Field, linear: Sequence[FittedBlocks]) -> Iterator[FittedBlocks]:
     """The linear models to which functions are added: first in free run, and then under a noise model."""
     plain, *disturbed = linear
-    smallest = min((each.plant_parameters for each in field.candidates if each.form == "linear"), default=0)
+    # Spare modes may be making up for a function, so a large linear model says little about the smallest.
+    sizes = (each.plant_parameters for each in field.candidates if each.form == "linear")
+    smallest = min([_SECOND_ORDER * len(field.study.data.output_names), *sizes])
     for base in (plain, best_of(disturbed, lambda each: each.score)) if disturbed else (plain,):
         leader = field.leader
         assert leader is not None

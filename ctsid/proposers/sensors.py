@@ -23,7 +23,7 @@ _RATIOS = np.geomspace(0.5, 30, 8)
 """Of the growing part to the constant one, a deviation away from there."""
 _GROSS = 6.0
 """In median sizes of the errors, which is four deviations of Gaussian noise."""
-_EDGE_SHARE = 0.1
+_EDGE_SHARE, _ROUGH_GAIN = 0.1, 0.1
 
 
 class SensorModel(NamedTuple):
@@ -98,7 +98,10 @@ def despite_misaligned_edges(objective: Objective, guesses: list[Fit]) -> tuple[
     if not 0 < edges.mean() < _EDGE_SHARE:
         return None
     calm = objective.hiding(edges)
-    fits = (optimised(calm, with_matched_noise(calm, g), g.free, TUNING.doubt, 40)[0] for g in guesses)
+    fits = (
+        optimised(calm, with_matched_noise(calm, g), g.free, _ROUGH_GAIN, TUNING.iterations)[0]
+        for g in guesses
+    )
     fit = min(fits, key=lambda each: each.deviance)
     squares = np.nan_to_num(objective.errors_of(objective.free_run(fit))) ** 2
     if not (math.isfinite(fit.deviance) and np.any(squares[edges].sum(axis=0) > squares[~edges].sum(axis=0))):

@@ -92,8 +92,8 @@ class ModelResult(Result, frozen=True, kw_only=True, eq=False):
         return {name: to_builtins(value) for name in fields if (value := getattr(self, name))}
 
     def verdict_lines(self) -> list[str]:
-        """Each output's own, where they differ."""
-        if len({each.codes for each in self.verdicts}) > 1:
+        """Each output's own, if there are several."""
+        if len(self.verdicts) > 1:
             return ["\n".join(f"{each.output}: {each.text}" for each in self.verdicts)]
         return [self.verdict] * bool(self.verdict)
 

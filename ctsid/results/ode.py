@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 import numpy as np
-from msgspec import Struct, structs
+from msgspec import Struct
 
 from ctsid.analysis.correcting import with_colour_of_errors, with_trace_of_disturbance
 from ctsid.analysis.levels import Levels
@@ -234,7 +234,7 @@ class OdeResult(ModelResult, frozen=True, kw_only=True, eq=False, dict=True):
         lines += [f"  where the initial states apply at the time {start:g}"] if start is not None else []
         lines += [f"  where {each.name} is a train of impulses" for each in inputs if each.hold == "impulse"]
         for smaller, larger in self.model.inequalities if self.document.orders else ():
-            names = structs.replace(self.model.vocabulary, states=self.model.family.state_names)
+            names = self.model.vocabulary
             lines.append(f"  where {to_text(smaller, names)} <= {to_text(larger, names)}")
         return [*self.definitions, *lines] + [
             f"  where {row.name} acts after a dead time of {row.estimate:.5g}" for row in self.delays

@@ -9,6 +9,13 @@ from ctsid.expr.tables import aligned
 
 FAILURES = ("diverges", "no_better_than_mean")
 """The codes of a fit that has failed, whose intervals are withheld."""
+LISTED = 5
+"""The runners-up that a result keeps."""
+
+
+def shown(error: float) -> float | None:
+    """An error of a thousand deviations says only that the run diverged."""
+    return error if error < 1e3 else None
 
 
 class Finding(NamedTuple):

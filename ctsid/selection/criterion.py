@@ -88,7 +88,7 @@ class Score(Struct, frozen=True, eq=False):
     def margin_with(self, other: "Score") -> float:
         """The lead that chance explains, from how the difference varies between the record's blocks."""
         shares = (other.blocks - self.blocks) @ self._rows_with(other)
-        return max(TUNING.margin, TUNING.standard_errors * math.sqrt(len(shares) * shares.var()))
+        return max(TUNING.margin, math.sqrt(len(shares) * shares.var()))
 
     def _rows_with(self, other: "Score") -> np.ndarray:
         return np.sqrt(self.rows * other.rows)

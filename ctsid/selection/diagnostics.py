@@ -57,7 +57,7 @@ def diagnose(data: Dataset, reading: Reading) -> Diagnosis:
     logged = [n for n in range(arx.inputs.shape[1]) if not any(reading.denoisers[n : n + 1])]
     signs = {n: arx.signs_of_feedback(n) for n in logged if arx.usable}
     ahead = TUNING.time_scales_ahead * survey.time_scale(data) / survey.sample_interval(data)
-    ahead = min(max(ahead, TUNING.blocks), TUNING.longest_horizon, max(map(len, data.records)) // 4)
+    ahead = min(max(ahead, TUNING.shortest_horizon), TUNING.longest_horizon, max(map(len, data.records)) // 4)
     controlled = tuple(n for n, (_, exact) in signs.items() if exact)
     return Diagnosis(any(map(any, signs.values())), controlled, max(int(ahead), 1))
 
@@ -106,12 +106,12 @@ def wrapping_period(values: np.ndarray) -> float | None:
     if not len(values) or np.histogram(values, 3)[0][1] < TUNING.doubt * len(values):
         return None
     steps, span = np.diff(values), np.ptp(values)
-    leaps = np.flatnonzero(np.abs(steps[1:-1]) > (1 - 2 * TUNING.doubt) * span) + 1
+    leaps = np.flatnonzero(np.abs(steps[1:-1]) > TUNING.leap * span) + 1
     around = (steps[leaps - 1] + steps[leaps + 1]) / 2
     # It was moving the other way, and far more slowly.
-    wraps = (around * steps[leaps] < 0) & (np.abs(around) < 2 * TUNING.doubt * span)
+    wraps = (around * steps[leaps] < 0) & (np.abs(around) < (1 - TUNING.leap) * span)
     periods = np.abs(steps[leaps] - around)[wraps]
-    if 2 * len(periods) <= len(leaps) or 2 * np.median(np.abs(steps)) > TUNING.doubt * span:
+    if 2 * len(periods) <= len(leaps) or 4 * np.median(np.abs(steps)) > (1 - TUNING.leap) * span:
         return None
     period = float(np.median(periods))
     usual = min((math.tau, 360.0, 2.0 ** round(math.log2(period))), key=lambda each: abs(each - period))
@@ -183,7 +183,7 @@ class _Arx(NamedTuple):
         That makes the input a function of the outputs in every row but those where the setpoint jumps.
         """
         residuals, target = self.residuals(), self.inputs[:, channel]
-        own = [np.ones(len(target)), *(shifted(self.inputs, lag + 1) for lag in range(TUNING.blocks))]
+        own = [np.ones(len(target)), *(shifted(self.inputs, lag + 1) for lag in range(TUNING.input_lags))]
         surprises, present = (
             [shifted(values, lag) for lag in range(TUNING.lags)]
             for values in (shifted(residuals, 1), self.outputs)

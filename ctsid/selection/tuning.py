@@ -15,10 +15,15 @@ class Tuning(NamedTuple):
     """Below this p-value a residual test shows misfit or feedback. A verdict hangs on it, so it is strict."""
     feedback_share: float = 0.05
     """Of what an input's own past leaves open. It responds to the outputs if they explain this much."""
+    input_lags: int = 16
+    """Of an input's own past, in the tests for feedback."""
+    leap: float = 0.8
+    """Of its range: a signal that moves further in one row may have wrapped."""
     least_input_noise: float = 0.01
     """As a share of the input's deviation."""
     time_scales_ahead: float = 4.0
     """The long horizon, in the outputs' time scales."""
+    shortest_horizon: int = 16
     longest_horizon: int = 128
     surprise: float = 4.0
     """A model is wrong if its squared errors at the horizon are this many times what it expects."""
@@ -30,9 +35,7 @@ class Tuning(NamedTuple):
     state_cost: float = 5.0
     """Minus twice the log prior odds of one more state. A slow mode can follow almost any drift."""
     margin: float = 3.0
-    """A candidate that is no further behind is as good as the best."""
-    standard_errors: float = 1.0
-    """The margin is at least this many of the paired errors'."""
+    """A candidate is as good as the best within this, or within a standard error."""
     elimination: float = 3.0
     """At the long horizon, a candidate falls out if it is this many margins behind."""
     hopeless: float = 24.0
@@ -51,7 +54,7 @@ class Tuning(NamedTuple):
     """The winner's fit ends when an iteration gains less."""
     iterations: int = 40
     passes: int = 6
-    """Of a loop that trims outliers or halves a step."""
+    """Of a loop that trims outliers, halves a step or adjusts a fit."""
     brief_generations: int = 5
     """Of the sampler, where the intervals come mostly from their widening."""
     most_sampled: int = 30
@@ -74,12 +77,8 @@ class Tuning(NamedTuple):
     """A noise model that changes a user's parameter by this share is worth a warning."""
     poor_run: float = 0.5
     """A free run that leaves more of the variance does not follow the record."""
-    diverged: float = 1e3
-    """An error of more deviations is not shown."""
     quantiles: int = 512
     """Of the training errors, which the bands draw from."""
-    listed: int = 5
-    """Runners-up in a result."""
 
 
 TUNING = Tuning()

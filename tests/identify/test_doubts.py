@@ -75,7 +75,7 @@ def test_bands_follow_noise_that_grows_with_the_signal(rng):
     assert widths == pytest.approx(3.29 * 0.03 * clean[100:], rel=0.35)
 
 
-def test_a_state_that_rests_on_a_rail_gets_limits(rng):
+def test_a_state_that_rests_on_a_rail_gets_limits(rng, tmp_path):
     inputs, state = np.repeat([1.0, -0.6, 0.8, -1.0, 0.5], ROWS // 5), np.zeros(ROWS)
     for row in range(1, ROWS):
         state[row] = np.clip(state[row - 1] + DT * inputs[row - 1], -1.5, 2)
@@ -85,6 +85,12 @@ def test_a_state_that_rests_on_a_rail_gets_limits(rng):
     assert result.simulate({"u": np.ones(200), "y": np.zeros(200)}, warmup=0)[-1, 0] == pytest.approx(
         2, abs=0.02
     )
+    assert "where y <= high[y]" in str(result)
+    for kind in ("latex", "sympy"):
+        result.export(kind, tmp_path / kind)
+        assert "high" in (tmp_path / kind).read_text()
+    result.report(tmp_path / "report.html")
+    assert "high" in (tmp_path / "report.html").read_text()
 
 
 def test_an_angle_that_wraps_is_pointed_out(rng):
@@ -139,3 +145,15 @@ def test_two_levels_leave_those_between_in_doubt(rng):
         return (bands.credible_high[0] - bands.credible_low[0])[-1, 0]
 
     assert width(0.0) > 10 * width(1.0)
+
+
+def test_several_records_do_not_count_against_the_equation(rng):
+    inputs = [levels(rng, 200) for _ in range(4)]
+    records = [{"u": u, "y": lag(u) + 0.02 * rng.normal(size=200)} for u in inputs]
+    result = ctsid.identify(records, input="u", output="y", dt=DT, workers=0)
+    assert result.form == "equation" and terms_of(result) == pytest.approx(LAG, rel=0.01)
+
+
+def test_pure_noise_is_credited_with_no_variance(rng):
+    outputs = rng.normal(size=ROWS) * np.where(np.arange(ROWS) < 0.8 * ROWS, 1, 0.8)
+    assert fit(levels(rng), outputs, order=1, degree=1).free_run.fits[0].r2 < 0.02

@@ -106,7 +106,7 @@ def test_hopeless_candidates_are_never_probed():
 
 
 def test_an_uneven_lead_widens_the_margin():
-    unsure = Fake("equation", 4 * MARGIN, unevenness=5 * MARGIN / TUNING.standard_errors)
+    unsure = Fake("equation", 4 * MARGIN, unevenness=5 * MARGIN)
     choice = select([Fake("linear"), unsure])
     assert choice.winner is unsure
     assert (choice.standings[0].margin, choice.standings[0].shortfall) == pytest.approx(
@@ -175,3 +175,14 @@ def test_the_finalists_are_the_first_few_that_are_not_hopeless():
     assert select(field).finalists == field[:2]
     crowd = [Fake("equation", 0.1 * number) for number in range(TUNING.finalists + 5)]
     assert select(crowd).finalists == crowd[: TUNING.finalists]
+
+
+@pytest.mark.parametrize(
+    ("explains", "errors", "stands_in"), [(False, 1.5, True), (False, 2.5, False), (True, 1.5, False)]
+)
+def test_an_approximation_that_runs_away_must_be_far_better_than_a_bounded_one(explains, errors, stands_in):
+    behind = 2 * ROWS * math.log(errors)
+    wild, tame = Fake("equation", bounded=False, explains=explains), Fake("linear", behind, behind)
+    choice = select([wild, tame])
+    assert choice.winner is (tame if stands_in else wild)
+    assert choice.winner in choice.finalists

@@ -93,7 +93,7 @@ def test_on_very_few_rows_a_parameter_costs_what_akaike_asks():
 def test_the_margin_is_the_deviation_of_the_lead_between_unrelated_errors():
     """Each deviance has the variance 2N."""
     pairs = [[Score.of(white(800, seed=2 * n + k), NONE) for k in (0, 1)] for n in range(30)]
-    expected = TUNING.standard_errors * math.sqrt(4 * 800)
+    expected = math.sqrt(4 * 800)
     assert np.mean([a.margin_with(b) for a, b in pairs]) == pytest.approx(expected, rel=0.15)
 
 

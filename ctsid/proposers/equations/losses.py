@@ -47,13 +47,17 @@ class Evidence(Struct, frozen=True, tag=True):
         # The default priors only steady a fit, but one that the user gave is part of the evidence.
         stated = fit.free & ~family.priors.broad & ~family.of_kind(*NOISE_MODEL)
         penalty = family.priors.penalties(fit.theta)[stated].sum() + family_cost(family)
-        own = fit.free & (np.arange(len(fit.free)) >= family.space.shared)
+        prices = self.prices(objective, fit)[fit.free].sum()
+        return float(fit.deviance + penalty + prices + self.surcharge(objective, fit))
+
+    def surcharge(self, objective: Objective, fit: Fit) -> float:
+        """An experiment's own parameters see few rows, and absorb more under some noise models."""
+        own = fit.free & (np.arange(len(fit.free)) >= objective.family.space.shared)
         if len(objective.samples.edges) == 2 or not own.any() or not math.isfinite(fit.deviance):
-            return float(fit.deviance + penalty + self.prices(objective, fit)[fit.free].sum())
-        # Each experiment's own parameters see few rows, and absorb more under one noise model than another.
+            return 0.0
         quadratic = objective.quadratic(fit, own)
         volume = math.inf if quadratic is None else np.linalg.slogdet(quadratic.curvature)[1]
-        return float(fit.deviance + penalty + volume + self.prices(objective, fit)[fit.free & ~own].sum())
+        return float(volume - self.prices(objective, fit)[own].sum())
 
 
 class FreeRun(Struct, frozen=True, tag=True):

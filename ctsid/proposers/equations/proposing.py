@@ -64,13 +64,15 @@ def candidates_of(study: Study, found: Search, data: Dataset, horizon: int) -> l
     near = [pair for pair in others[: TUNING.offered] if pair[0].score < first.best.score + 2 * TUNING.margin]
     leading = study.objective(first.family, data)
     calm = [(s, first) for s in first.structures if not leading.is_disturbed(s.fit)][:1]
+    # Other forms pay no surcharge, so it only ranks the equations among themselves.
+    common = float(np.nan_to_num(Evidence().surcharge(leading, first.best.fit), posinf=0.0))
     candidates: list[OdeCandidate] = []
     for structure, ranking in dict.fromkeys([*((each.best, each) for each in rankings), *near, *calm]):
         objective, fit = study.objective(ranking.family, data), structure.fit
         own = structs.replace(ranking, structures=tuple(dict.fromkeys((structure, *ranking.structures))))
         # A start from rest sharpens the choice of terms, but must not make a whole order look smaller.
         at_rest = np.sum(ranking.family.having("free") & ~ranking.best.fit.free)
-        cost = _cost(objective, fit) + at_rest * float(np.log(objective.rows))
+        cost = _cost(objective, fit) - common + at_rest * float(np.log(objective.rows))
         candidates.append(
             EquationCandidate("equation", objective, fit, horizon, cost, study.settings.white, found, own)
         )

@@ -84,9 +84,10 @@ class NarmaxCandidate:
     @property
     def structure(self) -> str:
         noise = sum(map(is_noise, self.bare.terms))
+        process = len(self.bare.terms) - noise
         parts = [
-            f"{len(self.bare.terms) - noise} terms to lag {self.bare.lag}",
-            *[f"{noise} noise terms"] * bool(noise),
+            f"{process} term{'s' * (process != 1)} to lag {self.bare.lag}",
+            *[f"{noise} noise term{'s' * (noise > 1)}"] * bool(noise),
         ]
         parts += ["no input"] * (not self.uses_inputs and bool(self.bare.vocabulary.inputs))
         return "; ".join(
