@@ -49,7 +49,7 @@ class Searched(NamedTuple):
 
 def ode_result(study: Study, selected: Selected, searched: Searched, work: Work) -> OdeResult:
     winner, seed = selected.choice.winner, study.settings.seed
-    objective, fit, sample, _ = estimated = estimate(study, winner, searched.starts, work)
+    objective, fit, sample, *_ = estimated = estimate(study, winner, searched.starts, work)
     tests, population = residual_tests(objective, fit), sample.population
     misfit, unstable = (
         not explains(objective, fit, tests) or winner.is_series,
@@ -152,7 +152,7 @@ def _best_of_each_form(study: Study, selected: Selected) -> tuple[FormScore, ...
 
 
 def _findings(study: Study, selected: Selected, estimated: Estimated, misfit: bool) -> Iterator[Finding]:
-    (objective, fit, sample, _), winner = estimated, selected.choice.winner
+    (objective, fit, sample, _, outliers), winner = estimated, selected.choice.winner
     if study.gaps:
         yield Finding(
             "gaps",
@@ -170,13 +170,13 @@ def _findings(study: Study, selected: Selected, estimated: Estimated, misfit: bo
             "The model has dynamics faster than the sampling can show. Trust only the ratios of its "
             "coefficients, and not its order: the output may follow the input with no lag at all.",
         )
-    if study.spikes and objective.family.space.shape == "student":
+    if outliers and objective.family.space.shape == "student":
         yield Finding(
             "outliers",
-            f"The noise is modelled with heavy tails because of outliers ({study.spikes:,} samples).",
+            f"The noise is modelled with heavy tails because of outliers ({outliers:,} samples).",
         )
-    elif study.spikes and winner.form != "equation":
-        yield Finding("outliers", f"Outliers were left out of the fit ({study.spikes:,} samples).")
+    elif outliers and winner.form != "equation":
+        yield Finding("outliers", f"Outliers were left out of the fit ({outliers:,} samples).")
     if study.settings.form == "blocks" and winner.form != "blocks":
         yield Finding("no_function", "No static function is worth its price, so the model is linear.")
     if late := [

@@ -33,6 +33,8 @@ class Estimated(NamedTuple):
     sample: Sample
     log_evidence: float
     """Of this one structure."""
+    outliers: int
+    """The screened samples, unless the model predicts them all."""
 
 
 def completed(family: Family, fit: Fit) -> Fit:
@@ -43,14 +45,15 @@ def completed(family: Family, fit: Fit) -> Fit:
 def estimate(study: Study, winner: OdeCandidate, starts: Sequence[Start], work: Work) -> Estimated:
     objective = study.objective(winner.objective.family, study.clean)
     modes = _modes(objective, winner, starts, work)
-    if not (shaped := _shaped(study, modes, winner.form == "equation")):
+    outliers = study.spikes if modes and _spikes_stand_out(study, modes[0]) else 0
+    if not (shaped := _shaped(study, modes, outliers, winner.form == "equation")):
         raise CtsidError("The best model that was found diverges on the whole record.")
     sample = _sample(study, winner, shaped, work)
     evidence = sample.log_evidence if shaped is modes else None
     if evidence is None:
         evidence = log_sum_exp(np.array([mode.log_evidence for mode in modes]))
     family = shaped[0].posterior.objective.family
-    return Estimated(Objective(family, objective.samples), _point(shaped, sample), sample, evidence)
+    return Estimated(Objective(family, objective.samples), _point(shaped, sample), sample, evidence, outliers)
 
 
 def _modes(objective: Objective, winner: OdeCandidate, starts: Sequence[Start], work: Work) -> list[Mode]:
@@ -74,9 +77,22 @@ def _optimised(objective: Objective, guess: Fit) -> Fit:
     )[0]
 
 
-def _shaped(study: Study, modes: list[Mode], with_spikes: bool) -> list[Mode]:
+@np.errstate(all="ignore")
+def _spikes_stand_out(study: Study, mode: Mode) -> bool:
+    """The screen knows no model, so it may take a sharp corner of the response for a spike."""
+    if not study.spikes:
+        return False
+    objective = mode.posterior.objective
+    logged = study.objective(objective.family, study.data)
+    errors = logged.errors_of(objective.predictions(mode.posterior.fit))
+    usual = np.nanstd(np.where(objective.samples.observed, errors, np.nan), axis=0)
+    screened = logged.samples.observed & ~objective.samples.observed
+    return not np.all((np.abs(errors) < TUNING.surprise * usual)[screened])
+
+
+def _shaped(study: Study, modes: list[Mode], outliers: int, with_spikes: bool) -> list[Mode]:
     """The modes under the noise's own shape and, if that can bear them, with the spikes."""
-    shape = study.shape if with_spikes or study.settings.noise else "gaussian"
+    shape = study.shape if (outliers and with_spikes) or study.settings.noise else "gaussian"
     if not modes or (shape == "gaussian" and not (study.spikes and with_spikes)):
         return modes
     objective = modes[0].posterior.objective
