@@ -204,13 +204,13 @@ def _doubts(
 
 
 def _stability(checks: Checks, verdicts: Sequence[OutputVerdict], choice: Choice) -> Iterator[Finding]:
-    """Only a model that leaves no pattern, and has no bounded rival near it, speaks for the plant."""
+    """Only a model that leaves no pattern, and has no near rival that runs well, speaks for the plant."""
     rivals = [
         each.candidate for each in choice.standings[1:] if each.behind <= TUNING.margin and each.as_good
     ]
     fits = all(each.codes[1] != "approximation" for each in verdicts)
     near = (each.candidate for each in choice.standings[1:] if each.behind < TUNING.hopeless)
-    if checks.unstable and fits and all(each.runs_away for each in near):
+    if checks.unstable and fits and not any(each.free_run_error < TUNING.poor_run for each in near):
         text = "No free run follows the whole record, as with a chaotic or unstable system."
         yield Finding(
             "unstable", f"{text} The model was fitted to short-range predictions, and is good for those."

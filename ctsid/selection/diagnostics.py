@@ -93,7 +93,13 @@ def _denoiser(data: Dataset, arx: "_Arx", channel: int) -> str | None:
     deviances: dict[str | None, float] = {None: arx.deviance() + TUNING.margin}
     for kind in ("steps", "smooth"):
         own = _Arx.of(Reading((), (*[None] * channel, kind)).applied(head))
-        if np.nanvar(own.inputs[own.scored, channel] - values) < 2 * floor**2:
+        removed = arx.inputs[:, channel] - own.inputs[:, channel]
+        # What has moved the outputs was no noise of the logger.
+        effect = own.deviance() - own.deviance(
+            np.column_stack([shifted(removed, n) for n in range(TUNING.lags)])
+        )
+        idle = effect < TUNING.feedback_share * len(values) + TUNING.hopeless
+        if idle and np.nanvar(removed[own.scored]) < 2 * floor**2:
             # Steps under white noise are far more often a noisy log than an experiment that was meant so.
             deviances[kind] = own.deviance() + (-TUNING.hopeless if kind == "steps" else 2 * TUNING.margin)
     return min(deviances, key=deviances.__getitem__)

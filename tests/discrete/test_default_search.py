@@ -171,7 +171,7 @@ def test_an_approximation_that_cannot_extrapolate_is_held_in_range(narmax, estim
     bare = narmax(record, terms=list(estimates(result)))
     with pytest.warns(UserWarning, match="diverged at row"):
         assert not bare.held_within and not np.isfinite(bare.simulate(wider)).all()
-    assert passed or "50% wider" in " ".join(bare.warnings)
+    assert "runs_away" in bare.codes
 
 
 def test_a_held_model_is_exported_with_its_limits(narmax, tmp_path):

@@ -86,9 +86,9 @@ def test_a_state_that_rests_on_a_rail_gets_limits(rng, tmp_path):
         2, abs=0.02
     )
     assert "where y <= high[y]" in str(result)
-    for kind in ("latex", "sympy"):
-        result.export(kind, tmp_path / kind)
-        assert "high" in (tmp_path / kind).read_text()
+    for kind, name in (("latex", "model.tex"), ("sympy", "model.py")):
+        result.export(kind, tmp_path / name)
+        assert "high" in (tmp_path / name).read_text()
     result.report(tmp_path / "report.html")
     assert "high" in (tmp_path / "report.html").read_text()
 

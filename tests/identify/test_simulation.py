@@ -10,7 +10,8 @@ from tests.identify.helpers import DUFFING, changed
 
 @pytest.fixture(scope="module")
 def result(identify):
-    return identify(DUFFING.record(0), order=2, terms=list(DUFFING.terms))
+    """With the default number of particles, since the bands' edges are far quantiles."""
+    return identify(DUFFING.record(0), order=2, terms=list(DUFFING.terms), particles=1000)
 
 
 def test_only_the_warm_up_outputs_are_read(result):

@@ -56,7 +56,7 @@ def test_modes_and_a_direct_gain_beat_the_equation_by_default():
     true = {"omega1": 2, "zeta1": 0.05, "gain1": 1, "omega2": 5, "zeta2": 0.05, "gain2": -0.5, "direct": 1}
     assert estimates(result) == pytest.approx(true, rel=0.02)
     assert sum(row.q05 <= true[row.name] <= row.q95 for row in result.parameters) >= 5
-    assert [score.form for score in result.contest] == ["linear", "equation"]
+    assert [score.form for score in result.contest] == ["linear", "blocks", "equation"]
     assert "fits" in result.codes
 
 
