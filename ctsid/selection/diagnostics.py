@@ -90,7 +90,7 @@ def _denoiser(data: Dataset, arx: "_Arx", channel: int) -> str | None:
     if not (floor := noise_floor(values)) > TUNING.least_input_noise * np.nanstd(values):
         return None
     head = structs.replace(data, records=tuple(r.rows(0, TUNING.probe_rows) for r in data.records))
-    deviances: dict[str | None, float] = {None: arx.deviance() + TUNING.margin}
+    deviances: dict[str | None, float] = {None: arx.deviance()}
     for kind in ("steps", "smooth"):
         own = _Arx.of(Reading((), (*[None] * channel, kind)).applied(head))
         removed = arx.inputs[:, channel] - own.inputs[:, channel]
@@ -100,8 +100,8 @@ def _denoiser(data: Dataset, arx: "_Arx", channel: int) -> str | None:
         )
         idle = effect < TUNING.feedback_share * len(values) + TUNING.hopeless
         if idle and np.nanvar(removed[own.scored]) < 2 * floor**2:
-            # Steps under white noise are far more often a noisy log than an experiment that was meant so.
-            deviances[kind] = own.deviance() + (-TUNING.hopeless if kind == "steps" else 2 * TUNING.margin)
+            # Where both serve, steps remove more of the noise.
+            deviances[kind] = own.deviance() + TUNING.margin * (1 if kind == "steps" else 3)
     return min(deviances, key=deviances.__getitem__)
 
 
