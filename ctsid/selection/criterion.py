@@ -100,6 +100,13 @@ def best_of(entries: Iterable[Entry], score: Callable[[Entry], Score]) -> Entry:
     return reduce(lambda best, new: new if score(new).lead_over(score(best)) > 0 else best, rising)
 
 
+def smallest_good_of(entries: Iterable[Entry], score: Callable[[Entry], Score]) -> Entry:
+    """The one with the fewest parameters, of those as good as the best."""
+    rising = sorted(entries, key=lambda entry: score(entry).complexity.parameters)
+    best = score(best_of(rising, score))
+    return next(each for each in rising if not best.lead_over(score(each)) > best.margin_with(score(each)))
+
+
 def independent_rows(errors: np.ndarray, counts: np.ndarray | int) -> np.ndarray:
     """The effective sample size of (rows, outputs) errors, which are zero but for `counts` rows.
 

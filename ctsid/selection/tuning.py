@@ -36,7 +36,7 @@ class Tuning(NamedTuple):
     """Minus twice the log prior odds of one more state. A slow mode can follow almost any drift."""
     margin: float = 3.0
     """A candidate is as good as the best within this, or within a standard error."""
-    elimination: float = 3.0
+    elimination: float = 2.0
     """At the long horizon, a candidate falls out if it is this many margins behind."""
     hopeless: float = 24.0
     """A candidate, or a mode of a posterior, that is this far behind merits no more work."""

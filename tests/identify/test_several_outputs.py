@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-from ctsid.search import selection
 
 from benchmarks.systems import smooth
 from ctsid.errors import CtsidError
+from ctsid.proposers.equations import proposing
 from tests.identify.helpers import solved, terms_of, with_noise
 
 TIME = 0.1 * np.arange(700)
@@ -38,13 +38,13 @@ def record_of(name, seed=0):
 
 @pytest.fixture
 def later_orders(monkeypatch):
-    orders, original = [], selection.from_equations
+    orders, original = [], proposing.from_equations
 
     def recording(study, form, work):
         orders.append(form.orders)
         return original(study, form, work)
 
-    monkeypatch.setattr(selection, "from_equations", recording)
+    monkeypatch.setattr(proposing, "from_equations", recording)
     return orders
 
 
@@ -59,7 +59,7 @@ def test_the_search_climbs_to_the_true_order_and_no_further(identify, later_orde
 
 
 def test_another_form_answers_when_every_equation_diverges(identify, monkeypatch):
-    monkeypatch.setattr(selection, "search", lambda *_: ([], 0))
+    monkeypatch.setattr(proposing, "search", lambda *_: ([], 0))
     record = record_of("double lags")
     result = identify(record, dt=0.1, input="u", output="a")
     assert result.form == "linear"

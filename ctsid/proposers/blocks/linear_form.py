@@ -14,7 +14,7 @@ from ctsid.numerics.priors import Prior
 from ctsid.proposers.blocks.fitting import BlockFitter
 from ctsid.proposers.blocks.model import BlockModel, LinearBlock, LinearMode, filter_of, initial_states, tag
 from ctsid.proposers.blocks.shapes import coefficient, constant
-from ctsid.proposers.linear.forward_selection import best, first_fits, grown, pruned
+from ctsid.proposers.linear.forward_selection import best, first_fits, grown, pruned, smallest_good
 from ctsid.proposers.linear.grid import Grid, deviations
 from ctsid.proposers.linear.modal import Modal, regressors
 from ctsid.proposers.linear.regression import Regression
@@ -50,14 +50,14 @@ def linear_orders(data: Dataset, holds: Sequence[tuple[Hold, ...]], feedback: bo
     levels = np.array([operating_point(u, 0.5) for u in np.vstack([r.inputs for r in data.records]).T])
     records = [Record(record.time, record.inputs - levels, record.outputs) for record in data.records]
     path = _path([Grid.of(records, hold) for hold in holds], feedback, work)
-    fit, whitened = pruned(best(path)), None
+    fit, whitened = pruned(smallest_good(path)), None
     chosen, *tried = (
         LinearFit(_plant(each.model, fit.grid, data, levels), each.score) for each in (fit, *path)
     )
     # Spare modes can memorise a drift, so the filter comes from the smallest model that is not far worse.
     plain = next(each for each in (*path, fit) if each.score.error < _NOT_FAR_WORSE * fit.score.error)
     if np.any(_COLOURED * plain.score.rows < fit.samples.counts):
-        model = pruned(best(_path([fit.grid.whitened(plain.errors)], feedback, work))).model
+        model = pruned(smallest_good(_path([fit.grid.whitened(plain.errors)], feedback, work))).model
         # The filter has changed the initial states and the offsets, and only those.
         model = replace(model, starts=0 * model.starts, gains=model.gains.copy())
         model.gains[:, -1] += np.nanmean(

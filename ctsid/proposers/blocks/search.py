@@ -12,7 +12,7 @@ from ctsid.proposers.blocks.fitting import BlockFitter, FittedBlocks
 from ctsid.proposers.blocks.linear_form import Orders
 from ctsid.proposers.blocks.model import BlockModel, filter_of
 from ctsid.proposers.blocks.shapes import FORMULAS, Shape, likeness, values_of
-from ctsid.proposers.linear.forward_selection import best, first_fits, grown, pruned
+from ctsid.proposers.linear.forward_selection import first_fits, grown, pruned, smallest_good
 from ctsid.proposers.linear.grid import Grid
 from ctsid.work import Work
 
@@ -50,7 +50,9 @@ class BlockSearch:
 
     def best(self, leader: FittedBlocks, fits: Iterable[FittedBlocks]) -> FittedBlocks:
         for fitted in sorted(fits, key=lambda each: each.score.complexity.parameters):
-            if fitted.score.lead_over(leader.score) > 0 and self.fitter.is_bounded(fitted):
+            larger = fitted.score.complexity.parameters > leader.score.complexity.parameters
+            needed = fitted.score.margin_with(leader.score) * larger
+            if fitted.score.lead_over(leader.score) > needed and self.fitter.is_bounded(fitted):
                 leader = fitted
         return leader
 
@@ -192,7 +194,7 @@ def _with_new_filter(fitter: BlockFitter, fitted: FittedBlocks) -> Iterator[Bloc
     )
     if plant.has_noise_model:
         grid = grid.whitened(np.nan_to_num(signals.errors).T)
-    main = filter_of(pruned(best(grown(first_fits(grid, False)))).model, grid, fitter.data)
+    main = filter_of(pruned(smallest_good(grown(first_fits(grid, False)))).model, grid, fitter.data)
     if [mode.kind for mode in main.modes] != [mode.kind for mode in plant.main.modes]:
         yield structs.replace(plant, main=main)
 

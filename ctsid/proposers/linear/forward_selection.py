@@ -11,7 +11,7 @@ from ctsid.numerics.dead_times import scan_dead_times
 from ctsid.proposers.linear.grid import Grid
 from ctsid.proposers.linear.modal import FASTEST, Modal, unit_responses
 from ctsid.proposers.linear.regression import Regression
-from ctsid.selection.criterion import best_of
+from ctsid.selection.criterion import best_of, smallest_good_of
 
 _TRIAL_STATES = 5
 """Rival starts, with other holds or dead times, grow this far before the best goes on alone."""
@@ -31,6 +31,11 @@ def first_fits(grid: Grid, delayed: bool) -> list[Regression]:
 
 def best(fits: Sequence[Regression]) -> Regression:
     return best_of(fits, lambda fit: fit.score)
+
+
+def smallest_good(fits: Sequence[Regression]) -> Regression:
+    """Under misfit, a spare mode gains a little on some stretch of the record, and nothing on new data."""
+    return smallest_good_of(fits, lambda fit: fit.score)
 
 
 def grown(path: Sequence[Regression], most_states: int = MAX_STATES - 1) -> list[Regression]:
