@@ -30,7 +30,7 @@ _SMALLEST_FUNCTION = 2
 _SECOND_ORDER = 7
 """The parameters of such a linear model, with its offset and its initial states."""
 _REFIT_ITERATIONS = 8
-_BEYOND_REFITTING, _NOT_FAR_WORSE = 2.0, 1.4
+_BEYOND_REFITTING, _NOT_FAR_WORSE, _FAR_BETTER = 2.0, 1.4, 2.0
 """Ratios of errors."""
 
 
@@ -222,7 +222,12 @@ def _bases(field: Field, linear: Sequence[FittedBlocks]) -> Iterator[FittedBlock
         is_small = leader.form == "blocks" or leader.plant_parameters <= smallest + _SMALLEST_FUNCTION
         # Where the leader's noise model is borne out, a free run would only memorise that noise.
         needless = base is plain and disturbed and leader.has_noise_model and field.is_explained
-        if not (needless or (field.is_settled and is_small)):
+        # Where functions have removed nearly all of the error, the linear model's noise was only misfit.
+        linear_error = min(
+            (c.distant_score.error for c in field.candidates if c.form == "linear"), default=0.0
+        )
+        solved = leader.form == "blocks" and _FAR_BETTER * leader.distant_score.error < linear_error
+        if not (needless or solved or (field.is_settled and is_small)):
             yield base
 
 
