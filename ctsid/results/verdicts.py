@@ -1,11 +1,8 @@
 """What a fit's checks found, and how its rivals scored."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from msgspec import Struct
-
-from ctsid.expr.tables import aligned
 
 FAILURES = ("diverges", "no_better_than_mean")
 """The codes of a fit that has failed, whose intervals are withheld."""
@@ -61,7 +58,3 @@ class CandidateScore(Struct, frozen=True):
 
 
 CANDIDATE_HEADINGS = ("candidate", "parameters", "free run", "one step", "behind", "margin", "outcome")
-
-
-def candidate_table(candidates: Sequence[CandidateScore]) -> str:
-    return aligned([CANDIDATE_HEADINGS, *(each.cells() for each in candidates)])
