@@ -100,9 +100,9 @@ def test_the_system_comes_before_the_method(seen):
         "Parameters",
     ]
     assert (
-        page["headings"][-3:]
+        page["headings"][-4:]
         == page["folded"]
-        == ["Correlation tests", "Choice of terms", "Prior and posterior"]
+        == ["Correlation tests", "Choice of model", "Choice of terms", "Prior and posterior"]
     )
     assert "The state upper." in seen["tanks 360"]["figures"]
     assert "Frequency response" not in seen["growth 360"]["headings"]
