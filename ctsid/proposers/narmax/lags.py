@@ -128,9 +128,17 @@ def _dead_times(
         return centred[rows - int(lag), request.outputs + index, None] ** [1, 2, 3]
 
     known = np.reshape(past, (-1, len(rows))).T
-    return list(
-        map(int, scan_dead_times(centred[rows, output, None], known, delayed, [shifts] * request.inputs))
-    )
+    target = centred[rows, output, None]
+    found = scan_dead_times(target, known, delayed, [shifts] * request.inputs)
+    # Through a resonance, one late lag can stand in for several early ones. It must add to those too.
+    early = [
+        delayed(index, lag)[:, :1]
+        for index, late in enumerate(found)
+        for lag in shifts[:window]
+        if lag < late
+    ]
+    trials = [[shifts[0], late] for late in found]
+    return list(map(int, scan_dead_times(target, np.hstack([known, *early]), delayed, trials)))
 
 
 def _by_promise(
