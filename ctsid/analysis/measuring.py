@@ -7,10 +7,8 @@ import numpy as np
 from scipy.special import ndtri
 
 from ctsid.analysis.starting import Start, values_at_rest
-from ctsid.analysis.windows import kept, watching
+from ctsid.analysis.windows import kept, outputs_and_noises, watching
 from ctsid.engine.kernel import Keep
-from ctsid.expr.expressions import Call
-from ctsid.model.assembly import guarded
 from ctsid.numerics.colour import innovation_share
 
 
@@ -32,11 +30,11 @@ def with_measurements(
     errors, normals = quantiles[(levels * len(quantiles)).astype(int)].T, ndtri(levels)
     shares = np.array([[innovation_share(values_at_rest(s.colour, start.fit.theta))] for s in space.sensors])
     modelled = np.array(family.varying_noises)[:, None] | space.disturbed
-    values = [guarded(Call("log", (value,))) if space.logarithmic else value for value in space.outputs]
-    watched = (*values, *(sensor.noise for sensor in space.sensors))
     followed: Iterator[np.ndarray | None] = repeat(None)
     if modelled.any():
-        followed = kept(watching(start.whole, watched, start.fit.solver), thetas, Keep.MOMENTS)
+        followed = kept(
+            watching(start.whole, outputs_and_noises(space), start.fit.solver), thetas, Keep.MOMENTS
+        )
     for clean, moments in zip(runs, followed, strict=False):
         with np.errstate(all="ignore"):
             noisy = (np.log(clean) if space.logarithmic else clean) + errors

@@ -265,9 +265,10 @@ class OdeModel:
     def responses(self, data: Dataset, draws: int) -> np.ndarray:
         rng, [record], runs = keyed_rng("responses"), self.timed(data), []
         for model, count in self.shares(draws):
-            start = model.starter.started(record, 0)
-            windows = start.whole.free_runs(model.thetas_for(start, count, rng), start.fit) if count else ()
-            runs += [np.concatenate([outputs for _, outputs in windows])] if count else []
+            if count:
+                start = model.starter.started(record, 0)
+                windows = start.whole.free_runs(model.thetas_for(start, count, rng), start.fit)
+                runs.append(np.concatenate([outputs for _, outputs in windows]))
         return np.concatenate(runs, axis=2)
 
     def _band_edges(self, record: Record, warmup: int, level: float) -> list[np.ndarray]:

@@ -17,13 +17,11 @@ from ctsid.analysis.intervals import around, draws_for, normal_reach
 from ctsid.analysis.ode_model import OdeModel
 from ctsid.analysis.starting import Start, values_at_rest
 from ctsid.analysis.states import over_draws
-from ctsid.analysis.windows import kept, regrouped, watching
+from ctsid.analysis.windows import kept, outputs_and_noises, regrouped, watching
 from ctsid.data.records import Record
 from ctsid.engine.kernel import Keep
-from ctsid.expr.expressions import Call
 from ctsid.inference.densities import UNIFORM_REACH
 from ctsid.inference.objective import Objective
-from ctsid.model.assembly import guarded
 from ctsid.numerics import colour
 from ctsid.work import keyed_rng
 
@@ -104,8 +102,7 @@ def _run(start: Start, thetas: np.ndarray, horizon: int, stop: int) -> Iterator[
     """Windows of `_forecasts` for the rows before `stop`, each with the number of its first row."""
     space, samples = start.whole.family.space, start.whole.samples.head(stop)
     whole, outputs = Objective(start.whole.family, samples), len(space.sensors)
-    values = [guarded(Call("log", (value,))) if space.logarithmic else value for value in space.outputs]
-    watched = (*values, *(sensor.noise for sensor in space.sensors))
+    watched = outputs_and_noises(space)
     # Without process noise no measurement moves the state, so there is no need to look ahead from each row.
     reach = horizon * space.disturbed
     measured = np.log(samples.measured) if space.logarithmic else samples.measured

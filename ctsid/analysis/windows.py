@@ -8,8 +8,10 @@ from msgspec import structs
 
 from ctsid.engine.kernel import Keep
 from ctsid.engine.simulator import Simulator, Solver
-from ctsid.expr.expressions import Expr
+from ctsid.expr.expressions import Call, Expr
 from ctsid.inference.objective import Objective
+from ctsid.model.assembly import guarded
+from ctsid.model.state_space import StateSpace
 
 _ROWS = 1024
 
@@ -26,6 +28,12 @@ def regrouped(windows: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
             held = [rest]
     if sum(map(len, held)):
         yield np.concatenate(held)
+
+
+def outputs_and_noises(space: StateSpace) -> tuple[Expr, ...]:
+    """What a forecast watches: each output on its noise's scale, and then the size of each noise."""
+    values = [guarded(Call("log", (value,))) if space.logarithmic else value for value in space.outputs]
+    return (*values, *(sensor.noise for sensor in space.sensors))
 
 
 def watching(objective: Objective, watched: tuple[Expr, ...], solver: Solver, horizon: int = 0) -> Simulator:

@@ -50,6 +50,10 @@ def time_scale(data: Dataset) -> float:
     return float(min(scales)) * sample_interval(data)
 
 
+def rows_per_time_scale(data: Dataset) -> float:
+    return time_scale(data) / sample_interval(data)
+
+
 def operating_point(values: np.ndarray, far: float) -> float:
     """The roundest number near a channel's mean, if that is `far` deviations from zero. Otherwise zero."""
     mean, spread = float(np.nanmean(values)), float(np.nanstd(values))

@@ -91,22 +91,22 @@ def conclude(
     model: FittedModel, data: Dataset, checks: Checks, findings: Sequence[Finding], selected: Selected
 ) -> Conclusion:
     """`findings` are the warnings that only this kind of model can have."""
-    verdicts = verdicts_on(checks)
-    parts = [[*zip(each.codes, each.text.partition(". ")[::2], strict=True)] for each in verdicts]
+    judged = judgements(checks)
+    verdicts = tuple(
+        OutputVerdict(figure.output, (accuracy.code, left.code), f"{accuracy.text} {left.text}")
+        for figure, (accuracy, left) in zip(checks.free_run, judged, strict=True)
+    )
     shares = [figure.r2 or 0.0 for figure in checks.free_run]
-    worst = [
-        min(zip(half, shares, strict=True), key=lambda pair: (_WORST_FIRST.index(pair[0][0]), pair[1]))[0]
-        for half in zip(*parts, strict=True)
-    ]
+    worst = [_worst(half, shares) for half in zip(*judged, strict=True)]
     found = [*_stability(checks, verdicts, selected.choice), *findings]
     found += _doubts(model, data, checks, verdicts, selected)
     chances = [*selected.choice.probabilities.tolist(), *[0.0] * len(selected.earlier)]
     standings = (*selected.choice.standings, *selected.earlier)
     return Conclusion(
         verdicts,
-        ". ".join(text for _, text in worst),
+        " ".join(finding.text for finding in worst),
         tuple(finding.text for finding in found),
-        (*(code for code, _ in worst), *(finding.code for finding in found)),
+        tuple(finding.code for finding in (*worst, *found)),
         tuple(_listed(s, p, s is standings[0]) for s, p in zip(standings, chances, strict=True)),
         selected.choice.reason,
     )
@@ -132,8 +132,9 @@ def against_the_whole_record(
     return tuple(figures)
 
 
-def verdicts_on(checks: Checks) -> tuple[OutputVerdict, ...]:
-    verdicts, blamed = [], not patternless(checks.tests)
+def judgements(checks: Checks) -> list[tuple[Finding, Finding]]:
+    """For each output: how well the model follows it, and what its residuals look like."""
+    judged, blamed = [], not patternless(checks.tests)
     for figure, one_step in zip(checks.free_run, checks.one_step, strict=True):
         own = tuple(test for test in checks.tests.tests if test.output == figure.output)
         # Each p-value is weighed among all the tests, so that many outputs raise no more false alarms.
@@ -142,14 +143,15 @@ def verdicts_on(checks: Checks) -> tuple[OutputVerdict, ...]:
             checks.tests, tests=tuple(structs.replace(t, p_value=t.p_value * many) for t in own)
         )
         misfit = not patternless(tests) or (checks.approximate and not blamed)
-        first, second = (
-            _accuracy(figure, one_step, checks.unstable, misfit),
-            _what_is_left(tests, misfit, checks),
-        )
-        verdicts.append(
-            OutputVerdict(figure.output, (first.code, second.code), f"{first.text} {second.text}")
-        )
-    return tuple(verdicts)
+        accuracy = _accuracy(figure, one_step, checks.unstable, misfit)
+        judged.append((accuracy, _what_is_left(tests, misfit, checks)))
+    return judged
+
+
+def _worst(findings: Sequence[Finding], shares: Sequence[float]) -> Finding:
+    """Of the outputs with the worst code, that of the one with the least variance explained."""
+    pairs = zip(findings, shares, strict=True)
+    return min(pairs, key=lambda pair: (_WORST_FIRST.index(pair[0].code), pair[1]))[0]
 
 
 def _accuracy(figure: FitFigures, one_step: float | None, unstable: bool, misfit: bool) -> Finding:

@@ -9,7 +9,7 @@ from msgspec import structs
 
 from ctsid.estimation.averaging import Rival
 from ctsid.estimation.calibration import error_quantiles
-from ctsid.estimation.conclusion import Checks, Selected, against_the_whole_record, conclude, verdicts_on
+from ctsid.estimation.conclusion import Checks, Selected, against_the_whole_record, conclude, judgements
 from ctsid.expr.equations import Equation, Estimate
 from ctsid.expr.expressions import ZERO, Role, Variable, evaluate, variables
 from ctsid.expr.printing import to_text
@@ -52,7 +52,7 @@ def described(fitted: Fitted, study: Study, selected: Selected, **fields: Any) -
     family, seed = objective.family, study.settings.seed
     noise = _noise(objective, fit, population, fitted.shape)
     free_run, checks = _checks(fitted, noise)
-    failed = [each.codes[0] in FAILURES and study.settings.method == "auto" for each in verdicts_on(checks)]
+    failed = [own.code in FAILURES and study.settings.method == "auto" for own, _ in judgements(checks)]
     estimates = _estimates(family, fit, fitted.marginals or population)
     for index in _acting_only_on(family, fit, failed) & estimates.keys():
         estimates[index] = Estimate(estimates[index].name, estimates[index].estimate, None, None)
@@ -133,6 +133,8 @@ def _checks(fitted: Fitted, noise: Sequence[NoiseSummary]) -> tuple[FreeRun, Che
 
 def _acting_only_on(family: Family, fit: Fit, outputs: Sequence[bool]) -> set[int]:
     """The free parameters that reach none but these outputs."""
+    if not any(outputs):
+        return set()
     space, others = family.space_without(family.absent(fit.free)), set[Variable]()
     pending = [
         e
@@ -140,7 +142,7 @@ def _acting_only_on(family: Family, fit: Fit, outputs: Sequence[bool]) -> set[in
         if not own
         for e in (sensor.value, sensor.noise, *sensor.colour)
     ]
-    while pending and any(outputs):
+    while pending:
         for variable in set(variables(pending.pop())) - others:
             others.add(variable)
             if variable.role is Role.STATE:
@@ -157,10 +159,12 @@ def _acting_only_on(family: Family, fit: Fit, outputs: Sequence[bool]) -> set[in
         i if i < space.shared else space.shared + (i - space.shared) % each for i in range(len(fit.free))
     )
     reached = [Variable(Role.PARAMETER, index) in others for index in first_records]
-    return set(np.flatnonzero(fit.free & ~np.array(reached)).tolist()) if any(outputs) else set()
+    return set(np.flatnonzero(fit.free & ~np.array(reached)).tolist())
 
 
 def _noisy_inputs(study: Study) -> dict[str, float]:
+    if not any(study.reading.denoisers):
+        return {}
     logged, acting = (
         np.vstack([r.inputs for r in own.completed.records]) for own in (study.read_as(Reading()), study)
     )

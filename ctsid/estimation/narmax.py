@@ -1,5 +1,7 @@
 """From a fitted NARMAX model to its result: intervals, validation and warnings."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from msgspec.structs import asdict, replace
 
@@ -45,7 +47,7 @@ def narmax_result(
     by_one_step = [term for term in free if findings.free_run is None or is_noise(term)]
     model = _fitted_model(findings, by_one_step, limits)
     simulated = findings.free_run or attempt(model, timeline.free_run(model.lag))
-    feedthrough = request.feedthrough and not findings.lag_0_withdrawn
+    feedthrough = request.feedthrough
     correlations = residual_tests(trial, timeline, by_one_step, family, feedthrough)
     ranges, delivered = findings.hold.ranges, findings.hold.applied(model)
     if ranges:
@@ -85,19 +87,22 @@ def _fitted_model(findings: Findings, by_one_step: list[Term], limits: Limits) -
     trial, free_run = findings.one_step, findings.free_run
     order = sorted(trial.model.terms, key=lambda term: (term.output, is_noise(term), _reading_order(term)))
     model = trial.model.with_terms(order)
-    spread = np.zeros((len(order),) * 2)
-    for fitted, terms in [
-        (trial, by_one_step),
-        *([(free_run, free_terms(free_run.model, limits))] if free_run else []),
-    ]:
-        places = [order.index(term) for term in terms]
-        spread[np.ix_(places, places)] = covariance(fitted, terms)
+    fits = [(trial, by_one_step), *([(free_run, free_terms(free_run.model, limits))] if free_run else [])]
     return FittedNarmax(
         *(model.vocabulary, model.terms, model.coefficients, model.levels, model.dt),
-        covariance=spread,
+        covariance=_covariance_of(order, fits),
         noise=np.sqrt(trial.mse),
         output_noise=None if free_run is None else np.sqrt(free_run.mse),
     )
+
+
+def _covariance_of(order: Sequence[Term], fits: Sequence[tuple[Trial, Sequence[Term]]]) -> np.ndarray:
+    """Of the terms in this order, from each fit and the terms that it estimated. Fixed terms get zeros."""
+    spread = np.zeros((len(order),) * 2)
+    for trial, terms in fits:
+        places = [order.index(term) for term in terms]
+        spread[np.ix_(places, places)] = covariance(trial, terms)
+    return spread
 
 
 def _with_doubts(
@@ -119,15 +124,10 @@ def _with_doubts(
 def _drawn_from(rival: NarmaxCandidate, limits: Limits) -> FittedNarmax:
     run = attempt(rival.model.without_noise(), rival.rows.free_run)
     fitted = run if rival.in_free_run else attempt(rival.model, rival.rows.one_step)
-    terms, size = free_terms(fitted.model, limits), np.sqrt(fitted.mse)
-    places, spread = (
-        [fitted.model.terms.index(term) for term in terms],
-        np.zeros((len(fitted.model.terms),) * 2),
-    )
-    spread[np.ix_(places, places)] = covariance(fitted, terms)
+    size = np.sqrt(fitted.mse)
     own = FittedNarmax(
         **asdict(fitted.model),
-        covariance=spread,
+        covariance=_covariance_of(fitted.model.terms, [(fitted, free_terms(fitted.model, limits))]),
         noise=size,
         output_noise=size if rival.in_free_run else None,
     )

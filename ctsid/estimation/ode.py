@@ -144,9 +144,8 @@ def _best_of_each_form(study: Study, selected: Selected) -> tuple[FormScore, ...
     for standing in (*selected.choice.standings, *selected.earlier):
         best.setdefault(standing.candidate.form, standing.candidate)
     return tuple(
-        FormScore(form, each.plant_structure, shown(error), not each.runs_away)
+        FormScore(form, each.plant_structure, shown(each.free_run_error), not each.runs_away)
         for form, each in best.items()
-        for error in [each.free_run_error]
         if len(best) > 1 or form != "equation"
     )
 

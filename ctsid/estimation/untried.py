@@ -21,7 +21,7 @@ def untried_bends(data: Dataset, one_step_error: float, size: float = TUNING.ben
     shares = np.linspace(0, 1, TUNING.knots)
     prior = size**2 * np.exp(-(np.abs(shares - shares[:, None]) ** 1.5) * 2)
     # A level shows its effect only once the plant has had time to respond.
-    per_row = max(one_step_error, TUNING.least_input_noise) ** 2 * _rows_per_time_scale(data)
+    per_row = max(one_step_error, TUNING.least_input_noise) ** 2 * survey.rows_per_time_scale(data)
     bends = []
     for channel, column in enumerate(np.concatenate([record.inputs for record in data.records]).T):
         values = column[~np.isnan(column)]
@@ -53,7 +53,7 @@ def disagreement(
     low, high = central_interval(runs, 1 - 2 * TUNING.doubt, 2)
     sizes = np.maximum(np.nanmedian(runs.std(axis=0), axis=1), _spreads(data) * TUNING.poor_run)
     gap = float(np.max(np.nan_to_num(np.sqrt(np.mean((high - low) ** 2, axis=0)) / 2 / sizes, nan=np.inf)))
-    # Few draws are bent, so the band understates how far they part.
+    # A bend warns whatever the gap, since only a share of the draws have it.
     if gap < TUNING.doubt and not bends:
         return
     extent = f"by {gap:.0%} of the response" if TUNING.doubt < gap < 1 else "clearly"
@@ -75,7 +75,7 @@ def disagreement(
 def _varied(model: FittedModel, data: Dataset) -> Record:
     """Random levels, each for a few time scales. An input that moved smoothly glides between them."""
     inputs, first = np.concatenate([record.inputs for record in data.records]), data.records[0]
-    dwell = int(np.clip(2 * _rows_per_time_scale(data), 2, TUNING.longest_horizon))
+    dwell = int(np.clip(2 * survey.rows_per_time_scale(data), 2, TUNING.longest_horizon))
     ends = _usual_range(inputs)
     levels = keyed_rng("varied").uniform(ends[0], ends[1], (2 * TUNING.blocks + 1, inputs.shape[1]))
     glides = [hold != "zero" for hold in model.holds or likely_holds(data.records)[0]]
@@ -94,7 +94,3 @@ def _usual_range(inputs: np.ndarray) -> np.ndarray:
 
 def _spreads(data: Dataset) -> np.ndarray:
     return np.nanstd(np.concatenate([record.outputs for record in data.records]), axis=0)
-
-
-def _rows_per_time_scale(data: Dataset) -> float:
-    return survey.time_scale(data) / survey.sample_interval(data)

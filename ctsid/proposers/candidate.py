@@ -109,24 +109,19 @@ class OdeCandidate:
     def plant_parameters(self) -> int:
         return int(np.sum(self.fit.free & ~self.objective.family.of_kind(*NOISE_MODEL)))
 
-    def prediction_errors(self, horizon: int) -> np.ndarray:
-        """(rows, outputs), from the measurements that many rows before, under its own noise model."""
-        objective, errors = self.objective, self._free_run_errors.copy()
-        samples = objective.samples
-        if not objective.is_disturbed(self.fit):
-            for own in samples.by_record(errors):
-                for column, reflections in zip(own.T, self._colours, strict=True):
-                    column[:] = forecast_errors(column, reflections, horizon)
-            return errors
-        return self._looking_ahead[0] if horizon == self.horizon else self._look_ahead(horizon)[0]
+    def _errors_ahead(self, horizon: int) -> np.ndarray:
+        """(rows, outputs): the free run's errors, less what their colour foretells that many rows before."""
+        errors = self._free_run_errors.copy()
+        for own in self.objective.samples.by_record(errors):
+            for column, reflections in zip(own.T, self._colours, strict=True):
+                column[:] = forecast_errors(column, reflections, horizon)
+        return errors
 
     @cached_property
     def _looking_ahead(self) -> tuple[np.ndarray, np.ndarray]:
-        return self._look_ahead(self.horizon)
-
-    def _look_ahead(self, horizon: int) -> tuple[np.ndarray, np.ndarray]:
-        """The filter's errors, and the variances that it expects of them. A record's first rows run free."""
+        """The filter's errors at the horizon, and the variances that it expects. The first rows run free."""
         objective, samples, errors = self.objective, self.objective.samples, self._free_run_errors.copy()
+        horizon = self.horizon
         space = objective.simulator(self.fit.free, self.fit.solver).space
         own_space = Objective(structs.replace(objective.family, space=space), samples)
         watched = (*space.outputs, *(sensor.noise for sensor in space.sensors))
@@ -145,7 +140,9 @@ class OdeCandidate:
         tailed = family.space.shape == "student"
         freedom = float(self.fit.theta[family.of_kind("freedom")].sum()) if tailed else math.inf
         if horizon > 1 or self._later_lags:
-            return Score.of(self._relative(self.prediction_errors(horizon)), complexity, freedom=freedom)
+            disturbed = self.objective.is_disturbed(self.fit)
+            errors = self._looking_ahead[0] if disturbed else self._errors_ahead(horizon)
+            return Score.of(self._relative(errors), complexity, freedom=freedom)
         errors, weights = self.objective.innovations(self.fit)
         return Score.of(self._relative(errors), complexity, sizes_of(weights), freedom)
 

@@ -97,11 +97,7 @@ def race(study: Study, starts: Sequence[Start], pools: Sequence[Pools], work: Wo
     has_inputs, orders, linear = bool(study.data.input_names), None, tuple[FittedBlocks, ...]()
     found = equations.by_evidence(study, starts, pools, "evidence", work)
     if has_inputs and (settings.compares_forms or settings.form in ("linear", "blocks")):
-        # Misfit can look like feedback, so a weak sign counts only where an equation leaves none.
-        leaders = equations.candidates_of(study, found, study.excerpts[0], 1)
-        feedback = bool(study.diagnosis.controlled) or (
-            study.diagnosis.feedback and any(each.explains for each in leaders[:1])
-        )
+        feedback = _under_feedback(study, found)
         orders = work.checkpoint(
             "linear-orders", Orders, partial(linear_orders, study.comparison, study.holds, feedback, work)
         )
@@ -180,6 +176,13 @@ def _compared(study: Study, work: Work, found: Search | None) -> list[Search]:
         return []
     same_rows = study.excerpts[0] is study.comparison
     return [found if same_rows else equations.refitted_to(study, found, study.comparison, work)]
+
+
+def _under_feedback(study: Study, found: Search) -> bool:
+    """Misfit can look like feedback, so a weak sign counts only where the best equation leaves none."""
+    if study.diagnosis.controlled or not study.diagnosis.feedback:
+        return bool(study.diagnosis.controlled)
+    return any(each.explains for each in equations.candidates_of(study, found, study.excerpts[0], 1)[:1])
 
 
 def _through_the_orders(study: Study, found: Search, linear: Orders | None, work: Work) -> Search:

@@ -73,10 +73,10 @@ def _asked_for_by(leader: OdeCandidate) -> SensorModel:
         own = standard[seen, output] / standard[seen, output].std() * errors[seen, output].std()
         if found := _growth(own, levels[seen, output]):
             growth[output], standard[seen, output] = found
-    return SensorModel(heavy_tails=True) if has_outliers(standard) else SensorModel(growth)
+    return SensorModel(heavy_tails=True) if _has_outliers(standard) else SensorModel(growth)
 
 
-def has_outliers(errors: np.ndarray) -> bool:
+def _has_outliers(errors: np.ndarray) -> bool:
     """Whether gross errors stand alone, and make up much of the squared error. Misfit comes in runs."""
     sizes = np.nan_to_num(np.abs(errors) / (np.nanmedian(np.abs(errors), axis=0) + 1e-300)).clip(0, 1e100)
     gross = sizes > _GROSS

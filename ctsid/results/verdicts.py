@@ -47,11 +47,11 @@ class CandidateScore(Struct, frozen=True):
 
     def cells(self) -> tuple[str, ...]:
         figures = (self.free_run_error, self.one_step_error, self.behind)
-        shown = ("-" if figure is None else f"{figure:.3g}" for figure in figures)
+        texts = ("-" if figure is None else f"{figure:.3g}" for figure in figures)
         return (
             f"{self.form}: {self.structure}",
             str(self.parameters),
-            *shown,
+            *texts,
             f"{self.margin:.2g}",
             self.outcome,
         )

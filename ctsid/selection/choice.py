@@ -41,7 +41,7 @@ class Candidate(Protocol):
 
     @property
     def free_run_error(self) -> float:
-        """For the record only: the RMSE over the deviation, averaged over the outputs."""
+        """The RMSE over the deviation, averaged over the outputs. It has no part in the choice."""
 
     @property
     def runs_away(self) -> bool:

@@ -37,6 +37,8 @@ class Reading(Struct, frozen=True):
     """For each noisy input, whether it moves in `steps` or is `smooth`."""
 
     def applied(self, data: Dataset) -> Dataset:
+        if self == Reading():
+            return data
         records = []
         for record in data.records:
             inputs = record.with_inputs_advanced(self.leads).inputs.copy()
@@ -48,15 +50,15 @@ class Reading(Struct, frozen=True):
             records.append(
                 structs.replace(record, inputs=inputs, outputs=np.where(known, record.outputs, np.nan))
             )
-        return structs.replace(data, records=tuple(records)) if self != Reading() else data
+        return structs.replace(data, records=tuple(records))
 
 
 def diagnose(data: Dataset, reading: Reading) -> Diagnosis:
     arx = _Arx.of(data)
     # A denoised input has been mixed with its own future.
     logged = [n for n in range(arx.inputs.shape[1]) if not any(reading.denoisers[n : n + 1])]
-    signs = {n: arx.signs_of_feedback(n) for n in logged if arx.usable}
-    ahead = TUNING.time_scales_ahead * survey.time_scale(data) / survey.sample_interval(data)
+    signs = {n: arx.signs_of_feedback(n) for n in logged} if arx.usable else {}
+    ahead = TUNING.time_scales_ahead * survey.rows_per_time_scale(data)
     ahead = min(max(ahead, TUNING.shortest_horizon), TUNING.longest_horizon, max(map(len, data.records)) // 4)
     controlled = tuple(n for n, (_, exact) in signs.items() if exact)
     return Diagnosis(any(map(any, signs.values())), controlled, max(int(ahead), 1))
@@ -94,14 +96,13 @@ def _denoiser(data: Dataset, arx: "_Arx", channel: int) -> str | None:
     for kind in ("steps", "smooth"):
         own = _Arx.of(Reading((), (*[None] * channel, kind)).applied(head))
         removed = arx.inputs[:, channel] - own.inputs[:, channel]
+        deviance = own.deviance()
         # What has moved the outputs was no noise of the logger.
-        effect = own.deviance() - own.deviance(
-            np.column_stack([shifted(removed, n) for n in range(TUNING.lags)])
-        )
+        effect = deviance - own.deviance(np.column_stack([shifted(removed, n) for n in range(TUNING.lags)]))
         idle = effect < TUNING.feedback_share * len(values) + TUNING.hopeless
         if idle and np.nanvar(removed[own.scored]) < 2 * floor**2:
             # Where both serve, steps remove more of the noise.
-            deviances[kind] = own.deviance() + TUNING.margin * (1 if kind == "steps" else 3)
+            deviances[kind] = deviance + TUNING.margin * (1 if kind == "steps" else 3)
     return min(deviances, key=deviances.__getitem__)
 
 

@@ -69,8 +69,8 @@ def probes(records: Sequence[np.ndarray]) -> Iterator[Probe]:
         swings = _around_peak(_filled(liveliest - mean), scale)
         for fresh in (swings, swings[::-1], np.clip(_shuffled(swings), low - mean, high - mean)):
             yield Probe(mean + (1 + TUNING.wider_swing) * fresh * _approach(len(fresh)), steady=False)
+    stepped = _approach(TUNING.probe_rows) > 1 / 2
     for level in _levels(mean, low, high):
-        stepped = _approach(TUNING.probe_rows) > 1 / 2
         yield Probe(mean + stepped * (level - mean), steady=True)
 
 

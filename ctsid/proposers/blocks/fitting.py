@@ -100,7 +100,7 @@ class BlockFitter:
     def with_noise_model(
         self, fitted: FittedBlocks, process_noise: bool, colour: bool
     ) -> FittedBlocks | None:
-        """The one with the least BIC, of the kinds that are allowed."""
+        """The one with the best score, of the kinds that are allowed."""
         objective, fit, keys = self.posed(fitted.plant, fitted.solver)
         guesses = first_guesses(objective, fit, process_noise, colour)
         fits = [

@@ -183,9 +183,10 @@ def _kind(fitted: FittedBlocks) -> tuple[object, ...]:
 
 def _with_new_filter(fitter: BlockFitter, fitted: FittedBlocks) -> Iterator[BlockModel]:
     """The main filter's order chosen afresh, now that the functions no longer blur it."""
-    plant, signals = fitted.plant, fitter.signals(fitted)
+    plant = fitted.plant
     if any(function.source == "states" for function in plant.functions):
         return
+    signals = fitter.signals(fitted)
     drives, linear = (
         np.column_stack(list(map(signals.of, e))) for e in (signals.diagram.drives, signals.diagram.linear)
     )

@@ -196,17 +196,17 @@ def within_limits(study: Study, starts: Sequence[Start], work: Work) -> Search |
 def with_straight_inputs(study: Study, found: Search, work: Work) -> Search | None:
     """With lines in place of splines between the inputs' samples, if the noise is small enough to tell."""
     leader, data = found.rankings[0], study.excerpts[0]
-    noise = np.min(leader.best.fit.theta[leader.family.of_kind("noise")] / leader.family.spreads)
-    inputs = np.vstack([record.inputs for record in data.records])
     if study.settings.hold or not leader.family.holds:
         return None
-    # With several outputs a search is dear, and no hold mends a wrong equation.
-    if len(data.output_names) > 1 and not candidates_of(study, found, data, 1)[0].explains:
-        return None
+    noise = np.min(leader.best.fit.theta[leader.family.of_kind("noise")] / leader.family.spreads)
+    inputs = np.vstack([record.inputs for record in data.records])
     # On average, a line sags from the curve by a twelfth of the second difference.
     sags = np.nanstd(np.diff(inputs, 2, axis=0), axis=0) / 12
     differs = (sags > noise * np.nanstd(inputs, axis=0) / 2) & np.equal(leader.family.holds, "cubic")
     if not differs.any():
+        return None
+    # With several outputs a search is dear, and no hold mends a wrong equation.
+    if len(data.output_names) > 1 and not candidates_of(study, found, data, 1)[0].explains:
         return None
     holds = tuple("linear" if own else hold for own, hold in zip(differs, leader.family.holds, strict=True))
     lower = [

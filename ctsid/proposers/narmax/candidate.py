@@ -46,10 +46,15 @@ class Rows:
     def spreads(self) -> np.ndarray:
         return np.nanstd(self.timeline.measured[:, : self.timeline.outputs], axis=0)
 
+    @cached_property
+    def _predictable(self) -> np.ndarray:
+        """A running count of the places in `one_step` whose rows both tables predict."""
+        table, running = self.one_step, self.free_run.source[self.free_run.scored]
+        return np.r_[0, np.cumsum(table.active & np.isin(table.source, running))]
+
     def targets(self, horizon: int) -> np.ndarray:
         """Places in `one_step` whose rows, and that many before them, both tables predict."""
-        table, running = self.one_step, self.free_run.source[self.free_run.scored]
-        counts = np.r_[0, np.cumsum(table.active & np.isin(table.source, running))]
+        counts = self._predictable
         ends = np.flatnonzero(counts[horizon:] - counts[: len(counts) - horizon] == horizon) + horizon - 1
         return ends[:: max(min(horizon // _STARTS_PER_HORIZON, len(ends) // _LEAST_STARTS), 1)]
 

@@ -24,11 +24,11 @@ def causal_predictor(
     predictor = best_predictor(work, timeline, request, seed)
     if request.input_lags or any(map(is_instant, [*request.limits, *request.also])):
         return predictor, False
-    tests, request_without = _tests(timeline, request, predictor), replace(request, feedthrough=False)
-    if not (feedback or shows_feedback(tests)):
+    if not (feedback or shows_feedback(_tests(timeline, request, predictor))):
         return predictor, False
     if not any(map(is_instant, predictor.model.terms)):
         return predictor, True
+    request_without = replace(request, feedthrough=False)
     delayed = best_predictor(work, timeline, request_without, seed)
     # Misfit can look like feedback, so the terms go only if the model fits without them.
     return (delayed, True) if patternless(_tests(timeline, request_without, delayed)) else (predictor, False)

@@ -24,6 +24,7 @@ from ctsid.work import Work
 
 Route = Literal["predictor", "linear predictor", "one step", "free run", "no inputs"]
 _ROUNDS = 5
+_LEAST_TARGETS = 5
 _MOST_REFINED_TERMS = 100
 _ROWS_PER_PRODUCT = 10
 _HELD = 4
@@ -59,7 +60,7 @@ def race(problem: Problem, work: Work) -> tuple[Proposal, ...]:
 def candidates_of(problem: Problem, proposals: Sequence[Proposal], horizon: int) -> list[NarmaxCandidate]:
     rows = Rows(problem.timeline, max(each.model.lag for each in proposals), horizon)
     # A record in short pieces may have no room for a look far ahead.
-    rows = rows if len(rows.targets(horizon)) > _ROUNDS else changed(rows, horizon=1)
+    rows = rows if len(rows.targets(horizon)) > _LEAST_TARGETS else changed(rows, horizon=1)
     return [NarmaxCandidate(p.model, p.in_free_run, rows, problem.signals * p.picked) for p in proposals]
 
 
