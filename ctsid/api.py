@@ -131,6 +131,7 @@ def design(
     fitted: Result | Location,
     *,
     out: Location | None = None,
+    force: bool = False,
     run: Location | None = None,
     workers: int | None = None,
     scheduler: str | None = None,
@@ -143,6 +144,7 @@ def design(
     Args:
         fitted: What `identify` returned, or its run.
         out: A CSV file for the time and the inputs. The result's `columns` hold the same.
+        force: Whether `out` may replace a file that ctsid did not write.
         run: Where the design itself is stored. This and the next four are as in `identify`.
         **settings: The fields of `ctsid.excitation.request.Request`, such as `rows`, `dt` and `goal`.
             `bound={"u": (-2, 2), "u'": (-5, 5), "y": (None, 1)}` bounds an input, its rate and an output.
@@ -150,6 +152,7 @@ def design(
     Raises:
         InputError: The result is no differential equation with an input, or no input keeps to the bounds.
     """
+    from ctsid.data.authorship import require_own
     from ctsid.pipelines import design as designing
 
     execution = Execution(workers, scheduler, prefect, progress)
@@ -157,9 +160,11 @@ def design(
     data, checked = designing.job(source, settings)
     if out is not None:
         designing.require_place_for_table(out, source)
+        if not force:
+            require_own(out)  # Now, rather than after the search.
     result = cast("DesignResult", runner.start("design", data, checked, run, execution))
     if out is not None:
-        result.save(out)
+        result.save(out, force=force)
     return result
 
 

@@ -13,8 +13,9 @@ def design(
     out: str | None = None,
     settings: dict[str, Any] | None = None,
     scheduler: str | None = None,
+    force: bool = False,
 ) -> dict[str, Any]:
     """The search for the input on Dask, the forecast of its gain and the report. `out` is its CSV file."""
     return ctsid.design(
-        fitted, out=out, run=run, scheduler=scheduler, prefect=True, **settings or {}
+        fitted, out=out, force=force, run=run, scheduler=scheduler, prefect=True, **settings or {}
     ).summary()

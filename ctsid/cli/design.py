@@ -43,10 +43,13 @@ from ctsid.cli.output import examples, print_bytes, print_json, print_result, pr
 @click.option(
     "--out", type=options.LOCATION, metavar="FILE.csv", help="The input's file.  [default: standard output]"
 )
+@options.force_option
 @options.run_options
 @options.prefect_option
 @options.json_option
-def command(fitted: str, out: str | None, run: str | None, as_json: bool, **settings: Any) -> None:
+def command(
+    fitted: str, out: str | None, force: bool, run: str | None, as_json: bool, **settings: Any
+) -> None:
     """Design the next experiment for a run's differential equation.
 
     The table has a time column and one for each input. The outputs keep to their bounds for all that the
@@ -60,7 +63,7 @@ def command(fitted: str, out: str | None, run: str | None, as_json: bool, **sett
     source, settings = ctsid.load(fitted), given(settings)
     run = default_run(fitted, "design", *job(source, settings)) if run is None else run
     with working_on(run):
-        result = ctsid.design(source, out=out, run=run, **execution, **settings)
+        result = ctsid.design(source, out=out, force=force, run=run, **execution, **settings)
     if as_json:
         print_json(result.summary() | ({"columns": result.columns} if out is None else {"out": out}))
     elif out is None:

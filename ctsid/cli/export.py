@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 import ctsid
-from ctsid.cli.options import LOCATION, json_option, run_argument
+from ctsid.cli.options import LOCATION, force_option, json_option, run_argument
 from ctsid.cli.output import examples, print_bytes, print_json, print_text
 
 _FORMATS = ("latex", "sympy", "json", "python", "casadi", "matlab", "octave", "c", "fmu")
@@ -30,6 +30,7 @@ _FORMATS = ("latex", "sympy", "json", "python", "casadi", "matlab", "octave", "c
     type=click.Choice(("co-simulation", "model-exchange"), case_sensitive=False),
     help="The only interface that an FMU offers.  [default: both, unless co-simulation is inexact]",
 )
+@force_option
 @json_option
 def command(run: str, to: str, out: str | None, as_json: bool, **options: Any) -> None:
     """Write a run's model as equations, as JSON, as code that runs without ctsid, or as an FMU."""

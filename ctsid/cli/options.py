@@ -52,6 +52,12 @@ def _pairs(text: str) -> Iterator[tuple[str, str]]:
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object and nothing else.")
 
+force_option = click.option(
+    "--force",
+    is_flag=True,
+    help="Let --out replace a file that ctsid did not write, or that has been edited.",
+)
+
 run_argument = click.argument("run", type=LOCATION)
 
 data_options = together(

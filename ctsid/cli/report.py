@@ -3,7 +3,7 @@
 import click
 
 import ctsid
-from ctsid.cli.options import LOCATION, json_option, run_argument
+from ctsid.cli.options import LOCATION, force_option, json_option, run_argument
 from ctsid.cli.output import examples, print_json, print_text
 
 
@@ -14,10 +14,11 @@ from ctsid.cli.output import examples, print_json, print_text
 @click.option(
     "--out", type=LOCATION, metavar="FILE.html", help="The page.  [default: report.html in the run]"
 )
+@force_option
 @json_option
-def command(run: str, out: str | None, as_json: bool) -> None:
+def command(run: str, out: str | None, force: bool, as_json: bool) -> None:
     """Write a finished run's report: one HTML file that opens offline."""
-    location = ctsid.load(run).report(out)
+    location = ctsid.load(run).report(out, force=force)
     if as_json:
         print_json({"run": run, "report": location})
     else:

@@ -6,7 +6,15 @@ import click
 from click.core import ParameterSource
 
 import ctsid
-from ctsid.cli.options import LOCATION, assignments, data_options, json_option, run_argument, warmup_option
+from ctsid.cli.options import (
+    LOCATION,
+    assignments,
+    data_options,
+    force_option,
+    json_option,
+    run_argument,
+    warmup_option,
+)
 from ctsid.cli.output import examples, print_bytes, print_json, print_text, warn
 from ctsid.errors import InputError
 
@@ -38,8 +46,11 @@ from ctsid.errors import InputError
     "--states", is_flag=True, help="Add an ODE's states, estimated from all outputs, with 90% bands."
 )
 @assignments("--initial", "initial", "STATE=VALUE", float, "An ODE's state at the first row. Repeatable.")
+@force_option
 @json_option
-def command(run: str, data: str, out: str | None, bands: bool, as_json: bool, **options: Any) -> None:
+def command(
+    run: str, data: str, out: str | None, force: bool, bands: bool, as_json: bool, **options: Any
+) -> None:
     """Simulate a run's model on the inputs in DATA.
 
     The table has one row for each row of DATA, one column for each output, and last the time channel.
@@ -65,7 +76,7 @@ def command(run: str, data: str, out: str | None, bands: bool, as_json: bool, **
         options["warmup"] = None  # Only the default gives way to a short record.
     table = simulation(result, data, level=0.9 if bands else None, **options)
     if out is not None:
-        replace_file(out, csv_text(table.columns).encode())
+        replace_file(out, csv_text(table.columns).encode(), force=force)
     if as_json:
         figures = {"run": run, "rows": table.rows, "fit": table.fit, "warnings": table.warnings}
         print_json(figures | ({"columns": table.columns} if out is None else {"out": out}))

@@ -33,16 +33,6 @@ def read_text_table(content: bytes, wanted: Wanted) -> Table:
         raise InputError(f"The file is not a text table, or a quote is never closed ({error}).") from error
 
 
-def channels_in(content: bytes, names: tuple[str, ...]) -> list[str]:
-    """Those that the header names, however badly the rows below it would read."""
-    wanted = Wanted((), names)
-    try:
-        header = find_dialect(_decoded(content), wanted)[1].header or ()
-    except (InputError, csv.Error):
-        return []
-    return [name for name in names if wanted.columns_of(name, header)]
-
-
 def _decoded(content: bytes) -> str:
     if not content or content.isspace():
         raise InputError("The file is empty.")

@@ -62,6 +62,19 @@ def same_file(location: Location, other: Location) -> bool:
     return Path(first).expanduser().resolve() == Path(second).expanduser().resolve()
 
 
+def file_exists(location: Location) -> bool:
+    if not is_remote(location):
+        return Path(location).expanduser().exists()
+    store, key = _store_and_key(location)
+    try:
+        store.head(key)
+    except FileNotFoundError:
+        return False
+    except (StoreError, OSError) as error:
+        raise _failure("read", location, error) from None
+    return True
+
+
 def read_file(location: Location) -> bytes:
     """The whole content of a file or object."""
     try:

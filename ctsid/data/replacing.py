@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from ctsid.data.authorship import record_output, require_own
 from ctsid.data.locations import Location, is_remote, write_file
 from ctsid.errors import InputError
 
@@ -32,12 +33,17 @@ def require_replaceable(location: Location) -> None:
             raise InputError(f"{location} is read-only. Choose another file, or make it writable.")
 
 
-def replace_file(location: Location, content: bytes) -> None:
-    """A link is followed, and the file keeps its mode and owner. A failure leaves the old file whole."""
-    if is_remote(location):
-        write_file(location, content)
-        return
+def replace_file(location: Location, content: bytes, *, force: bool) -> None:
+    """Only `force` replaces a file that ctsid did not write. A failure leaves the old file whole."""
     require_replaceable(location)
+    if not force:
+        require_own(location, content)
+    (write_file if is_remote(location) else _write_locally)(location, content)
+    record_output(content)
+
+
+def _write_locally(location: Location, content: bytes) -> None:
+    """A link is followed, and the file keeps its mode and owner."""
     with _explained(location):
         target = real_path(location)
         target.parent.mkdir(parents=True, exist_ok=True)

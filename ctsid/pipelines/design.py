@@ -8,8 +8,7 @@ from typing import Any
 
 from msgspec import structs
 
-from ctsid.data.delimited import channels_in
-from ctsid.data.locations import Location, read_file
+from ctsid.data.locations import Location
 from ctsid.data.records import Dataset
 from ctsid.data.replacing import replace_file
 from ctsid.data.writing import csv_text
@@ -42,10 +41,10 @@ class Settings(Request, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
 
 class Outcome(Presented, DesignResult, frozen=True):
-    def save(self, path: Location) -> None:
-        """Write `columns` as a CSV file."""
+    def save(self, path: Location, *, force: bool = False) -> None:
+        """Write `columns` as a CSV file. `force` lets it replace one that ctsid did not write."""
         require_place_for_table(path, self)
-        replace_file(path, csv_text(self.columns).encode())
+        replace_file(path, csv_text(self.columns).encode(), force=force)
 
 
 def job(fitted: Result, values: Mapping[str, Any]) -> tuple[Dataset, Settings]:
@@ -69,21 +68,10 @@ def job(fitted: Result, values: Mapping[str, Any]) -> tuple[Dataset, Settings]:
 
 
 def require_place_for_table(path: Location, result: Result) -> None:
-    """An earlier design may be replaced, but not once the measured outputs have been added to it."""
     if PurePath(path).suffix.lower() not in (".csv", ".txt"):
         raise InputError(f"A design goes in a .csv file, not in {os.fspath(path)}.")
     result = result.current() if isinstance(result, Presented) else result
     require_free(path, result)
-    try:
-        content = read_file(path)
-    except InputError:  # There is no file to lose.
-        return
-    data = result.experiments()
-    for name in channels_in(
-        content, (*filter(None, [data.time_name]), *data.input_names, *data.output_names)
-    ):
-        if name in data.output_names:
-            raise InputError(f"{os.fspath(path)} holds measurements of {name!r}. Choose another file.")
 
 
 def check(data: Dataset, settings: Settings) -> None:

@@ -21,9 +21,12 @@ class Presented(Result, frozen=True):
         """What is reported, exported and compared: the result itself, or a watched folder's latest model."""
         return self
 
-    def report(self, path: Location | None = None) -> str:
-        """Write one offline HTML page, by default report.html in the run, and return where it is."""
-        return save_report(self.current(), path)
+    def report(self, path: Location | None = None, *, force: bool = False) -> str:
+        """Write one offline HTML page, by default report.html in the run, and return where it is.
+
+        `force` lets it replace a file that ctsid did not write.
+        """
+        return save_report(self.current(), path, force=force)
 
     def export(
         self,
@@ -33,6 +36,7 @@ class Presented(Result, frozen=True):
         name: str | None = None,
         draws: int | None = None,
         fmi_type: str | None = None,
+        force: bool = False,
     ) -> str:
         """The model as latex, sympy, json, python, casadi, matlab or c text, also written to `path` if given.
 
@@ -42,8 +46,9 @@ class Presented(Result, frozen=True):
             name: The MATLAB function's, the prefix of the C functions', and the FMU's.
             draws: How many draws from the posterior to include. By default 100.
             fmi_type: "co-simulation" or "model-exchange", for an FMU that offers this one only.
+            force: Whether to replace a file that ctsid did not write.
         """
-        return save_export(self.current(), to, path, name, draws=draws, fmi_type=fmi_type)
+        return save_export(self.current(), to, path, name, force=force, draws=draws, fmi_type=fmi_type)
 
     def _repr_html_(self) -> str:
         from ctsid.report.overviews import notebook_html  # A job that shows no page need not load it.

@@ -41,6 +41,62 @@ def contents():
     return {path: path.read_bytes() for path in Path().rglob("*") if path.is_file()}
 
 
+@pytest.mark.parametrize(
+    ("command", "out", "mine"),
+    [
+        ("simulate fitted fresh.csv", "other.csv", "u,y\n1,2\n3,4\n"),
+        ("simulate fitted fresh.csv", "like_a_simulation.csv", "y\n1.5\n2\n"),
+        ("simulate fitted fresh.csv", "model.toml", '[states]\ny = "u - y"\n'),
+        ("export fitted --to=python", "analysis.py", "print('mine')\n"),
+        ("export fitted --to=matlab", "plant.m", "disp(1)\n"),
+        ("export fitted --to=json", "settings.json", "{}"),
+        ("export fitted --to=latex", "thesis.tex", "\\begin{document}"),
+        ("report fitted", "index.html", "<p>Mine</p>"),
+        ("compare fitted fresh.csv", "index.html", "<p>Mine</p>"),
+    ],
+)
+def test_only_force_replaces_a_file_that_ctsid_did_not_write(ctsid, simulate, command, out, mine):
+    Path(out).write_text(mine)
+    before = contents()
+    assert "--force" in ctsid(*command.split(), "--out", out, status=2).stderr
+    assert contents() == before
+    ctsid(*command.split(), "--out", out, "--force")
+    assert Path(out).read_text() != mine
+
+
+def test_an_output_is_replaced_wherever_it_has_moved_until_it_is_edited(simulate):
+    result, moved = library.load("fitted"), Path("moved.py")
+    result.export("python", "plant.py")
+    Path("plant.py").rename(moved)
+    text = result.export("sympy", moved)
+    assert moved.read_text() == text
+    moved.write_text(text + "print(equations)\n")
+    with pytest.raises(library.InputError, match="--force"):
+        result.export("sympy", moved)
+    assert moved.read_text() == text + "print(equations)\n"
+    assert result.export("sympy", moved, force=True) == moved.read_text()
+
+
+def test_without_a_record_of_outputs_only_what_loses_nothing_is_written(ctsid, simulate, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(Path("fresh.csv/state").absolute()))
+    Path("out.csv").touch()
+    simulate("out.csv"), simulate("out.csv")
+    assert "--force" in simulate("out.csv", "--bands", status=2).stderr
+    assert pd.read_csv("out.csv").shape == (300, 1)
+    Path("fitted/report.html").write_text("from another machine")
+    ctsid("report", "fitted")
+    assert "<html" in Path("fitted/report.html").read_text()
+
+
+def test_force_replaces_no_store_no_data_and_no_read_only_file(simulate):
+    Path("kept.csv").write_text("mine")
+    Path("kept.csv").chmod(0o444)
+    before = contents()
+    for out in ("fitted/run.json", "record.csv", "fresh.csv", "kept.csv"):
+        assert "--force" not in simulate(out, "--force", status=2).stderr
+    assert contents() == before
+
+
 def test_no_output_replaces_a_file_of_any_store(ctsid, simulate):
     Path("study.toml").write_text(STUDY)
     [row] = library.campaign("study.toml", run="study", workers=0).rows
@@ -75,7 +131,11 @@ def test_a_bucket_is_guarded_like_a_folder(simulate, monkeypatch):
     assert "part of the run s3://lab/runs/first" in simulate("s3://lab/runs/first/run.json", status=2).stderr
     assert "holds the data" in simulate("s3://lab/record.csv", status=2).stderr
     simulate("s3://lab/runs/first/simulated.csv")
-    assert len(pd.read_csv("lab/runs/first/simulated.csv")) == 300
+    simulate("s3://lab/runs/first/simulated.csv", "--bands")
+    assert pd.read_csv("lab/runs/first/simulated.csv").shape == (300, 5)
+    Path("lab/other.csv").write_text("y\n1\n")
+    assert "--force" in simulate("s3://lab/other.csv", status=2).stderr
+    assert Path("lab/other.csv").read_text() == "y\n1\n"
 
 
 def test_a_run_may_hold_the_users_own_files_and_other_programs_are_no_stores(simulate):
@@ -143,7 +203,7 @@ def test_a_replaced_file_keeps_its_mode_its_owner_and_the_links_to_it(simulate):
     owner = (1234, 4321) if os.geteuid() == 0 else (os.geteuid(), os.getegid())
     os.chown(private, *owner)
     Path("link.csv").symlink_to(private)
-    simulate("link.csv")
+    simulate("link.csv", "--force")
     status = private.stat()
     assert Path("link.csv").is_symlink() and len(pd.read_csv(private)) == 300
     assert (stat.S_IMODE(status.st_mode), status.st_uid, status.st_gid) == (0o640, *owner)
@@ -156,7 +216,7 @@ def test_a_failed_write_leaves_the_old_file_and_no_litter(simulate, monkeypatch)
     Path("out.csv").write_text("old")
     before = contents()
     monkeypatch.setattr(os, "fsync", full)
-    assert "No space left" in simulate("out.csv", status=2).stderr
+    assert "No space left" in simulate("out.csv", "--force", status=2).stderr
     assert contents() == before
 
 

@@ -117,8 +117,11 @@ def test_no_measurement_is_overwritten(command, first):
     command("--out=next.csv")
     command("--out=next.csv", "--seed=1")
     pandas.read_csv("next.csv").assign(y=1.5).to_csv("next.csv", index=False)
-    assert "holds measurements of 'y'" in command("--out=next.csv", status=2).stderr
+    assert "add --force" in command("--out=next.csv", status=2).stderr
     assert "y" in pandas.read_csv("next.csv")
+    assert "holds the data" in command("--out=record.csv", "--force", status=2).stderr
+    command("--out=next.csv", "--force")
+    assert "y" not in pandas.read_csv("next.csv")
 
 
 @pytest.mark.parametrize(
@@ -128,7 +131,7 @@ def test_no_measurement_is_overwritten(command, first):
 )
 def test_measurements_that_cannot_be_read_yet_are_kept_too(command, log):
     Path("next.csv").write_text(log)
-    assert "holds measurements of 'y'" in command("--out=next.csv", status=2).stderr
+    assert "add --force" in command("--out=next.csv", status=2).stderr
     assert Path("next.csv").read_text() == log
 
 
@@ -140,7 +143,7 @@ def test_an_output_T_is_not_taken_for_the_time_t(clock, first, tmp_path):
         ctsid.design(fitted, rows=20, candidates=1, out=out, workers=0)
     assert np.isnan(fitted.read(out, outputs_optional=True).records[0].outputs).all()
     pandas.read_csv(out).assign(**{"T (K)": 1.5}).to_csv(out, index=False)
-    with pytest.raises(ctsid.InputError, match="holds measurements of 'T'"):
+    with pytest.raises(ctsid.InputError, match="add --force"):
         ctsid.design(fitted, out=out, workers=0)
 
 
