@@ -83,7 +83,14 @@ class Linear(Struct, frozen=True, kw_only=True, eq=False):
         return "sample" if self.discrete and self.dt is None else "time unit"
 
     def response(self, frequencies: np.ndarray) -> np.ndarray:
-        """(frequencies, outputs, inputs): the complex gain, dead times included, at rad per time unit."""
+        """(frequencies, outputs, inputs): the complex gain, dead times included, at rad per time unit.
+
+        A channel's column includes all of its delayed paths.
+        """
+        return self.by_channel(self.path_responses(frequencies))
+
+    def path_responses(self, frequencies: np.ndarray) -> np.ndarray:
+        """As `response`, but with each column of B and D on its own."""
         s = 1j * np.atleast_1d(frequencies)[:, None, None]
         z = np.exp(s * (self.dt or 1.0)) if self.discrete else s
         # In Schur's triangular form, one sweep over the states serves all frequencies.
@@ -112,11 +119,20 @@ class Linear(Struct, frozen=True, kw_only=True, eq=False):
 
     def responds(self, output: Choice = 0, input: Choice = 0) -> bool:
         """Whether any chain of states leads from the input to the output."""
+        return bool(self._paths(output, input).any())
+
+    def has_zeros(self, output: Choice = 0, input: Choice = 0) -> bool:
+        """Whether they can be listed. A sum of paths with different dead times has infinitely many."""
+        return len(set(self.delays[self._paths(output, input)])) < 2
+
+    def _paths(self, output: Choice, input: Choice) -> np.ndarray:
+        """A mask of the columns of B and D through which the input reaches the output."""
         row, column = self.place_of(output, input)
-        reached = self.by_channel(np.abs(self.B))[:, column] > 0
+        reached = self.B != 0
         for _ in self.A:
-            reached |= self.A[:, reached].any(axis=1)
-        return bool(self.C[row, reached].any() or self.by_channel(np.abs(self.D))[row, column])
+            reached |= (self.A != 0) @ reached
+        acts = ((self.C[row] != 0) @ reached) | (self.D[row] != 0)
+        return acts & (self._joins[:, column] > 0)
 
     @np.errstate(all="ignore")
     def bode(self, frequencies: np.ndarray | None = None, level: float = 0.9) -> Bode:
@@ -125,9 +141,7 @@ class Linear(Struct, frozen=True, kw_only=True, eq=False):
         models = (self, *self.draws)
         # A dead time turns the phase faster than unwrapping could follow.
         lags = np.stack([grid[:, None, None] * each._first_delays() for each in models], axis=-1)
-        gains = np.stack([each.by_channel(each.response(grid)) for each in models], axis=-1) * np.exp(
-            1j * lags
-        )
+        gains = np.stack([each.response(grid) for each in models], axis=-1) * np.exp(1j * lags)
         angles = np.unwrap(np.angle(gains[..., :1]), axis=0) + np.angle(gains * gains[..., :1].conj()) - lags
         parts = (around(part[..., 0], part[..., 1:], level) for part in (np.abs(gains), np.degrees(angles)))
         return Bode(grid, *parts)
@@ -156,8 +170,13 @@ class Linear(Struct, frozen=True, kw_only=True, eq=False):
 
     def zeros(self, output: Choice = 0, input: Choice = 0) -> np.ndarray:
         """Of the response of one output to one input. A pole that this pair cannot see is a zero too."""
-        row, column = self.place_of(output, input)
-        pencil = np.block([[self.A, self.B[:, [column]]], [self.C[[row]], self.D[[row]][:, [column]]]])
+        if not self.has_zeros(output, input):
+            raise InputError(
+                "This input acts through paths with different dead times, so it has infinitely many zeros. "
+                "Those of `to_control()` approximate the slowest."
+            )
+        row, paths = self.place_of(output, input)[0], self._paths(output, input)[:, None]
+        pencil = np.block([[self.A, self.B @ paths], [self.C[[row]], self.D[[row]] @ paths]])
         if not (pencil[:, -1].any() and pencil[-1].any()):
             return np.empty(0, dtype=complex)
         size = np.abs(self.poles).max() or 1.0
@@ -178,7 +197,7 @@ class Linear(Struct, frozen=True, kw_only=True, eq=False):
         return matched(self.poles, [each.poles for each in self._draws_alike], self._continuous, level)
 
     def zero_bands(self, output: Choice = 0, input: Choice = 0, level: float = 0.9) -> Roots:
-        draws = [each.zeros(output, input) for each in self._draws_alike]
+        draws = [each.zeros(output, input) for each in self._draws_alike if each.has_zeros(output, input)]
         return matched(self.zeros(output, input), draws, self._continuous, level)
 
     def higher_order(
@@ -217,15 +236,20 @@ class Linear(Struct, frozen=True, kw_only=True, eq=False):
         return around(own, np.moveaxis(np.reshape(draws, (-1, *own.shape)), 0, -1), level)
 
     def to_control(self, pade: int = 4) -> Any:
-        """A python-control `StateSpace`. Dead times become Padé approximations of order `pade`."""
+        """A python-control `StateSpace` with one input for each channel, its delayed paths included.
+
+        Dead times become Padé approximations of order `pade`.
+        """
         control = extra("control")
         system = control.ss(self.A, self.B, self.C, self.D, (self.dt or True) if self.discrete else 0)
         if self.delays.any():
             lags = (control.ss(control.tf(*control.pade(delay, pade))) for delay in self.delays)
             system = system * control.append(*lags)
+        channels = self.expansion.dynamics.channels
+        b, d = (self.by_channel(matrix)[:, : len(channels)] for matrix in (system.B, system.D))
         # python-control reserves the dot for subsystems.
-        inputs, outputs = ([name.replace(".", "_") for name in own] for own in (self.inputs, self.outputs))
-        return control.ss(system, inputs=inputs, outputs=outputs)
+        inputs, outputs = ([name.replace(".", "_") for name in own] for own in (channels, self.outputs))
+        return control.ss(system.A, b, system.C, d, system.dt, inputs=inputs, outputs=outputs)
 
     def __repr__(self) -> str:
         poles = ", ".join(
@@ -256,14 +280,19 @@ class Linear(Struct, frozen=True, kw_only=True, eq=False):
 
     def by_channel(self, values: np.ndarray) -> np.ndarray:
         """Each channel's column takes in its further paths."""
+        return values @ self._joins
+
+    @property
+    def _joins(self) -> np.ndarray:
+        """(paths, inputs): 1 where the input drives the path."""
         joins = np.eye(len(self.sources))
         joins[range(len(joins)), self.sources] = 1.0
-        return values @ joins
+        return joins
 
     def _first_delays(self) -> np.ndarray:
         """Each input's shortest dead time, over the paths that it acts through."""
         acts = np.count_nonzero(np.vstack([self.B, self.D]), axis=0)
-        paths = self.by_channel(np.eye(len(acts))) * acts[:, None] > 0
+        paths = self._joins * acts[:, None] > 0
         return np.where(
             paths.any(axis=0), np.where(paths, self.delays[:, None], np.inf).min(axis=0, initial=np.inf), 0.0
         )

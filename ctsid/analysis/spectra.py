@@ -121,14 +121,14 @@ def sampled_response(linear: Linear, frequencies: np.ndarray, seen: Spectra) -> 
     """The linear model's response from samples to samples, which takes in each input's hold and aliasing."""
     from scipy.signal import cont2discrete
 
-    response = linear.response(frequencies)
+    response = linear.path_responses(frequencies)
     holds = np.array(seen.holds or ["cubic"] * len(linear.sources))[list(linear.sources)]
     for hold, method in (("zero", "zoh"), ("linear", "foh"), ("impulse", "impulse")):
         if hold in holds:
             direct, gain = (0 * linear.D, 1 / seen.step) if hold == "impulse" else (linear.D, 1.0)
             a, b, c, d, _ = cont2discrete((linear.A, linear.B, linear.C, direct), seen.step, method)
             held = replace(linear, A=a, B=b * gain, C=c, D=d * gain, discrete=True, dt=seen.step)
-            response = np.where(holds == hold, held.response(frequencies), response)
+            response = np.where(holds == hold, held.path_responses(frequencies), response)
     return linear.by_channel(response)
 
 
@@ -138,6 +138,6 @@ def sampled_bode(linear: Linear, seen: Spectra) -> Bode:
     first, last = seen.frequencies[[0, -1]]
     lowest = np.clip(8 * linear.frequencies()[0], first / 100, first / 2)
     frequencies, gain, phase = linear.bode(linear.frequencies(lowest, last))
-    ratio = sampled_response(linear, frequencies, seen) / linear.by_channel(linear.response(frequencies))
+    ratio = sampled_response(linear, frequencies, seen) / linear.response(frequencies)
     turn = np.degrees(np.unwrap(np.angle(ratio), axis=0))
     return Bode(frequencies, Interval(*(np.abs(ratio) * gain)), Interval(*(turn + phase)))

@@ -1,12 +1,16 @@
 """Linear models are set against closed forms, and against the nonlinear model's own small response."""
 
+import control
 import numpy as np
 import pytest
+from matplotlib.figure import Figure
 from msgspec.structs import replace
 from scipy.integrate import solve_ivp
+from scipy.optimize import brentq
 
 import ctsid
 from ctsid.data.records import Record
+from ctsid.report import plots
 
 
 def small_response(result, linear, input, frequency, dt, rows):
@@ -61,6 +65,54 @@ def test_input_derivatives_and_feedthrough_enter_the_state_space(servo):
     plant = (1.1 + 0.2 * s + 0.01 * s**2) / (s**2 + (0.8 - 0.1 * np.cos(x)) * s + stiffness)
     assert linear.response(2.0).item() == pytest.approx((plant + 0.1) * np.exp(-0.125 * s), rel=1e-6)
     assert "sign function" in repr(linear)
+
+
+@pytest.fixture(scope="module")
+def pipes():
+    """`a` is 2(1 + s/4)/(1 + s)(1 + s/2) after 0.5. `b` takes u both at once and after 0.5."""
+    time, rng = np.linspace(0, 8, 81), np.random.default_rng(0)
+    states = {"x": "k*delay(u, lag) - x", "z": "2*(x - z)", "v": "u + 3*delay(u, lag) + w - v"}
+    model = {
+        "states": states,
+        "parameters": {"k": 2.0, "lag": {"fixed": 0.5}},
+        "outputs": {"a": "(x + z)/2", "b": "v"},
+    }
+    signals = {name: rng.standard_normal(81) for name in "uwab"}
+    known = {"forbid": "offset(a), offset(b), delay(u), delay(w)", "fix": {"k": 2.0}, "particles": 64}
+    channels = {"input": ["u", "w"], "output": ["a", "b"], "time": "t"}
+    return ctsid.identify({"t": time} | signals, model=model, generations=3, workers=0, **channels, **known)
+
+
+def piped(frequencies):
+    s = 1j * np.asarray(frequencies)
+    late = np.exp(-0.5 * s)
+    gains = [[2 * (1 + s / 4) / (1 + s / 2) * late, 0 * s], [1 + 3 * late, 1 + 0 * s]] / (1 + s)
+    return np.moveaxis(gains, (0, 1), (-2, -1))
+
+
+def test_a_channel_includes_its_delayed_paths(pipes):
+    linear, frequencies = pipes.linearise([0, 0]), np.array([0.1, 1.0, 4.0])
+    assert linear.response(frequencies)[..., :2] == pytest.approx(piped(frequencies))
+    system = linear.to_control()
+    assert system.input_labels == ["u", "w"]
+    assert np.moveaxis(system(1j * frequencies), -1, 0) == pytest.approx(piped(frequencies), abs=1e-4)
+    assert linear.bode(frequencies).gain.estimate[..., :2] == pytest.approx(abs(piped(frequencies)))
+    assert linear.step(40).response.estimate[-1, :, :2] == pytest.approx(piped(0).real)
+
+
+def test_a_delayed_path_has_its_margins_and_its_zeros(pipes):
+    linear = pipes.linearise([0, 0])
+    turned = brentq(lambda w: piped(w)[0, 0].imag, 2, 4)
+    crossed = brentq(lambda w: abs(piped(w)[0, 0]) - 1, 0.5, 3)
+    margins = 1 / abs(piped(turned)[0, 0]), 180 + np.angle(piped(crossed)[0, 0], deg=True)
+    assert control.margin(linear.to_control()["a", "u"])[:2] == pytest.approx(margins, rel=1e-4)
+    # -1 is the pole of `v`, which `a` cannot see.
+    assert linear.zeros("a", "u") == pytest.approx([-4, -1])
+    assert linear.zero_bands("a", "u").values == pytest.approx([-4, -1])
+    with pytest.raises(ctsid.InputError, match="infinitely many zeros"):
+        linear.zeros("b", "u")
+    plots.poles(ax := Figure().subplots(), linear, output="b")
+    assert "zeros" not in [line.get_label() for line in ax.lines]
 
 
 def test_a_guess_chooses_the_equilibrium(growth):

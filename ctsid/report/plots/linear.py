@@ -98,9 +98,9 @@ def poles(ax: Axes, linear: Linear, *, output: Choice | None = None, input: Choi
         linear.draws[: _MOST_CLOUD // len(linear.A)],
     )
     clouds, marks = [each.poles for each in draws], list[tuple[np.ndarray, dict[str, Any]]]()
-    if output is not None or input is not None:
-        pair = linear.place_of(output or 0, input or 0)
-        clouds += [each.zeros(*pair) for each in draws]
+    pair = output or 0, input or 0
+    if (output is not None or input is not None) and linear.has_zeros(*pair):
+        clouds += [each.zeros(*pair) for each in draws if each.has_zeros(*pair)]
         marks.append((linear.zeros(*pair), {"marker": "o", "mfc": "none", "color": INK, "label": "zeros"}))
     colour = BLUE if linear.stable else ORANGE
     marks.append((linear.poles, {"marker": "x", "mew": 1.6, "color": colour, "label": "poles"}))

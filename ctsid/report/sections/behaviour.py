@@ -99,7 +99,7 @@ def _dynamics(result: ModelResult, linear: Linear, pairs: list[tuple[str, str]],
         if _has_static_curve(result, linear, output, name):
             draw = partial(plots.static_curve, result=result, at=linear, **view)
             charts.append(Chart(f"The static curve from {name} to {output}.", draw))
-    zeros = view if len(pairs) == 1 else {}
+    zeros = view if len(pairs) == 1 and linear.has_zeros(**view) else {}
     caption = "The poles, and any zeros near them." if zeros else "The poles."
     charts.append(Chart(caption, partial(plots.poles, linear=linear, **zeros)))
     text = " ".join([f"The model is linearised at {linear.point}.", *linear.warnings])
