@@ -20,7 +20,7 @@ from ctsid.numerics.priors import Prior
 from ctsid.papers.abc.rejection import Round
 from ctsid.papers.abc.sampler import compare_models
 from ctsid.papers.detection import Pools, last_passed
-from ctsid.papers.estimation import SHAPES, Estimation, Estimator, plan_of
+from ctsid.papers.estimation import Estimation, Estimator, plan_of
 from ctsid.papers.options import searches_freely
 from ctsid.papers.posteriors import sampled
 from ctsid.papers.priors import Candidates, piled_at_bounds
@@ -70,14 +70,11 @@ def conclude(study: Study, excerpt: Dataset, finalists: Sequence[Finalist], work
     objective = replace(estimator.objective, family=_with_priors(winner.candidates, final))
     fit = estimator.with_noise(Fit(final.theta, final.free, final.solver))
     names = [order_label(rival.candidates.family.orders) for rival in rivals]
-    population, shape = (
-        final.sample.population if final.sample else None,
-        SHAPES[study.settings.distance or "l2"],
-    )
+    population = final.sample.population if final.sample else None
     superset = None if searches_freely(study.settings) else winner.superset
     warnings = [*_warnings(winner.candidates, superset, final), *_order_warnings(finalists, rivals, rounds)]
     return described(
-        Fitted(objective, fit, population, residual_tests(objective, fit), shape, warnings),
+        Fitted(objective, fit, population, residual_tests(objective, fit), estimator.shape, warnings),
         study,
         Selected(select([OdeCandidate("equation", objective, fit, 1, 0.0, True)]), (), False),
         posterior=final.sample,

@@ -92,11 +92,11 @@ class Estimator:
         self.study, self.candidates, self.data, self.work = study, candidates, data, work
         self.plan = plan_of(study.settings)
         self.objective = study.objective(candidates.family, data)
+        self.shape = SHAPES[study.settings.distance or "l2"]
 
     def distance(self, free: np.ndarray, solver: Solver) -> SimulationError:
-        shape = SHAPES[self.study.settings.distance or "l2"]
         return SimulationError(
-            self.objective, free, solver, shape, _SIMULATIONS_PER_PARTICLE * self.plan.particles
+            self.objective, free, solver, self.shape, _SIMULATIONS_PER_PARTICLE * self.plan.particles
         )
 
     def by_regression(self, free: np.ndarray) -> Estimation:
@@ -146,5 +146,7 @@ class Estimator:
         counts = self.objective.samples.counts
         return float(2 * counts @ np.log(self.deviations(fit)) + fit.free.sum() * np.log(counts.sum()))
 
-    def accurate(self, fit: Fit) -> Solver:
-        return tightened(self.objective, self.with_noise(fit), _STEP_ERROR**2 * self.objective.rows)
+    def accurate(self, fit: Fit, allowed: float | None = None) -> Solver:
+        """A solver whose error adds no more than `allowed` to χ²: by default, enough to find the valley."""
+        allowed = _STEP_ERROR**2 * self.objective.rows if allowed is None else allowed
+        return tightened(self.objective, self.with_noise(fit), allowed)

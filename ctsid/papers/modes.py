@@ -12,6 +12,7 @@ from ctsid.inference.fitting import fitted
 from ctsid.inference.objective import Fit
 from ctsid.model.family import Family
 from ctsid.proposers.annealing import with_matched_noise
+from ctsid.proposers.blocks.fitting import inflation_of
 from ctsid.proposers.equations.losses import Evidence
 from ctsid.proposers.equations.moves import Linearisation
 from ctsid.proposers.study import Study
@@ -47,6 +48,10 @@ class Polisher:
     def linearised(self, mode: Mode) -> Linearisation | None:
         self.simulations += 1 + int((~self.objective.family.having("fixed")).sum())
         return Linearisation.about(self.objective, Evidence(), mode.fit) if mode.bic < math.inf else None
+
+    def inflation(self, mode: Mode) -> float:
+        """The rows for each independent one."""
+        return inflation_of(self.objective, mode.fit)
 
     def information(self, mode: Mode) -> np.ndarray:
         """The curvature at the mode, in the free parameters' own units: the inverse of their covariance."""

@@ -20,10 +20,14 @@ from ctsid.work import keyed_rng
 
 _MARGIN = 4.0
 """A prior reaches at least this many of the ABC posterior's deviations beyond the mode."""
+_STEP_ERROR = 0.25
+"""The χ² that integration error may add. It must be small beside what the last threshold admits."""
 _GENERATIONS, _PASSING_GENERATIONS = 30, 8
 """The most generations of mixing."""
 _WIDENINGS, _WIDER = 2, 3.0
 """How often, and by what factor, a range grows while the population presses against it."""
+_POWERS = {"gaussian": 2, "laplace": 1, "uniform": 1}
+"""Each distance grows as this power of the errors."""
 
 
 def sampled(
@@ -61,7 +65,9 @@ class _Posterior:
         run = abc_smc(distance, prior, estimator.plan, estimator.key(self.name), estimator.work)
         found = [] if run.best is None else [distance.thetas(run.best[None])[0]]
         mode = polished([mode.fit.theta, *found], mode.fit.solver)
-        if (solver := estimator.accurate(Fit(mode.fit.theta, free, mode.fit.solver))) != mode.fit.solver:
+        allowed = _STEP_ERROR * self.polisher.inflation(mode)
+        solver = estimator.accurate(Fit(mode.fit.theta, free, mode.fit.solver), allowed)
+        if solver != mode.fit.solver:
             mode = polished([mode.fit.theta], solver)
 
         # The polished mode has the least squares, which need not be the least of another distance.
@@ -71,7 +77,7 @@ class _Posterior:
         if math.inf in (mode.bic, least := float(distances.min())):
             return Estimation(free, guesses[0], math.inf, solver, run.sample, run.simulations, run.diverged)
         centre = rivals[np.argmin(distances)]
-        prior, moves = self._mixed(mode, prior.joined(self._holding(mode)), centre, LAST * least)
+        prior, moves = self._mixed(mode, prior.joined(self._holding(mode)), centre, least)
         return Estimation(
             free,
             distance.thetas(centre[None])[0],
@@ -83,10 +89,10 @@ class _Posterior:
             prior=prior,
         )
 
-    def _mixed(self, mode: Mode, prior: Box, centre: np.ndarray, threshold: float) -> tuple[Box, Sample]:
+    def _mixed(self, mode: Mode, prior: Box, centre: np.ndarray, least: float) -> tuple[Box, Sample]:
         """The prior, widened where the population pressed against it, and the sample."""
         estimator, free, generations = self.estimator, self.free, list[Generation]()
-        distance = estimator.distance(free, mode.fit.solver)
+        distance, threshold = estimator.distance(free, mode.fit.solver), least * (1 + self._room(mode))
         rng = keyed_rng(*estimator.key(self.name), "starts")
         # Algorithm 1's last population is too narrow in some directions for a walk to mend in good time.
         root = covariance_root(self._information(mode) + np.diag(12 / (prior.high - prior.low) ** 2))
@@ -106,14 +112,22 @@ class _Posterior:
             prior = prior.joined(self.candidates.prior_about(free, self.candidates.family.values(), margins))
         return prior, structs.replace(sample, generations=tuple(generations))
 
-    def _information(self, mode: Mode) -> np.ndarray:
-        """The inverse covariance of the ABC posterior, were the model linear in its parameters.
+    def _room(self, mode: Mode) -> float:
+        """The share by which the last threshold exceeds the least distance.
 
-        The threshold then admits an ellipsoid whose χ² is `LAST - 1` times the rows. Its variances are the
-        exact posterior's, times that χ² over the parameters plus two.
+        Particles that fill an ellipsoid evenly have the exact posterior's covariance if the deviance on its
+        surface is higher by the number of parameters plus two. So the room shrinks as records grow.
         """
-        inflation = (LAST - 1) * self.estimator.objective.rows / (self.free.sum() + 2)
-        return self.polisher.information(mode) / max(inflation, 1)
+        shape = self.estimator.shape
+        if shape == "uniform":  # The largest error has no ellipsoid, and its optimum is not the mode's.
+            return LAST - 1
+        count, rows = int(self.free.sum()), self.estimator.objective.rows / self.polisher.inflation(mode)
+        return (count + 2) / max(rows - count, 2) * _POWERS[shape] / 2
+
+    def _information(self, mode: Mode) -> np.ndarray:
+        """The inverse covariance of the ABC posterior, were the model linear in its parameters."""
+        admitted = self._room(mode) * self.estimator.objective.rows * 2 / _POWERS[self.estimator.shape]
+        return self.polisher.information(mode) / max(admitted / (self.free.sum() + 2), 1)
 
     def _holding(self, mode: Mode) -> Box:
         """Eq. 9 about the mode, with room for all that the threshold admits."""

@@ -6,7 +6,8 @@ import math
 import numpy as np
 import pytest
 from click.testing import CliRunner
-from scipy.signal import lsim
+from scipy.optimize import least_squares
+from scipy.signal import lfilter, lsim
 
 import ctsid
 from ctsid.cli import main
@@ -45,11 +46,49 @@ def test_given_terms_are_estimated_and_none_is_pruned(distance):
     assert not result.offsets and not result.delays and not result.noise[0].autoregression
 
 
-def test_the_intervals_on_the_papers_system_hold_the_truth():
-    result = identified(paper_record(0, 20), terms=TRUE_TERMS)
-    assert all(term.q05 < PAPER_TERMS[term.name] < term.q95 for term in result.equations[0].terms)
-    assert 0 < result.diverged < result.simulations
-    assert result.codes[2:] == ("runs_away",)
+def test_nine_in_ten_intervals_on_the_papers_system_hold_the_truth():
+    results = [identified(paper_record(seed, 20), terms=TRUE_TERMS) for seed in range(30)]
+    terms = [term for result in results for term in result.equations[0].terms]
+    assert 0.8 < np.mean([term.q05 < PAPER_TERMS[term.name] < term.q95 for term in terms]) < 0.97
+    assert 0 < results[0].diverged < results[0].simulations
+    assert results[0].codes[2:] == ("runs_away",)
+
+
+def widths_over_least_squares(data, **settings):
+    """Each term's 90% interval, over that of a SciPy fit which takes the errors for white."""
+
+    def errors(p):
+        system = [[0, 1], p[:2]], [[0], [p[2]]], [[1, 0]], [[0]]
+        return lsim(system, data["u"], data["t"], X0=p[3:])[1] - data["y"]
+
+    fit = least_squares(errors, [*OSCILLATOR.values(), 0, 0])
+    deviations = np.sqrt(np.mean(fit.fun**2) * np.linalg.inv(fit.jac.T @ fit.jac).diagonal())
+    terms = identified(data, terms="y, y', u", **settings).equations[0].terms
+    return [term.q95 - term.q05 for term in terms] / (2 * 1.645 * deviations[:3])
+
+
+@pytest.mark.parametrize("rows", [400, 3000])
+def test_the_intervals_are_as_wide_as_the_noise_asks(rows):
+    assert widths_over_least_squares(oscillator(rows=rows)) == pytest.approx(1, abs=0.25)
+
+
+def test_absolute_errors_give_somewhat_wider_intervals():
+    assert widths_over_least_squares(oscillator(), distance="l1") == pytest.approx(1.3, abs=0.3)
+
+
+def test_coloured_noise_widens_the_intervals():
+    data = oscillator(rows=1000, noise=0)
+    data["y"] += lfilter([0.01], [1, -0.9], np.random.default_rng(0).standard_normal(1000))
+    # The noise's power within the input's band is 6 to 19 times its mean.
+    assert widths_over_least_squares(data) == pytest.approx(3.4, abs=1)
+
+
+def test_one_stage_keeps_the_terms_that_the_output_needs():
+    errors = []
+    for seed in range(3):
+        data, truth = paper_record(seed, 20), paper_record(seed, math.inf).records[0].outputs
+        errors.append(np.std(identified(data, "one-stage").model.simulate(data, 0)[0] - truth) / truth.std())
+    assert np.median(errors) < 0.12
 
 
 @pytest.mark.parametrize("method", ["dctm", "one-stage", "two-stage"])
@@ -149,7 +188,7 @@ def test_several_records_outputs_gaps_and_knowledge():
 def test_long_data_is_searched_on_its_start_and_estimated_on_all_rows():
     result = identified(oscillator(rows=13_000), terms="y, y', u", particles=50)
     assert estimates(result) == pytest.approx(OSCILLATOR, rel=0.02)
-    assert result.posterior.generations[-1].threshold == pytest.approx(1.2 * 13_000 * 0.02**2, rel=0.15)
+    assert result.posterior.generations[-1].threshold == pytest.approx(13_000 * 0.02**2, rel=0.05)
 
 
 def test_noise_free_data_ends_by_itself():

@@ -83,6 +83,6 @@ def test_the_estimate_is_the_least_squares_optimum_which_no_particle_reaches():
     particles = estimation.sample.population.particles
     sums = [np.sum(errors(each) ** 2) for each in (estimation.theta[free], *particles)]
     polished, *others = objective.rows * np.log(np.array(sums) / (2 * optimum.cost))
-    assert abs(polished) < 0.1 and min(others) > 10
-    assert estimation.sample.generations[-1].threshold == pytest.approx(1.2 * 2 * optimum.cost, rel=1e-3)
+    assert abs(polished) < 0.1 and min(others) > 0.5
+    assert max(others) == pytest.approx(free.sum() + 2, rel=0.1)
     assert np.all((particles.min(axis=0) > estimation.prior.low)[:6])
