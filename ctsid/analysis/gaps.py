@@ -5,11 +5,7 @@ from itertools import pairwise
 import numpy as np
 
 from ctsid.data.records import Record
-
-_SHORT_GAP = 4.5
-"""In an input's usual intervals: three missing samples in a row are always bridged."""
-_SMALL_MOVE = 0.5
-"""Of an input's standard deviation."""
+from ctsid.data.rests import SHORT_GAP, SMALL_MOVE, in_rest
 
 
 def known_stretches(record: Record) -> list[slice]:
@@ -33,12 +29,13 @@ def _gaps(time: np.ndarray, values: np.ndarray) -> list[tuple[int, int]]:
     spans = np.concatenate(
         [[time[rows[0]] - time[0] + usual], intervals, [time[-1] - time[rows[-1]] + usual]]
     )
-    if spans.max() <= _SHORT_GAP * usual:
+    if spans.max() <= SHORT_GAP * usual:
         return []
     changes, close = np.abs(np.diff(samples)), intervals <= usual
     # How far the input travels in such a time or, if more, how far it went while its cells were empty.
     moves = spans * changes[close].sum() / intervals[close].sum()
+    moves[in_rest(spans, np.pad(changes, 1), usual, samples.std())] = 0
     moves[1:-1] = np.maximum(moves[1:-1], changes * (np.diff(rows) > 1))
-    at = np.flatnonzero((spans > _SHORT_GAP * usual) & (moves > _SMALL_MOVE * samples.std()))
+    at = np.flatnonzero((spans > SHORT_GAP * usual) & (moves > SMALL_MOVE * samples.std()))
     sides = np.concatenate([[-1], rows, [len(values)]])
     return list(zip(sides[at].tolist(), sides[at + 1].tolist(), strict=True))

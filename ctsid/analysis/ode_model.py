@@ -17,7 +17,7 @@ from ctsid.analysis.windows import regrouped
 from ctsid.data.experiments import completed
 from ctsid.data.holds import Hold
 from ctsid.data.records import Dataset, Record
-from ctsid.data.survey import split_at_gaps
+from ctsid.data.survey import long_enough, split_at_gaps
 from ctsid.engine.kernel import Keep
 from ctsid.engine.simulator import Solver
 from ctsid.errors import InputError
@@ -174,7 +174,12 @@ class OdeModel:
 
     def experiments(self, data: Dataset) -> Dataset:
         data = self.completed(data)
-        return data if self.family.wiring.whole else split_at_gaps(data, self.impulses)
+        if self.family.wiring.whole:
+            return data
+        # Runs up to version 0.2.0 were cut in rests too, and hold initial states for each of those pieces.
+        cuts = [split_at_gaps(long_enough(data), self.impulses, rests_too=old) for old in (False, True)]
+        own, states = len(self.family.parameters) - self.family.space.shared, len(self.family.state_names)
+        return next((cut for cut in cuts if len(cut.records) * states == own), cuts[0])
 
     @property
     def impulses(self) -> list[bool]:

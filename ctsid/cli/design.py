@@ -65,7 +65,7 @@ def command(
     with working_on(run):
         result = ctsid.design(source, out=out, force=force, run=run, **execution, **settings)
     if as_json:
-        print_json(result.summary() | ({"columns": result.columns} if out is None else {"out": out}))
+        print_json(result.summary() | ({} if out is None else {"out": out}))
     elif out is None:
         print_bytes(csv_text(result.columns).encode())
         print_text(f"{result}\n\nThe run is stored in {run}", err=True)

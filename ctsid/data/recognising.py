@@ -10,6 +10,7 @@ from ctsid.data.cells import Cells, Column, is_number
 from ctsid.data.channels import Wanted
 from ctsid.data.delimited import read_text_table
 from ctsid.data.locations import read_file
+from ctsid.data.overlaps import phrases
 from ctsid.data.records import Dataset
 from ctsid.errors import InputError
 
@@ -49,10 +50,4 @@ def _holds(column: np.ndarray, channel: np.ndarray) -> bool:
     length = min(_PHRASE, len(own))
     if not length or len(found) < length:
         return not length
-    return bool(np.isin(_phrases(own, length), _phrases(found, length)).mean() >= _SHARE)
-
-
-def _phrases(values: np.ndarray, length: int) -> np.ndarray:
-    """A hash of every `length` successive values."""
-    weights = np.cumprod(np.full(length, 0x9E3779B97F4A7C15, dtype=np.uint64))
-    return np.lib.stride_tricks.sliding_window_view(values, length) @ weights
+    return bool(np.isin(phrases(own, length), phrases(found, length)).mean() >= _SHARE)

@@ -15,7 +15,9 @@ def even_out(times: Sequence[np.ndarray]) -> tuple[list[np.ndarray], float | Non
     """Each record's time, made exactly even where it is so up to rounding, and their common step."""
     steps = [_even_step(time) for time in times]
     best = min(filter(None, steps), key=lambda step: step.uncertainty, default=None)
-    if best and all(step and abs(step.size - best.size) <= 4 * step.uncertainty for step in steps):
+    # A single row suits any sample time.
+    stated = (step for time, step in zip(times, steps, strict=True) if len(time) > 1)
+    if best and all(step and abs(step.size - best.size) <= 4 * step.uncertainty for step in stated):
         return [_grid(time, best) for time in times], best.size
     return [_grid(time, step) if step else time for time, step in zip(times, steps, strict=True)], None
 

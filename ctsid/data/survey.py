@@ -9,6 +9,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy.ndimage import maximum_filter1d, median_filter
 
 from ctsid.data.records import Dataset, Record
+from ctsid.data.rests import SMALL_MOVE, in_rest
 
 SEARCH_ROWS = 6000
 """Structures are first searched on about this many rows."""
@@ -143,10 +144,17 @@ def _follows(peaks: np.ndarray, jumps: np.ndarray) -> bool:
     return bool(max(overlaps) > 0.4 * np.linalg.norm(peaks) * np.linalg.norm(jumps))
 
 
-def split_at_gaps(data: Dataset, impulses: Sequence[bool] = ()) -> Dataset:
+def long_enough(data: Dataset) -> Dataset:
+    """Without the experiments that are too short to show more than their own initial states."""
+    records = tuple(record for record in data.records if len(record) >= MIN_ROWS_PER_RECORD)
+    return data if len(records) == len(data.records) else structs.replace(data, records=records)
+
+
+def split_at_gaps(data: Dataset, impulses: Sequence[bool] = (), *, rests_too: bool = False) -> Dataset:
     """Records cut where the inputs are unknown for too long to bridge; the data itself if nowhere.
 
-    The inputs that are `impulses` are known to be zero between their samples.
+    The inputs that are `impulses` are known to be zero between their samples. With `rests_too`, a logger's
+    slower rate counts as gaps.
     """
     records = []
     for record in data.records:
@@ -157,8 +165,11 @@ def split_at_gaps(data: Dataset, impulses: Sequence[bool] = ()) -> Dataset:
             continue
         typical, inputs = np.median(gaps), np.delete(record.inputs[known], np.flatnonzero(impulses), axis=1)
         # How far the inputs usually travel in such a time, against how far they spread.
-        speeds = np.abs(np.diff(inputs, axis=0))[gaps <= 2 * typical].mean(axis=0) / typical
-        unknowable = np.any(gaps[:, None] * speeds > 0.5 * inputs.std(axis=0), axis=1)
+        unknowable = np.zeros(len(gaps), dtype=bool)
+        for values in inputs.T:
+            changes, spread = np.abs(np.diff(values)), values.std()
+            far = gaps * (changes[gaps <= 2 * typical].mean() / typical) > SMALL_MOVE * spread
+            unknowable |= far if rests_too else far & ~in_rest(gaps, changes, typical, spread)
         cuts = np.flatnonzero((gaps > _LONG_GAP * typical) & unknowable | (gaps > _ENDLESS_GAP * typical))
         edges = zip([0, *known[cuts + 1]], [*known[cuts] + 1, len(record)], strict=True)
         pieces = [record.rows(start, stop) for start, stop in edges if stop - start >= MIN_ROWS_PER_RECORD]

@@ -4,9 +4,11 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
+from msgspec.structs import replace
+
 from ctsid.data.checks import require_fit_for_identification, require_fit_for_stated_model
 from ctsid.data.records import Dataset
-from ctsid.data.survey import MIN_ROWS_PER_RECORD
+from ctsid.data.survey import MIN_ROWS_PER_RECORD, long_enough
 from ctsid.engine.devices import require_device
 from ctsid.errors import InputError
 from ctsid.estimation.deciding import decide
@@ -66,13 +68,16 @@ def check(data: Dataset, settings: Settings) -> None:
         raise InputError(
             "A differential equation needs time: give a time channel (--time) or a sample time (--dt)."
         )
+    if (longest := max(map(len, data.records))) < MIN_ROWS_PER_RECORD:
+        what = "The data" if len(data.records) == 1 else "The longest experiment"
+        least = MIN_ROWS if len(data.records) == 1 and not settings.model else MIN_ROWS_PER_RECORD
+        raise InputError(f"{what} has {longest} row(s); identification needs at least {least}.")
+    data = _usable(data, settings)
     study = Study(data, settings)
     if settings.model:
         require_fit_for_stated_model(study.completed)
     else:
         require_fit_for_identification(study.completed, MIN_ROWS)
-    if (shortest := min(map(len, data.records))) < MIN_ROWS_PER_RECORD:
-        raise InputError(f"An experiment has {shortest} row(s); each needs at least {MIN_ROWS_PER_RECORD}.")
     if study.logarithmic:
         study.require_positive_outputs()
     if settings.form in ("linear", "blocks"):
@@ -89,7 +94,25 @@ def check_workers(settings: Settings, work: Work) -> None:
     require_device(settings.device, settings.particles, work)
 
 
+def _usable(data: Dataset, settings: Settings) -> Dataset:
+    """A model that says something of each experiment needs them all, and can use the shortest."""
+    return data if settings.model and settings.model.needs_whole_records else long_enough(data)
+
+
 def run(stages: Stages, data: Dataset, settings: Settings) -> OdeResult:
+    usable = _usable(data, settings)
+    result = _identified(stages, usable, settings)
+    if usable is data:
+        return result
+    short = ", ".join(str(n) for n, record in enumerate(data.records, 1) if record not in usable.records)
+    warning = (
+        f"Experiments with fewer than {MIN_ROWS_PER_RECORD} rows were left out: number {short} of the "
+        f"{len(data.records)} given. The others are numbered without them."
+    )
+    return replace(result, warnings=(*result.warnings, warning), codes=(*result.codes, "short_experiments"))
+
+
+def _identified(stages: Stages, data: Dataset, settings: Settings) -> OdeResult:
     if settings.method != "auto":
         return paper.run(stages, Study(data, settings))
     plain = Study(data, settings)

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from ctsid.analysis.scoring import fit_on, relative_error
 from ctsid.analysis.stretches import Stretches
+from ctsid.data.overlaps import shared_rows
 from ctsid.data.records import Dataset
 from ctsid.errors import InputError
 from ctsid.expr.printing import one_line
@@ -78,9 +79,10 @@ def compare(results: Mapping[str, Result], data: Any, warmup: int, options: dict
         runs = [_run(name, result, data, warmup, options) for name, result in results.items()]
     # A gap in an input that only some models use must not spare those the rows that the others face.
     masks = [stretches.covered(warmups=False) for _, stretches in runs]
+    scored = [_in_common(own, masks) for own in masks]
     entries = [
-        replace(entry, fits=fit_on(_in_common(own, masks), entry.data, entry.outputs))
-        for (entry, _), own in zip(runs, masks, strict=True)
+        replace(entry, fits=fit_on(rows, entry.data, entry.outputs))
+        for (entry, _), rows in zip(runs, scored, strict=True)
     ]
     first = entries[0]
     for entry in entries:
@@ -93,8 +95,11 @@ def compare(results: Mapping[str, Result], data: Any, warmup: int, options: dict
         raise InputError(f"No measured output is left to score after the warm-up of {warmup:,} rows.")
     notes = [note for _, stretches in runs for note in stretches.notes]
     notes += [str(warning.message) for warning in caught]
-    if familiar := [entry.name for entry in entries if _was_fitted_to(entry)]:
-        notes.append(f"Fitted to this very record, which flatters them: {', '.join(familiar)}.")
+    flattered: dict[str, list[str]] = {}
+    for entry, rows in zip(entries, scored, strict=True):
+        if familiar := _familiar_rows(entry, rows):
+            flattered.setdefault(familiar, []).append(entry.name)
+    notes += [f"Fitted to {what}, which flatters them: {', '.join(who)}." for what, who in flattered.items()]
     entries.sort(key=lambda e: (math.inf if e.relative_error is None else e.relative_error, e.coefficients))
     ranked = tuple(replace(entry, rank=rank) for rank, entry in enumerate(entries, 1))
     return Comparison(entries=ranked, warmup=warmup, data=first.data, warnings=tuple(dict.fromkeys(notes)))
@@ -119,9 +124,20 @@ def _in_common(own: list[np.ndarray], masks: list[list[np.ndarray]]) -> list[np.
     ]
 
 
-def _was_fitted_to(entry: Entry) -> bool:
-    return any(
-        np.array_equal(seen.outputs, scored.outputs, equal_nan=True)
-        for seen in entry.result.experiments().records
-        for scored in entry.data.records
+def _familiar_rows(entry: Entry, scored: list[np.ndarray]) -> str:
+    """Which of the scored rows the model was fitted to, in words. Empty if there are none."""
+    training, records = entry.result.experiments().records, entry.data.records
+    counted = [rows & ~np.isnan(r.outputs).all(axis=1) for r, rows in zip(records, scored, strict=True)]
+    familiar = [
+        np.flatnonzero(rows & np.any([shared_rows(record, seen) for seen in training], axis=0))
+        for record, rows in zip(records, counted, strict=True)
+    ]
+    count, total = sum(map(len, familiar)), sum(map(np.count_nonzero, counted))
+    if count in (0, total):
+        return "this very record" * bool(count)
+    places = (
+        f"{rows[0]}:{rows[-1] + 1}" + f" of experiment {number}" * (len(records) > 1)
+        for number, rows in enumerate(familiar, 1)
+        if len(rows)
     )
+    return f"{count:,} of the {total:,} scored rows (within rows {', '.join(places)} of those read)"

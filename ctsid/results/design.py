@@ -115,6 +115,7 @@ class DesignResult(Result, frozen=True, kw_only=True, eq=False):
             "dt": self.dt,
             "hold": dict(zip(self.input_names, self.holds, strict=True)),
             "gain": self.gain,
+            "columns": {name: values.tolist() for name, values in self.columns.items()},
             **{
                 name: getattr(self, name)
                 for name in (

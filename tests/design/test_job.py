@@ -47,6 +47,12 @@ def test_the_command_writes_the_table_and_stores_a_run(command):
     assert command("--rows=40", "--bound=u=-2:2").stdout == Path("next.csv").read_text()
 
 
+def test_a_resumed_design_prints_its_columns(command):
+    first = json.loads(command("--rows=40", "--json").stdout)
+    assert [len(values) for values in first["columns"].values()] == [40, 40]
+    assert json.loads(command("resume", first["run"], "--workers=0", "--json").stdout) == first
+
+
 def test_names_stay_text_in_the_table_and_the_page(first, tmp_path):
     names = {"t": "t", "u": "=<b>u</b>", "y": "$y$"}
     channels = {"input": names["u"], "output": names["y"], "terms": "`$y$`, `=<b>u</b>`"}

@@ -1,10 +1,14 @@
 """Everyday experiments that are easy to misjudge, on the lag y' = -a y + 2 u."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from scipy.signal import lfilter, lsim
 
 from benchmarks.systems import smooth
+from ctsid.data import survey
+from ctsid.errors import InputError
 from tests.identify.helpers import solved, terms_of, with_noise
 
 TIME = 0.1 * np.arange(400)
@@ -78,6 +82,53 @@ def test_a_long_gap_cuts_the_record(fit, smooth_record, gap):
     assert terms_of(result) == pytest.approx(LAG, rel=0.03)
     assert "cut into 2 experiments" in result.warnings[0]
     assert len(result.initial_states) == 2
+
+
+@pytest.fixture
+def cycler():
+    """Pulses logged every 0.1, and rests every 2, as (inputs, exact outputs, time)."""
+    inputs = np.concatenate([np.repeat([0, a, -a, 2 * a, 0], [200, 20, 20, 20, 200]) for a in (1.0, -0.5)])
+    logged = (inputs != 0) | (np.arange(len(inputs)) % 20 == 0)
+    return inputs[logged], held_response(inputs, 0.2)[logged], 0.1 * np.flatnonzero(logged)
+
+
+def test_a_rest_that_is_logged_slowly_is_fitted_and_simulated(fit, cycler):
+    inputs, truth, time = cycler
+    result = fit(inputs, with_noise(truth, 0.01), time, order=1, terms="y, u")
+    assert terms_of(result) == pytest.approx({"y": -0.2, "u": 2}, rel=0.01)
+    assert "gaps" not in result.codes and result.experiments().rows == len(time)
+    np.testing.assert_allclose(result.simulate(result.data, 5)[:, 0], truth, atol=0.05)
+
+
+def test_a_model_whose_record_was_cut_in_the_rests_keeps_its_pieces(fit, cycler, monkeypatch):
+    inputs, truth, time = cycler
+    with monkeypatch.context() as earlier:
+        earlier.setattr(survey, "split_at_gaps", partial(survey.split_at_gaps, rests_too=True))
+        result = fit(inputs, with_noise(truth, 0.01), time, order=1, terms="y, u")
+    assert len(result.experiments().records) == len(result.initial_states) == 2
+
+
+@pytest.mark.parametrize("rows", [1, 3])
+def test_an_experiment_that_is_too_short_is_left_out(identify, smooth_record, rows):
+    table = dict(zip("tuy", (TIME, *smooth_record), strict=True))
+    short = {name: values[:rows] for name, values in table.items()}
+    options = {"time": "t", "input": "u", "output": "y", "order": 1, "terms": "y, u"}
+    result, alone = identify([short, table], **options), identify(table, **options)
+    assert terms_of(result) == terms_of(alone)
+    assert result.codes == (*alone.codes, "short_experiments") and "number 1 of the 2" in result.warnings[-1]
+    assert (result.experiments().rows, result.data.dt) == (400, 0.1)
+    with pytest.raises(InputError, match=f"longest experiment has {rows} row"):
+        identify([short, short], **options)
+
+
+def test_a_model_with_a_value_for_each_experiment_keeps_one_of_a_single_row(identify, smooth_record):
+    table = dict(zip("tuy", (TIME, *smooth_record), strict=True))
+    short = {name: values[:1] for name, values in table.items()}
+    parameters = {"a": 2, "b": {"fixed": [7, 2]}, "lag": {"guess": 0.05, "min": 0}}
+    model = {"parameters": parameters, "states": {"y": "b*delay(u, lag) - a*y"}}
+    result = identify([short, table], time="t", input="u", output="y", model=model)
+    assert result.parameters[0].estimate == pytest.approx(1, rel=0.02)
+    assert result.experiments().rows == 401
 
 
 def test_a_static_relation_is_not_passed_off_as_dynamics(fit, smooth_record):
