@@ -1,12 +1,18 @@
-"""How closely FMPy's simulation of each form's FMU follows `simulate`.
+"""How closely each form's FMU follows `simulate`: in FMPy, rebuilt from its source, and in OpenModelica.
 
 python -m benchmarks.fmu [FOLDER]
 
-The fits are stored in the folder, where a second call finds them.
+The fits are stored in the folder, where a second call finds them. OpenModelica's column needs its `omc`:
+
+micromamba create -p /tmp/omc -c conda-forge omcompiler
+./run micromamba run -p /tmp/omc .venv/bin/python -m benchmarks.fmu
 """
 
+import shutil
+import subprocess
 import sys
 import tempfile
+import zipfile
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -18,11 +24,14 @@ from msgspec.structs import replace
 from scipy import signal
 
 import ctsid
+from benchmarks import openmodelica
 from benchmarks.common import print_table
+from ctsid.data.records import Dataset
 from ctsid.pipelines.demo import paper_record
 from ctsid.pipelines.gallery import NAMES, Example
 from ctsid.pipelines.gallery.plants import steps
 from ctsid.results.base import ModelResult
+from ctsid.results.ode import OdeResult
 
 CHANNELS = {"time": "t", "input": "u", "output": "y"}
 
@@ -61,24 +70,49 @@ def jobs() -> dict[str, Callable[..., ModelResult]]:
     }
 
 
-def difference(result: ModelResult, path: Path) -> float:
+def in_fmpy(result: ModelResult, path: Path, data: Dataset) -> np.ndarray:
+    [record] = data.records
+    names = [variable.name for variable in fmpy.read_model_description(path).modelVariables]
+    inputs, outputs = names[: len(data.input_names)], names[len(data.input_names) :][: len(data.output_names)]
+    table = np.rec.fromarrays([record.time, *record.inputs.T], names=["time", *inputs])
+    run = fmpy.simulate_fmu(str(path), input=table, output_interval=data.dt or np.diff(record.time).min())
+    return np.column_stack([np.interp(record.time, run["time"], run[name]) for name in outputs])
+
+
+def rebuilt(result: ModelResult, path: Path, data: Dataset) -> np.ndarray:
+    """From the source alone."""
+    bare = path.with_stem("bare")
+    with zipfile.ZipFile(path) as whole, zipfile.ZipFile(bare, "w") as archive:
+        for name in whole.namelist():
+            if not name.startswith("binaries/"):
+                archive.writestr(name, whole.read(name))
+    subprocess.run([sys.executable, "-m", "fmpy", "compile", bare], check=True, capture_output=True)
+    return in_fmpy(result, bare, data)
+
+
+def in_openmodelica(result: ModelResult, path: Path, data: Dataset) -> np.ndarray:
+    holds = result.model.family.holds if isinstance(result, OdeResult) else ["zero"] * len(data.input_names)
+    [record], held = data.records, [hold in ("zero", "impulse") for hold in holds]
+    return openmodelica.simulate(path, record.time, record.inputs, held)
+
+
+def difference(result: ModelResult, path: Path, importer: Callable[..., np.ndarray]) -> str:
     """The largest on the first training record, over the output's deviation."""
     data = replace(result.data, records=result.data.records[:1])
-    time, expected = data.records[0].time, np.asarray(result.simulate(data, 0))
-    table = np.rec.fromarrays([time, *data.records[0].inputs.T], names=["time", *data.input_names])
-    run = fmpy.simulate_fmu(str(path), input=table, output_interval=data.dt or np.diff(time).min())
-    found = np.column_stack([np.interp(time, run["time"], run[name]) for name in data.output_names])
-    return float(np.max(np.abs(found - expected) / expected.std(axis=0)))
+    expected = np.asarray(result.simulate(data, 0))
+    return f"{np.max(np.abs(importer(result, path, data) - expected) / expected.std(axis=0)):.1e}"
 
 
 def rows(folder: Path) -> Iterator[list[object]]:
     for number, (title, job) in enumerate(jobs().items()):
         run, path, cells, problems = folder / f"run-{number}", folder / "plant.fmu", [], []
         result = ctsid.load(run) if run.exists() else job(run=run, workers=0)
-        for fmi_type in (None, "co-simulation"):
+        for fmi_type in ("co-simulation", None):
             result.export("fmu", path, fmi_type=fmi_type)
             problems += validate_fmu(str(path))
-            cells.append(f"{difference(result, path):.1e}")
+            cells.append(difference(result, path, in_fmpy))
+        cells.append(difference(result, path, rebuilt))
+        cells.append(difference(result, path, in_openmodelica) if shutil.which("omc") else "no omc")
         yield [title, len(problems), *cells]
 
 
@@ -86,6 +120,13 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         print_table(
             "The largest difference from simulate, over the output's deviation",
-            ["Model", "Validation problems", "Default export", "Co-simulation on request"],
+            [
+                "Model",
+                "Validation problems",
+                "Co-simulation on request",
+                "Default export",
+                "Rebuilt",
+                "OpenModelica",
+            ],
             rows(Path(sys.argv[1] if sys.argv[1:] else scratch)),
         )

@@ -1,6 +1,12 @@
 """FMPy validates and runs the FMU of every form of model, and it is set against `simulate`."""
 
+import ctypes
 import json
+import re
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
 
 import fmpy
 import numpy as np
@@ -9,11 +15,12 @@ from click.testing import CliRunner
 from fmpy.fmi1 import FMICallException
 from fmpy.validation import validate_fmu
 from msgspec.structs import replace
-from scipy.signal import lsim
+from scipy.signal import lfilter, lsim
 
 import ctsid
 from ctsid.cli import main
 from ctsid.errors import CtsidError
+from ctsid.report.export.modelica import modelica_names
 from tests.report.test_code import some_rows
 from tests.report.test_parameters import CHANGES, changed
 
@@ -45,23 +52,40 @@ def blocks():
     return stepped(([2], [1.5, 1]), "blocks", lambda u: np.clip(u, -1, 1))
 
 
+@pytest.fixture(scope="module")
+def struck():
+    """Its input is impulses, two of them alike and in a row."""
+    u = np.zeros(120)
+    u[[5, 40, 41, 80]] = 1, 2, 2, -1
+    y = lfilter([1], [1, -0.9], u) + 0.01 * np.random.default_rng(0).normal(size=120)
+    options = {"model": {"states": {"y": "u - k*y"}, "parameters": {"k": 0.1}}, "hold": "impulse"}
+    known = {"forbid": "delay(u), offset(y)", "particles": 64}
+    return ctsid.identify({"u": u, "y": y}, input="u", output="y", dt=1.0, workers=0, **options, **known)
+
+
 def exported(result, folder, **options):
     result.export("fmu", path := str(folder / "plant.fmu"), **options)
     assert validate_fmu(path) == []
     return path
 
 
-def simulated(path, data, **options):
-    """At the rows of `data`, whose channels the FMU must have under their own names."""
-    [record], names = data.records, [name.replace("\n", "\\n") for name in data.input_names]
-    table = np.rec.fromarrays([record.time, *record.inputs.T], names=["time", *names])
+def simulated(path, data, start_values=None, **options):
+    """At the rows of `data`. Its channels and the parameters are found by their descriptions."""
+    [record], variables = data.records, fmpy.read_model_description(path).modelVariables
+    names = {each.description.replace("\\n", "\n"): each.name for each in variables}
+    table = np.rec.fromarrays(
+        [record.time, *record.inputs.T], names=["time", *map(names.get, data.input_names)]
+    )
     usual = {
         "start_time": record.time[0],
         "stop_time": record.time[-1],
         "output_interval": np.diff(record.time).min(),
+        "start_values": {names[name]: value for name, value in (start_values or {}).items()},
     }
     run = fmpy.simulate_fmu(path, input=table, **usual | options)
-    return np.column_stack([np.interp(record.time, run["time"], run[name]) for name in data.output_names])
+    return np.column_stack(
+        [np.interp(record.time, run["time"], run[names[name]]) for name in data.output_names]
+    )
 
 
 def error(path, result, data, **options):
@@ -173,7 +197,6 @@ def test_the_command_replaces_an_fmu_with_the_same_bytes(narmax, tmp_path, caplo
 @pytest.mark.parametrize(
     ("variables", "kind", "cause"),
     [
-        ({"CC": "", "PATH": ""}, ctsid.InputError, "needs a C compiler, and none of"),
         ({"CC": "no-such-cc -O1"}, ctsid.InputError, "CC names 'no-such-cc -O1'"),
         ({"CC": "gcc -no-such-option"}, CtsidError, "no-such-option"),
     ],
@@ -183,5 +206,69 @@ def test_without_a_working_compiler_the_old_file_stays(narmax, variables, kind, 
     for name, value in variables.items():
         monkeypatch.setenv(name, value)
     with pytest.raises(kind, match=cause):
-        narmax.export("fmu", path)
+        narmax.export("fmu", path, force=True)
     assert path.read_text() == "old"
+
+
+@pytest.mark.parametrize("name", ["ode", "narmax"])
+def test_without_a_compiler_the_fmu_holds_source_that_fmpy_builds(name, request, program, tmp_path, caplog):
+    result = request.getfixturevalue(name)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CC", ""), patch.setenv("PATH", "")
+        path = exported(result, tmp_path)
+    assert fmpy.supported_platforms(path) == ["c-code"] and "fmpy compile" in caplog.text
+    program("cmake"), program("make")
+    build = [sys.executable, "-m", "fmpy", "compile", "--all-warnings", "--warning-as-error", path]
+    done = subprocess.run(build, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert error(path, result, some_rows(result.data), output_interval=result.data.dt) < 5e-3
+    # Another FMU in the same program must not find this one's functions.
+    [library] = Path(fmpy.extract(path, tmp_path / "unpacked")).glob("binaries/*/*")
+    assert hasattr(loaded := ctypes.CDLL(library), "fmi2DoStep") and not hasattr(loaded, "model_simulate")
+
+
+def test_windows_gets_no_option_that_clang_refuses_there(narmax, program, tmp_path, monkeypatch):
+    (clang := tmp_path / "clang").write_text(
+        f'#!/bin/sh\ncase " $* " in *" -fPIC "*|*" -lm "*) exit 1;; esac\nexec {program("gcc")} -fPIC "$@"\n'
+    )
+    clang.chmod(0o755)
+    monkeypatch.setenv("CC", str(clang))
+    monkeypatch.setattr("ctsid.report.export.compiler.platform", "win32")
+    assert "binaries/win64/plant.dll" in zipfile.ZipFile(exported(narmax, tmp_path)).namelist()
+
+
+def test_variables_have_names_that_modelica_takes(ode, awkward_ode, awkward_narmax, tmp_path):
+    for result in (awkward_ode, awkward_narmax, ode):
+        variables = fmpy.read_model_description(exported(result, tmp_path)).modelVariables
+        names = {each.name: each.description for each in variables}
+        assert len(names) == len(variables) and all(re.fullmatch(r"[A-Za-z]\w*", n, re.ASCII) for n in names)
+    assert {"u": "u", "dy": "y'", "y_u": "y*u", "state_dy": "state(y')"}.items() <= names.items()
+    given = ["y'", "dy", "flow", "1", "time", "_a__b", "Force (N)"]
+    assert modelica_names(given) == ["dy_2", "dy", "flow_", "constant_", "time_", "_a__b", "Force_N"]
+
+
+@pytest.mark.parametrize("name", ["linear", "narmax", "struck"])
+def test_steps_that_are_taken_back_and_jumps_that_are_not_announced(name, request, tmp_path):
+    """The calls that OpenModelica 1.26 makes when a state event switches the input just after each sample."""
+    result = request.getfixturevalue(name)
+    path, dt, data = exported(result, tmp_path), result.data.dt, some_rows(result.data)
+    description = fmpy.read_model_description(path)
+    unit = fmpy.instantiate_fmu(fmpy.extract(path, tmp_path / "unpacked"), description, "ModelExchange")
+
+    def step_to(row, inputs):
+        unit.setTime(row * dt)
+        unit.setReal([0], inputs)
+        outputs = unit.getReal([1])
+        unit.completedIntegratorStep()
+        return outputs
+
+    inputs, outputs = data.records[0].inputs, []
+    unit.setupExperiment()
+    unit.setReal([0], inputs[0])
+    unit.enterContinuousTimeMode()
+    for row in range(1, len(inputs)):
+        for share in (0, 1, *0.5 ** np.arange(1, 33)):
+            step_to(row + share, inputs[row - 1])
+        outputs.append(step_to(row + share, inputs[row]))
+    unit.freeInstance()
+    assert np.array(outputs) == pytest.approx(result.simulate(data, 0)[1:], abs=1e-6)

@@ -2,7 +2,6 @@
 
 import hashlib
 import io
-import sys
 import uuid
 import zipfile
 from typing import NamedTuple
@@ -10,11 +9,12 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 import numpy as np
 
-from ctsid.errors import InputError, unknown_name
+from ctsid.errors import unknown_name
 from ctsid.expr.expressions import Role, variables
 from ctsid.expr.printing import one_line
 from ctsid.report.export.code import checked_name, context
-from ctsid.report.export.compiler import compiler, shared_library
+from ctsid.report.export.compiler import binaries
+from ctsid.report.export.modelica import modelica_names
 from ctsid.report.export.parameters import Parameters, distinct, parameters_of, right_sides
 from ctsid.report.export.plant import Plant
 from ctsid.report.formulas import data_of
@@ -22,7 +22,6 @@ from ctsid.report.text import templates
 from ctsid.results.base import ModelResult
 
 _CO_SIMULATION, _MODEL_EXCHANGE = "co-simulation", "model-exchange"
-_PLATFORMS = {"linux": ("linux", ".so"), "darwin": ("darwin", ".dylib"), "win32": ("win", ".dll")}
 
 
 class _Layout(NamedTuple):
@@ -41,9 +40,7 @@ def fmu(result: ModelResult, name: str | None, fmi_type: str | None) -> tuple[st
     name, types = checked_name(name), (_CO_SIMULATION, _MODEL_EXCHANGE)
     if fmi_type not in (None, *types):
         raise unknown_name("FMI type", str(fmi_type), types)
-    if sys.platform not in _PLATFORMS:
-        raise InputError(f"FMI has no binaries for {sys.platform}. Export on Linux, macOS or Windows.")
-    command, parameters, (system, suffix) = compiler(), parameters_of(result, 0), _PLATFORMS[sys.platform]
+    parameters = parameters_of(result, 0)
     given = context(result, "c", "model", parameters, for_fmu=True)
     layout = _of_ode(given["plant"]) if given["plant"] else _of_narmax(result)
     # A co-simulation step ends before the inputs at its end are set. Where those matter, it has to guess.
@@ -63,9 +60,7 @@ def fmu(result: ModelResult, name: str | None, fmi_type: str | None) -> tuple[st
     description = tostring(root, encoding="UTF-8", xml_declaration=True) + b"\n"
     files = {
         "modelDescription.xml": description,
-        f"binaries/{system}{64 if sys.maxsize > 2**32 else 32}/{name}{suffix}": shared_library(
-            command, source, suffix
-        ),
+        **binaries(name, source),
         f"sources/{name}.c": source.encode(),
     }
     return description.decode(), _zipped(files)
@@ -113,6 +108,8 @@ def _description(
         SubElement(root, "ModelExchange", flags)
     if _CO_SIMULATION in offered:
         SubElement(root, "CoSimulation", flags, canHandleVariableCommunicationStepSize="true")
+    for interface in root:
+        SubElement(SubElement(interface, "SourceFiles"), "File", name=f"{name}.c")
     first, last = data.records[0].time[[0, -1]].tolist()
     SubElement(
         root, "DefaultExperiment", startTime=repr(first), stopTime=repr(last), stepSize=repr(layout.interval)
@@ -128,13 +125,15 @@ def _variables(result: ModelResult, parameters: Parameters, layout: _Layout, dis
     """In the order of the C code's values: inputs, outputs, parameters, the sample time and the states."""
     data, listing = data_of(result), Element("ModelVariables")
     channels = (*data.input_names, *data.output_names)
-    states = (f"state({name})" if name in channels else name for name in layout.states)
-    names = distinct(map(one_line, (*channels, *parameters.names(channels), "sample_time", *states)))
+    named = (*channels, *parameters.names(channels), "sample_time")
+    states = (f"state({name})" if name in named else name for name in layout.states)
+    meanings = distinct(map(one_line, (*named, *states)))
+    names = modelica_names(meanings)
 
     def add(causality: str, variability: str, start: float | None = None) -> None:
         place = len(listing)
-        fields = {"valueReference": str(place), "causality": causality, "variability": variability}
-        variable = SubElement(listing, "ScalarVariable", {"name": names[place]} | fields)
+        fields = {"name": names[place], "valueReference": str(place), "description": meanings[place]}
+        variable = SubElement(listing, "ScalarVariable", fields, causality=causality, variability=variability)
         SubElement(variable, "Real", {} if start is None else {"start": repr(start)})
 
     for held, start in zip(layout.held, _first_inputs(result), strict=True):
