@@ -12,7 +12,7 @@ from scipy.linalg import expm
 import ctsid
 from ctsid.data.records import Record
 from ctsid.engine.simulator import Solver
-from ctsid.expr.expressions import Number
+from ctsid.expr.expressions import Call, Number, Role, Variable
 from ctsid.pipelines.demo import paper_record
 from ctsid.results.document import document_of
 
@@ -219,6 +219,48 @@ def test_narmax_prediction_uses_its_noise_terms(narmax, tmp_path):
     expected = narmax.predict()
     errors = np.nan_to_num(record.outputs - expected)
     assert predict(record.outputs, record.inputs, errors, 500) == pytest.approx(expected[500], rel=1e-12)
+
+
+def octave_prints(result, expressions, folder, program):
+    result.export("octave", folder / "plant.m")
+    (folder / "main.m").write_text(f"m = plant(); fprintf('%.17g\\n', {expressions})")
+    return run([program("octave"), "--no-gui", "--norc", "--no-history", "--quiet", "main.m"], folder)
+
+
+@pytest.mark.parametrize(
+    ("name", "calls"),
+    [
+        (
+            "tanks",
+            "plant(T(0:4), T([1 2 1 0 1]), T([1 2]), struct('k1', T(1))), "
+            "m.rates(T([1 2]), T(1)), m.outputs(T([1 2]), T(1))",
+        ),
+        ("narmax", "plant(T([1 2 1 0 1]), T([1 2])), m.predict(T([1; 2; 3]), T([2; 1; 1]), T([1; 0; 1]), 3)"),
+    ],
+    ids=["ode", "narmax"],
+)
+def test_octave_computes_in_doubles_whatever_it_is_given(name, calls, request, tmp_path, program):
+    typed = ", ".join(calls.replace("T(", f"{kind}(") for kind in ("double", "int16", "single"))
+    doubles, *others = octave_prints(request.getfixturevalue(name), typed, tmp_path, program).reshape(3, -1)
+    assert np.any(doubles % 1) and np.array_equal(others, [doubles, doubles])
+
+
+def test_python_does_not_overflow_a_loggers_integers(ode, narmax, tmp_path):
+    counts = np.array([[300], [200], [100]], dtype=np.int16)
+    ode.export("python", tmp_path / "ode.py")
+    rates = runpy.run_path(str(tmp_path / "ode.py"))["rates"]
+    assert rates(counts[:2, 0], counts[0]) == pytest.approx(rates([300.0, 200.0], [300.0]))
+    squared = ctsid.narmax(narmax.data, terms="y[k-1], u[k-1]^2", workers=0)
+    squared.export("python", tmp_path / "narmax.py")
+    predict = runpy.run_path(str(tmp_path / "narmax.py"))["predict"]
+    assert predict(counts, counts, counts, 2) == pytest.approx(predict(*[1.0 * counts] * 3, 2))
+
+
+def test_octave_never_returns_a_complex_rate(tanks, tmp_path, program):
+    calls = "m.rates([-1 -1], 1), isreal(m.rates([-1 -1], 1))"
+    assert octave_prints(tanks, calls, tmp_path, program) == pytest.approx([0.5, 0, 1], abs=1e-6)
+    bare = altered(tanks, {"drift": (Call("sqrt", (Variable(Role.STATE, 0),)), Number(2.0))})
+    assert octave_prints(bare, calls, tmp_path, program) == pytest.approx([np.nan, 2, 1], nan_ok=True)
 
 
 STRING = r""""(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'"""
