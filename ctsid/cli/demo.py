@@ -1,6 +1,5 @@
 """`ctsid demo`."""
 
-import shlex
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +8,7 @@ import click
 import ctsid
 from ctsid.cli.options import json_option, run_options
 from ctsid.cli.output import examples, print_json, print_result, print_text, working_on
+from ctsid.quoting import command_line
 
 
 @click.command(
@@ -49,7 +49,7 @@ def command(
     if copy is not None:
         if name is None:
             raise click.UsageError(f"--copy needs the name of an example: {', '.join(NAMES)}.")
-        line = shlex.join(["ctsid", "identify", *Example(name).copy(copy, seed)])
+        line = command_line("ctsid", "identify", *Example(name).copy(copy, seed))
         print_json({"command": line}) if as_json else print_text(f"To fit it: {line}")
         return
     if run is None:

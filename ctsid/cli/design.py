@@ -1,6 +1,5 @@
 """`ctsid design`."""
 
-import shlex
 from typing import Any
 
 import click
@@ -9,6 +8,7 @@ import ctsid
 from ctsid.cli import options
 from ctsid.cli.jobs import given
 from ctsid.cli.output import examples, print_bytes, print_json, print_result, print_text, working_on
+from ctsid.quoting import command_line
 
 
 @click.command(
@@ -71,4 +71,4 @@ def command(
         print_text(f"{result}\n\nThe run is stored in {run}", err=True)
     else:
         print_result(result, as_json=False)
-        print_text(f"The input is in {out}\nFor its report: ctsid report {shlex.quote(run)}")
+        print_text(f"The input is in {out}\nFor its report: ctsid report {command_line(run)}")

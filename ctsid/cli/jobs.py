@@ -1,9 +1,9 @@
 """What `identify`, `narmax` and `sweep` do with their options."""
 
-import shlex
 from typing import Any
 
 from ctsid.cli.output import print_result, print_text, working_on
+from ctsid.quoting import command_line
 
 _READING = ("output", "input", "time", "dt", "names", "rows", "missing")
 _EXECUTION = ("workers", "scheduler", "prefect", "progress")
@@ -31,4 +31,4 @@ def run_job(kind: str, *, data: tuple[str, ...], run: str | None, as_json: bool,
         result = job(dataset, run=run, **execution, **settings)
     print_result(result, as_json)
     if not as_json:
-        print_text(f"For its report: ctsid report {shlex.quote(run)}")
+        print_text(f"For its report: ctsid report {command_line(run)}")

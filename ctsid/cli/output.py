@@ -1,7 +1,6 @@
 """What commands print: results on standard output, everything else on standard error."""
 
 import json
-import shlex
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, redirect_stdout
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from ctsid.errors import CtsidError
+from ctsid.quoting import command_line
 
 if TYPE_CHECKING:
     from ctsid.results.base import Result
@@ -79,6 +79,6 @@ def working_on(run: str) -> Iterator[None]:
         with redirect_stdout(sys.stderr):
             yield
     except KeyboardInterrupt:
-        advice = f"repeat the command, or run: ctsid resume {shlex.quote(run)}"
+        advice = f"repeat the command, or run: ctsid resume {command_line(run)}"
         click.echo(f"\nStopped. What was finished is kept in {run}\nTo go on, {advice}", err=True)
         raise click.exceptions.Exit(1) from None

@@ -1,7 +1,6 @@
 """A model's sample time stands in for its time channel only where the data has no clock that disagrees."""
 
 import re
-import shlex
 from contextlib import suppress
 
 import numpy as np
@@ -11,6 +10,7 @@ from ctsid.data.cells import Cells, Column
 from ctsid.data.table import Table
 from ctsid.data.timestamps import elapsed_seconds, holds_time_stamps, parse_stamps
 from ctsid.errors import InputError
+from ctsid.quoting import command_line
 
 _OF_TIME = re.compile(r"time|(?<![a-z])(t|m?s|sec\w*|min\w*|h|hours?|days?|years?)(?![a-z])", re.IGNORECASE)
 
@@ -26,7 +26,7 @@ def refuse_other_clock(table: Table, time: str, dt: float) -> None:
         name = max(clocks, key=lambda name: bool(_OF_TIME.search(name)))
         raise InputError(
             f"There is no time channel {time!r}, but {name!r} looks like one. Name it with "
-            f"--time {shlex.quote(name)}, or give the sample time with --dt (the model's data had {dt:g})."
+            f"--time {command_line(name)}, or give the sample time with --dt (the model's data had {dt:g})."
         )
 
 

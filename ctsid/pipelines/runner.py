@@ -1,6 +1,5 @@
 """Starting, resuming and loading a job: the same steps for every kind and every way in."""
 
-import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -14,6 +13,7 @@ from ctsid.errors import InputError
 from ctsid.pipelines.identity import STORED_APART, recorded
 from ctsid.pipelines.jobs import check_workers, job_for
 from ctsid.pipelines.presenting import Presented
+from ctsid.quoting import command_line
 from ctsid.results.base import ModelResult, Result
 from ctsid.runtime import codec
 from ctsid.runtime.execution import Execution
@@ -130,7 +130,7 @@ def _perform(
 
 
 def _way_on(run: Run) -> str:
-    return f"To go on from the last checkpoint: ctsid resume {shlex.quote(run.location)}"
+    return f"To go on from the last checkpoint: ctsid resume {command_line(run.location)}"
 
 
 def _coefficients(result: Result) -> list[dict[str, Any]]:
