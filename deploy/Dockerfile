@@ -1,6 +1,6 @@
 # One image for the Prefect server, its worker, the flows and Dask. From the repository's root:
 #
-#     docker build -f deploy/Dockerfile -t ctsid:0.2.0.dev0 .
+#     docker build -f deploy/Dockerfile -t ctsid:0.3.0.dev0 .
 
 FROM python:3.12-slim-bookworm AS build
 RUN pip install --no-cache-dir uv==0.14.0

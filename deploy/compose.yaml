@@ -15,7 +15,7 @@ x-locked: &locked
 
 x-ctsid: &ctsid
   <<: *locked
-  image: ctsid:0.2.0.dev0
+  image: ctsid:0.3.0.dev0
   pull_policy: never
   init: true
   env_file: [../k8s/base/common.env]

@@ -9,7 +9,7 @@ resources:
   - storage-policy.yaml
 
 images:
-  - {name: ctsid, newName: registry.example.com/ctsid, newTag: 0.2.0.dev0}
+  - {name: ctsid, newName: registry.example.com/ctsid, newTag: 0.3.0.dev0}
 
 configMapGenerator:
   - name: ctsid-storage

@@ -8,7 +8,7 @@ resources:
   - seaweedfs.yaml
 
 images:
-  - {name: ctsid, newTag: 0.2.0.dev0}
+  - {name: ctsid, newTag: 0.3.0.dev0}
 
 configMapGenerator:
   - {name: ctsid-storage, envs: [storage.env]}
