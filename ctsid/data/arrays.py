@@ -7,7 +7,7 @@ import numpy as np
 
 from ctsid.data.cells import Cells, Column
 from ctsid.data.channels import Wanted
-from ctsid.data.table import Table
+from ctsid.data.table import HEAD_ROWS, Table
 from ctsid.errors import InputError
 
 
@@ -41,22 +41,31 @@ def mapping_columns(variables: Mapping[Any, Any], wanted: Wanted) -> Table:
 
 
 def matrix_columns(matrix: np.ndarray, wanted: Wanted) -> Table:
-    """Samples run along the longer axis, unless the number of names says otherwise."""
     if fields := matrix.dtype.names:
         return select_columns(fields, lambda index: matrix[fields[index]], wanted)
-    if matrix.ndim not in (1, 2):
-        raise InputError(f"The array has {matrix.ndim} dimensions; a table has rows and columns.")
-    table = matrix[:, None] if matrix.ndim == 1 else matrix
-    if table.shape[1] > len(table) and table.shape[1] != len(wanted.column_names or ()):
-        table = table.T
+    table = oriented(matrix, wanted)
     return select_columns(wanted.names_for(table.shape[1]), lambda index: table[:, index], wanted)
 
 
+def oriented(matrix: np.ndarray, wanted: Wanted) -> np.ndarray:
+    """As (rows, columns). Samples run along the longer axis, unless the number of names says otherwise."""
+    if matrix.ndim not in (1, 2):
+        raise InputError(f"The array has {matrix.ndim} dimensions; a table has rows and columns.")
+    table = matrix[:, None] if matrix.ndim == 1 else matrix
+    wide = table.shape[1] > len(table) and table.shape[1] != len(wanted.column_names or ())
+    return table.T if wide else table
+
+
 def select_columns(header: Sequence[str], values: Callable[[int], Any], wanted: Wanted) -> Table:
-    """The wanted channels, where `values(index)` gives a column. Other columns are never touched."""
-    located = wanted.locate(header)
-    columns = {name: as_column(name, values(index)) for name, index in located.items()}
-    return Table.of(columns, located, header, values)
+    """The wanted channels, where `values(index)` gives a column. Others are touched only on suspicion."""
+
+    def take(indices: Sequence[int]) -> dict[int, Column]:
+        return {index: as_column(header[index], values(index)) for index in indices}
+
+    def first(index: int) -> np.ndarray:
+        return np.atleast_1d(np.squeeze(np.asarray(values(index))))[:HEAD_ROWS]
+
+    return Table.of(header, wanted, take, first)
 
 
 def arrow_columns(schema: Any, column: Callable[[str], Any], rows: int, wanted: Wanted) -> Table:

@@ -6,17 +6,21 @@ import numpy as np
 
 from ctsid.data.cells import Cells, Column
 from ctsid.data.missing import NO_CODES, Codes, suspected_code
+from ctsid.data.pooling import refuse_long_form, refuse_pooling
 from ctsid.data.records import Record
 from ctsid.data.request import Request
+from ctsid.data.table import Table
 from ctsid.data.time_checks import TimeChannel
 from ctsid.data.timestamps import elapsed_seconds, holds_time_stamps, parse_stamps
 from ctsid.errors import InputError
 
 
-def build_record(columns: dict[str, Column], request: Request, *, checked: bool = False) -> Record:
+def build_record(table: Table, request: Request, *, checked: bool = False) -> Record:
     """`checked` columns come from a `Dataset`, whose values were accepted when it was read."""
-    numbers = _row_numbers(columns, request.rows)
-    chosen = {name: column[request.rows] for name, column in columns.items()}
+    numbers = _row_numbers(table.columns, request.rows)
+    if not checked:
+        refuse_long_form(table, request)
+    chosen = {name: column[request.rows] for name, column in table.columns.items()}
     inputs, outputs = (
         _matrix(chosen, names, numbers, request.codes, checked) for names in (request.inputs, request.outputs)
     )
@@ -37,6 +41,7 @@ def build_record(columns: dict[str, Column], request: Request, *, checked: bool 
     channel = TimeChannel(name, time, stamps, lambda at: _cell(column, int(kept[at]), numbers))
     channel.require_present()
     if not checked:
+        refuse_pooling(table, request, kept, time, outputs)
         channel.refuse_disguises(inputs, outputs)
     channel.require_order()
     return whole if len(kept) == len(whole) else _with_bare_rows(whole, kept)

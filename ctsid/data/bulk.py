@@ -1,7 +1,7 @@
 """Long text tables through compiled parsers, which give up at the first irregular row or cell."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import islice
 
 import numpy as np
@@ -14,22 +14,23 @@ from ctsid.data.layout import Layout
 from ctsid.data.rows import Pattern
 
 
-def regular_columns(text: str, separator: str, layout: Layout, wanted: Wanted) -> dict[str, Column] | None:
+def regular_columns(
+    text: str, separator: str, layout: Layout, wanted: Wanted, indices: Sequence[int]
+) -> dict[int, Column] | None:
     """What `take_columns` would give, or None if only it can make sense of the table, or name the fault."""
     header = wanted.header_for(layout.header, layout.width)
-    located = wanted.locate(header)
     rows = numbered_rows(text, separator)
     lines_above = max((line for line, _ in islice(rows, layout.start)), default=0)
     _, first = next(rows, (0, ()))
-    if len(first) != len(header) or not located:
+    if len(first) != len(header) or not indices:
         return None
     body = _without_asides(text.split("\n", lines_above)[-1], separator, layout.pattern)
     if separator == SPACES:
         columns = _parse_aligned(body, len(header)) if layout.mark != "," else None
     else:
-        is_text = {index: is_time_stamp(first[index]) for index in located.values()}
+        is_text = {at: is_time_stamp(first[at]) or at in layout.pattern.worded for at in indices}
         columns = _parse_separated(body, len(header), is_text, separator, layout.mark or ".")
-    return {name: columns[index] for name, index in located.items()} if columns else None
+    return {index: columns[index] for index in indices} if columns else None
 
 
 def _without_asides(text: str, separator: str, pattern: Pattern) -> str:

@@ -2,6 +2,7 @@
 
 import math
 import re
+import shlex
 import unicodedata
 from collections.abc import Iterable, Sequence
 
@@ -26,6 +27,8 @@ _SPELLINGS = {
     for mark, other in _OTHER_MARK.items()
 }
 _TO_PYTHON = {mark: str.maketrans(f"{mark}d", ".e", f"{other} '") for mark, other in _OTHER_MARK.items()}
+_CENSORED = re.compile(r"[<>≤≥]=? ?(?:[+-]?[\d.,]+(?:e[+-]?\d+)?|[lu]?lo[dq]|m?dl)|b(?:lq|ql|loq|dl)")
+"""A value beyond what a sensor or an assay can measure, in lower case."""
 STAMP = re.compile(
     r"(?:(?P<days>\d+) days?|(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?(?P<date>"
     r"\d{1,4}[-/. ]+(?:\d\d?|[a-z]{3,9})[-/., ]+\d{1,4}|[a-z]{3,9}\.? \d\d?,? \d{4}|\d{8}(?:t\d{4}[\d.z+-]*)?"
@@ -49,8 +52,14 @@ def is_time_stamp(cell: str) -> bool:
 
 
 def is_value(cell: str) -> bool:
-    """Whether the cell holds a number, a time stamp or a word for one, such as NaN."""
-    return bool(cell.strip()) and (is_number(cell) or plain(cell) in _WORDS or is_time_stamp(cell))
+    """Whether the cell holds a number, a time stamp or a word for one, such as NaN or <0.2."""
+    return bool(cell.strip()) and (
+        is_number(cell) or plain(cell) in _WORDS or is_time_stamp(cell) or _is_censored(cell)
+    )
+
+
+def _is_censored(cell: str) -> bool:
+    return bool(_CENSORED.fullmatch(plain(cell)))
 
 
 def proven_mark(cells: Iterable[str]) -> str | None:
@@ -92,6 +101,13 @@ class Cells(Struct, frozen=True):
             ]
         if None in values:
             row = values.index(None)
+            if _is_censored(self.texts[row]):
+                raise InputError(
+                    f"The channel {channel!r} has a censored sample, beyond a limit of detection: "
+                    f"{self.describe(row)}. This version cannot fit those. End the record before them with "
+                    f"--rows, or leave them out with --missing {shlex.quote(self.texts[row].strip())}, which "
+                    "biases the fit if measured samples near the limit remain."
+                )
             problem = "mixes decimal points and commas" if is_number(self.texts[row]) else "is not a number"
             raise InputError(
                 f"The channel {channel!r} {problem}: {self.describe(row)}. "
@@ -110,6 +126,16 @@ class Cells(Struct, frozen=True):
 
 
 Column = np.ndarray | Cells
+
+
+def same_values(one: Column, other: Column) -> bool:
+    if isinstance(one, Cells) and isinstance(other, Cells) and one.texts == other.texts:
+        return True
+    try:
+        both = [each.numbers("") if isinstance(each, Cells) else each for each in (one, other)]
+    except InputError:
+        return False
+    return np.array_equal(both[0], both[1], equal_nan=True)
 
 
 def _number(cell: str, mark: str) -> float | None:

@@ -72,10 +72,13 @@ class Wanted(Struct, frozen=True):
         others = {_tidy(other) for other in (*self.required, *self.optional)} - {_tidy(name)}
         return matching_columns(name, ["" if _tidy(column) in others else column for column in header])
 
+    @property
+    def signals(self) -> list[str]:
+        """The inputs and the outputs."""
+        return [name for name in dict.fromkeys((*self.required, *self.optional)) if name != self.time]
+
     def is_signal(self, index: int, header: Sequence[str]) -> bool:
-        """Whether the column is wanted as an input or an output."""
-        signals = (name for name in (*self.required, *self.optional) if name != self.time)
-        return any(index in self.columns_of(name, header) for name in signals)
+        return any(index in self.columns_of(name, header) for name in self.signals)
 
     def named_in(self, header: Sequence[str]) -> bool:
         """Whether these names are a header that the channels can be taken from."""
@@ -83,22 +86,21 @@ class Wanted(Struct, frozen=True):
             return all(matching_columns(name, header) for name in self.required)
         return any(matching_columns(name, header) for name in self.optional)
 
-    def locate(self, header: Sequence[str]) -> dict[str, int]:
-        """Each channel's column. An absent optional channel is left out."""
+    def locate(self, header: Sequence[str]) -> dict[str, list[int]]:
+        """The columns that each channel fits. An absent optional channel is left out."""
         known = [" ".join(column.split()) for column in header if column.strip()]
         if not self.required and not self.optional:
             raise InputError(f"Name the output channel with --output. {known_names(known)}")
-        owners: dict[int, str] = {}
+        located: dict[str, list[int]] = {}
         for name in (*self.required, *self.optional):
             found = self.columns_of(name, header)
-            if len(found) > 1:
-                twins = " and ".join(f"{index + 1} ({header[index].strip()!r})" for index in found)
-                raise InputError(f"The channel {name!r} is ambiguous: it fits columns {twins}. Rename one.")
             if not found and name in self.required:
                 raise InputError(f"{unknown_name('channel', name, known)}{_advice(name, header)}")
-            if found and owners.setdefault(found[0], name) != name:
-                raise InputError(f"{owners[found[0]]!r} and {name!r} name the same column.")
-        return {name: index for index, name in owners.items()}
+            for owner in (owner for owner, own in located.items() if {*own} & {*found}):
+                raise InputError(f"{owner!r} and {name!r} name the same column.")
+            if found:
+                located[name] = found
+        return located
 
     def header_for(self, own: Sequence[str] | None, width: int) -> Sequence[str]:
         """The table's own header, unless that lacks the channels and other names take its place."""

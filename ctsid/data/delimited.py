@@ -1,17 +1,18 @@
 """Text tables: CSV in its dialects, and columns aligned with spaces."""
 
-import csv
 import io
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 
 from bs4 import UnicodeDammit
 
 from ctsid.data.bulk import regular_columns
+from ctsid.data.cells import Column
 from ctsid.data.channels import Wanted
 from ctsid.data.dialect import SPACES, find_dialect, numbered_rows
 from ctsid.data.layout import Layout, take_columns
 from ctsid.data.rows import Row
+from ctsid.data.sheets import has_channels_in_rows, transposed_table
 from ctsid.data.table import Table
 from ctsid.errors import InputError
 
@@ -21,16 +22,20 @@ LONG_CHARACTERS = 1_000_000
 
 def read_text_table(content: bytes, wanted: Wanted) -> Table:
     text = _decoded(content)
-    try:
-        separator, layout = find_dialect(text, wanted)
-        text = text if wanted.open_ended else _cut_footer(text, separator, layout)
-        if len(text) >= LONG_CHARACTERS and (columns := regular_columns(text, separator, layout, wanted)):
-            return layout.table(columns, wanted)
-        body = islice(numbered_rows(text, separator, strict=True), layout.start, None)
+    separator, layout = find_dialect(text, wanted)
+    if has_channels_in_rows((row for _, row in numbered_rows(text, separator)), layout, wanted):
+        return transposed_table([row for _, row in numbered_rows(text, separator)], wanted)
+    text = text if wanted.open_ended else _cut_footer(text, separator, layout)
+
+    def take(indices: Sequence[int]) -> dict[int, Column]:
+        long = len(text) >= LONG_CHARACTERS
+        if long and (columns := regular_columns(text, separator, layout, wanted, indices)):
+            return columns
+        body = islice(numbered_rows(text, separator, strict_from=layout.start), layout.start, None)
         padded = separator != SPACES and layout.header is not None
-        return layout.table(take_columns(body, layout, wanted, unit="line", padded=padded), wanted)
-    except csv.Error as error:
-        raise InputError(f"The file is not a text table, or a quote is never closed ({error}).") from error
+        return take_columns(body, indices, layout=layout, wanted=wanted, unit="line", padded=padded)
+
+    return layout.table(take, wanted)
 
 
 def _decoded(content: bytes) -> str:

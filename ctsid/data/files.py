@@ -3,9 +3,8 @@
 import io
 import os
 import zipfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable
 from pathlib import PurePath
-from typing import Any
 
 import numpy as np
 
@@ -13,24 +12,30 @@ from ctsid.data.arrays import arrow_columns, mapping_columns, matrix_columns
 from ctsid.data.channels import Wanted
 from ctsid.data.delimited import read_text_table
 from ctsid.data.locations import MAX_FILE_BYTES, Location, read_file
+from ctsid.data.matlab import read_variables
 from ctsid.data.table import Table
+from ctsid.data.variables import tables_among
 from ctsid.data.workbooks import read_workbook
 from ctsid.errors import InputError, unknown_name
 
 
-def table_in_file(location: Location, wanted: Wanted) -> Table:
-    """`FILE::PART` chooses a workbook's sheet, or a matrix or struct among a file's variables."""
+def tables_in_file(location: Location, wanted: Wanted) -> list[Table]:
+    """One for each experiment. `FILE::PART` chooses a workbook's sheet, or among a file's variables."""
     path, _, part = os.fspath(location).partition("::")
     suffix = PurePath(path).suffix.lower()
     if suffix not in _READERS_OF_PARTS:
         path, suffix = os.fspath(location), PurePath(location).suffix.lower()
     content = read_file(path)
+    if suffix in _UNREAD:
+        raise InputError(
+            f"{_UNREAD[suffix]} is not read. Save the channels as CSV, Parquet, MAT or a workbook."
+        )
     if is_text_table(path):
-        return read_text_table(content, wanted)
+        return [read_text_table(content, wanted)]
     try:
         _refuse_huge_archive(content)
         if suffix in _READERS:
-            return _READERS[suffix](content, wanted)
+            return [_READERS[suffix](content, wanted)]
         return _READERS_OF_PARTS[suffix](content, part, wanted)
     except (InputError, ImportError):
         raise
@@ -58,8 +63,11 @@ def _npy(content: bytes, wanted: Wanted) -> Table:
     return matrix_columns(np.lib.format.read_array(io.BytesIO(content), allow_pickle=False), wanted)
 
 
-def _npz(content: bytes, part: str, wanted: Wanted) -> Table:
-    return _variables(np.lib.npyio.NpzFile(io.BytesIO(content), allow_pickle=False), part, wanted)
+def _npz(content: bytes, part: str, wanted: Wanted) -> list[Table]:
+    arrays = np.lib.npyio.NpzFile(io.BytesIO(content), allow_pickle=False)
+    if part and part not in arrays:
+        raise unknown_name("variable", part, arrays)
+    return [mapping_columns({part: arrays[part]} if part else arrays, wanted)]
 
 
 def _parquet(content: bytes, wanted: Wanted) -> Table:
@@ -70,59 +78,12 @@ def _parquet(content: bytes, wanted: Wanted) -> Table:
     return arrow_columns(file.schema_arrow, lambda name: file.read([name])[0], file.metadata.num_rows, wanted)
 
 
-def _mat(content: bytes, part: str, wanted: Wanted) -> Table:
-    if content.startswith(b"MATLAB 7.3"):
-        import h5py
-
-        with h5py.File(io.BytesIO(content)) as file:
-            return _variables(dict(_hdf5_variables(file)), part, wanted)
-    import scipy.io
-
-    variables = scipy.io.loadmat(io.BytesIO(content), simplify_cells=True)
-    return _variables({name: value for name, value in variables.items() if name[0] != "_"}, part, wanted)
+def _mat(content: bytes, part: str, wanted: Wanted) -> list[Table]:
+    return tables_among(read_variables(content, _refuse_huge), part, wanted)
 
 
-def _hdf5_variables(group: Any) -> Iterator[tuple[str, Any]]:
-    for name, item in group.items():
-        if name.startswith("#"):
-            continue
-        if isinstance(item, Mapping):
-            yield name, dict(_hdf5_variables(item))
-        elif item.dtype.kind in "biuf" and _is_matlab_number(item.attrs):
-            _refuse_huge(f"The variable {name}", item.nbytes)
-            yield name, item[()].T  # MATLAB stores arrays by column.
-
-
-def _is_matlab_number(attributes: Mapping[str, Any]) -> bool:
-    """Text, objects and empty arrays are stored as integers too."""
-    special = "MATLAB_empty" in attributes or "MATLAB_object_decode" in attributes
-    return not special and attributes.get("MATLAB_class") != b"char"
-
-
-def _variables(variables: Mapping[str, Any], part: str, wanted: Wanted) -> Table:
-    if part:
-        if part not in variables:
-            raise unknown_name("variable", part, variables)
-        chosen = variables[part]
-        variables = chosen if isinstance(chosen, dict) else {part: chosen}
-    if not isinstance(variables, dict) or wanted.named_in(list(variables)):
-        return mapping_columns(variables, wanted)
-    structs = [
-        name for name, value in variables.items() if isinstance(value, dict) and wanted.named_in(list(value))
-    ]
-    if len(structs) > 1:
-        raise InputError(
-            f"Several structs have these channels ({', '.join(structs)}). Choose one as FILE::{structs[0]}."
-        )
-    return mapping_columns(variables[structs[0]] if structs else dict(_dotted(variables)), wanted)
-
-
-def _dotted(variables: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for name, value in variables.items():
-        if isinstance(value, dict):
-            yield from _dotted(value, f"{prefix}{name}.")
-        else:
-            yield prefix + name, value
+def _workbook(content: bytes, part: str, wanted: Wanted) -> list[Table]:
+    return [read_workbook(content, part, wanted)]
 
 
 _READERS: dict[str, Callable[[bytes, Wanted], Table]] = {
@@ -130,8 +91,16 @@ _READERS: dict[str, Callable[[bytes, Wanted], Table]] = {
     ".parquet": _parquet,
     ".pq": _parquet,
 }
-_READERS_OF_PARTS: dict[str, Callable[[bytes, str, Wanted], Table]] = {
+_READERS_OF_PARTS: dict[str, Callable[[bytes, str, Wanted], list[Table]]] = {
     ".mat": _mat,
     ".npz": _npz,
-    **dict.fromkeys((".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), read_workbook),
+    **dict.fromkeys((".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), _workbook),
 }
+_UNREAD = {
+    **dict.fromkeys((".json", ".jsonl", ".ndjson"), "JSON"),
+    **dict.fromkeys((".h5", ".hdf5"), "HDF5"),
+    **dict.fromkeys((".mf4", ".mdf"), "MDF"),
+    **dict.fromkeys((".uff", ".unv"), "UFF"),
+    **{suffix: suffix[1:].upper() for suffix in (".tdms", ".wav", ".xml", ".yaml")},
+}
+"""Formats that would otherwise be taken for a text table."""

@@ -8,13 +8,11 @@ from msgspec.structs import replace
 
 from ctsid.data.cells import Cells, Column, is_value, plain, proven_mark
 from ctsid.data.channels import Wanted, matching_columns
+from ctsid.data.increments import stated_increment, with_increment
 from ctsid.data.rows import COMMENT, SAMPLE_ROWS, Pattern, Row, filled_width, has_letters, is_comment
-from ctsid.data.table import Table
+from ctsid.data.table import Table, Take
 from ctsid.data.units import stated_unit
 from ctsid.errors import InputError
-
-HEAD_ROWS = 300
-"""The header is looked for in this many rows from the top."""
 
 
 class Layout(Struct, frozen=True):
@@ -32,8 +30,8 @@ class Layout(Struct, frozen=True):
     """The decimal mark, where the first samples show one."""
     pattern: Pattern
 
-    def table(self, columns: dict[str, Column], wanted: Wanted) -> Table:
-        """The columns that were taken from these rows, with what the top of the table says about them."""
+    def table(self, take: Take, wanted: Wanted) -> Table:
+        """The columns that are taken from these rows, with what the top of the table says about them."""
 
         def first_cells(index: int) -> list[str]:
             return [row[index] for row in self.samples if index < len(row)]
@@ -41,7 +39,10 @@ class Layout(Struct, frozen=True):
         header = wanted.header_for(self.header, self.width)
         cells = zip_longest(header, self.header or (), self.units, fillvalue="")
         units = [stated_unit(name) or stated_unit(own, below) for name, own, below in cells]
-        return Table.of(columns, wanted.locate(header), header, first_cells, units)
+        rows = [self.units, *self.samples]
+        increment = stated_increment(header, rows, self.mark, wanted)
+        table = Table.of(header, wanted, take, first_cells, units)
+        return with_increment(table, increment, header, rows, wanted) if increment else table
 
 
 def find_layout(head: Sequence[Row], wanted: Wanted) -> Layout:
@@ -50,7 +51,7 @@ def find_layout(head: Sequence[Row], wanted: Wanted) -> Layout:
     first = next((index for index, row in enumerate(head) if pattern.value_lead(row) > 0), len(head))
     first -= pattern.spoilt_rows_above(head, first)
     titles = [_without_comment_sign(row, wanted) for row in head]
-    at = _header_index(titles, first, wanted)
+    at = _header_index(titles, first, pattern, wanted)
     names: Row = wanted.column_names or ()
     if at is not None and wanted.named_in(titles[at]):
         first, names = at + 1, titles[at]
@@ -76,9 +77,17 @@ def _without_comment_sign(row: Row, wanted: Wanted) -> Row:
     return [COMMENT.sub("", row[0], count=1), *row[1:]]
 
 
-def _header_index(titles: Sequence[Row], first: int, wanted: Wanted) -> int | None:
+def _header_index(titles: Sequence[Row], first: int, pattern: Pattern, wanted: Wanted) -> int | None:
     def fullness(index: int) -> int:
         return sum(bool(cell.strip()) for cell in titles[index])
+
+    def is_header(index: int) -> bool:
+        row = titles[index]
+        if not wanted.named_in(row):
+            return False
+        # A sample may hold a channel's name too, as its tag or in the settings beside it.
+        places = [at for name in wanted.signals for at in matching_columns(name, row)]
+        return not (places and pattern.is_full(row) and pattern.numeric.isdisjoint(places))
 
     # Export details that look like samples may stand above the header, so look below them too.
     below = range(first, len(titles))
@@ -86,7 +95,7 @@ def _header_index(titles: Sequence[Row], first: int, wanted: Wanted) -> int | No
     near = [at for at in below[:SAMPLE_ROWS] if not (wanted.column_names and all(map(is_value, titles[at])))]
     far = (index for index in below[SAMPLE_ROWS:] if has_letters(titles[index]))
     for rows in ([*reversed(range(first)), *near], far):
-        if named := [index for index in rows if wanted.named_in(titles[index])]:
+        if named := [index for index in rows if is_header(index)]:
             return max(named, key=fullness)
     worded = [index for index in range(first) if fullness(index) and not any(map(is_value, titles[index]))]
     return max(worded, key=fullness, default=None)
@@ -102,12 +111,18 @@ def _units(preamble: Sequence[Row], header: Row) -> Row:
 
 
 def take_columns(
-    rows: Iterable[tuple[int, Row]], layout: Layout, wanted: Wanted, *, unit: str, padded: bool
-) -> dict[str, Column]:
-    """The wanted columns of the numbered rows. With `padded`, a short row ends in empty cells."""
+    rows: Iterable[tuple[int, Row]],
+    indices: Sequence[int],
+    *,
+    layout: Layout,
+    wanted: Wanted,
+    unit: str,
+    padded: bool,
+) -> dict[int, Column]:
+    """These columns of the numbered rows. With `padded`, a short row ends in empty cells."""
     header = wanted.header_for(layout.header, layout.width)
     width = len(header)
-    texts: dict[int, list[str]] = {index: [] for index in wanted.locate(header).values()}
+    texts: dict[int, list[str]] = {index: [] for index in indices}
     lines = []
     for line, row in rows:
         if not row or not row[0].lstrip("+-")[:1].isdigit():
@@ -125,5 +140,4 @@ def take_columns(
         lines.append(line)
         for index, column in texts.items():
             column.append(row[index])
-    located = wanted.locate(header).items()
-    return {name: Cells(texts[index], lines, unit, layout.mark) for name, index in located}
+    return {index: Cells(column, lines, unit, layout.mark) for index, column in texts.items()}

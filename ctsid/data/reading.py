@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from itertools import compress
 from typing import Any
 
@@ -12,6 +13,7 @@ from msgspec.structs import replace
 from ctsid.data.arrays import columns_in_memory
 from ctsid.data.assembly import build_record
 from ctsid.data.channels import Wanted
+from ctsid.data.increments import sample_time
 from ctsid.data.missing import Codes, Missing, parse_codes
 from ctsid.data.other_clocks import refuse_other_clock
 from ctsid.data.records import Dataset, Record
@@ -144,7 +146,7 @@ def read_like(
     )
     if time is None and dt is None:
         timing = given if given.timed else fitted
-        request = replace(request, time=timing.time_name, dt=timing.dt)
+        request = replace(request, time=timing.time_name, dt=timing.dt, dt_assumed=True)
         optional += (timing.time_name,) if timing.time_name and timing.dt else ()
     if names is None:
         request = replace(request, column_names=fitted.column_names, renames=False)
@@ -191,22 +193,20 @@ def _sources(data: Any) -> list[Any]:
 
 def _read(sources: Sequence[Any], request: Request, stated: Stated) -> Dataset:
     wanted, codes = request.wanted(), request.codes
-    records, clocked = [], False
-    for number, (source, origin) in enumerate(_experiments(sources), start=1):
-        label = os.fspath(source) if _is_location(source) else f"Experiment {number}" * (len(sources) > 1)
-        try:
-            table = _table(source, wanted)
+    records, steps, clocked = [], list[float | None](), False
+    for label, table, origin in _tables(sources, wanted):
+        with _labelled(label):
             stated = _agreed(stated, _units(table, request, origin), label)
-            records.append(build_record(table.columns, request, checked=origin is not None))
             if request.time in table.columns:
-                clocked = True
-            elif request.time and request.dt:
+                clocked, step = True, request.dt
+            else:
+                steps.append(step := sample_time(table, request, steps))
+            records.append(build_record(table, replace(request, dt=step), checked=origin is not None))
+            if request.time and request.time not in table.columns and request.dt and not table.increment:
                 refuse_other_clock(table, request.time, request.dt)
-        except InputError as error:
-            raise InputError(f"{label}: {error}" if label else str(error)) from error.__cause__
         if codes == Codes() and origin is not None and origin.codes is not UNSET:
             codes = origin.codes
-    dt = request.dt
+    dt = steps[0] if steps else request.dt
     if clocked:
         times, dt = even_out([record.time for record in records])
         records = [replace(record, time=time) for record, time in zip(records, times, strict=True)]
@@ -251,13 +251,26 @@ def _experiments(sources: Sequence[Any]) -> Iterator[tuple[Any, Dataset | None]]
             yield channels | ({source.time_name: record.time} if source.time_name else {}), source
 
 
-def _is_location(source: Any) -> bool:
-    return isinstance(source, str | os.PathLike)
+def _tables(sources: Sequence[Any], wanted: Wanted) -> Iterator[tuple[str, Table, Dataset | None]]:
+    """Each experiment's, after its name in messages. A file may hold several."""
+    for number, (source, origin) in enumerate(_experiments(sources), start=1):
+        is_file = isinstance(source, str | os.PathLike)
+        label = os.fspath(source) if is_file else f"Experiment {number}" * (len(sources) > 1)
+        with _labelled(label):
+            tables = _in_file(source, wanted) if is_file else [columns_in_memory(source, wanted)]
+        for own, table in enumerate(tables, start=1):
+            yield label + f", experiment {own}" * (len(tables) > 1), table, origin
 
 
-def _table(source: Any, wanted: Wanted) -> Table:
-    if not _is_location(source):
-        return columns_in_memory(source, wanted)
-    from ctsid.data.files import table_in_file
+def _in_file(location: Any, wanted: Wanted) -> list[Table]:
+    from ctsid.data.files import tables_in_file
 
-    return table_in_file(source, wanted)
+    return tables_in_file(location, wanted)
+
+
+@contextmanager
+def _labelled(label: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{label}: {error}" if label else str(error)) from error.__cause__

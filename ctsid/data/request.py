@@ -27,6 +27,8 @@ class Request(Struct, frozen=True, kw_only=True):
     codes: Codes
     optional: tuple[str, ...] = ()
     """Channels that may be absent: such an output is all missing, and `dt` stands in for time."""
+    dt_assumed: bool = False
+    """Whether `dt` is an earlier run's, which the data may contradict."""
     renames: bool = True
     open_ended: bool = False
     """This and `renames` are passed on to `Wanted`."""

@@ -83,6 +83,10 @@ class Pattern(Struct, frozen=True):
         lead = sum(1 if self._is_value(cell) else -1 for cell in self._numeric_cells(row))
         return min(lead, -1) if is_comment(row) else lead
 
+    def is_full(self, row: Row) -> bool:
+        """Whether the row has a value in every column that holds values."""
+        return bool(self.numeric) and sum(map(self._is_value, self._numeric_cells(row))) == len(self.numeric)
+
     def spoilt_rows_above(self, head: Sequence[Row], first: int) -> int:
         """How many rows above the first sound sample are samples too, although words spoil them."""
 
@@ -120,7 +124,8 @@ class Pattern(Struct, frozen=True):
         """How many rows, counted from a table's end, come after the samples."""
 
         def is_sure(row: Row) -> bool:
-            return self._is_labelled(row) or bool(_STATISTIC.fullmatch(_first_cell(row)[1]))
+            statistic = _STATISTIC.fullmatch(_first_cell(row)[1]) and not self._has_setting_beside(row)
+            return self._is_labelled(row) or bool(statistic)
 
         def is_bare(row: Row) -> bool:
             return is_comment(row) or not any(map(self._is_value, row))
@@ -152,7 +157,14 @@ class Pattern(Struct, frozen=True):
         """The word that opens the row, where samples have none."""
         index, text = _first_cell(row)
         misplaced = index not in self.worded and index <= min(self.numeric, default=0)
-        return text if misplaced and _LETTER.match(text) and not self._is_value(text) else ""
+        is_word = _LETTER.match(text) and not self._is_value(text)
+        return text if misplaced and is_word and not self._has_setting_beside(row) else ""
+
+    def _has_setting_beside(self, row: Row) -> bool:
+        """An oscilloscope lists its settings left of the samples. Such a label has a value of its own."""
+        own = _first_cell(row)[0] + 1
+        apart = own < min(self.numeric, default=0) and own not in self.worded
+        return apart and self.is_full(row) and bool(row[own].strip())
 
     def _is_labelled(self, row: Row) -> bool:
         """Whether the row's values are certainly not a sample, as in `Range,10,10`."""

@@ -6,8 +6,25 @@ from typing import Any
 
 from msgspec import Struct
 
-from ctsid.data.cells import Column
+from ctsid.data.cells import Column, same_values
+from ctsid.data.channels import Wanted
+from ctsid.data.tags import refuse_tags_as_channels
 from ctsid.data.units import stated_unit
+from ctsid.errors import InputError
+
+HEAD_ROWS = 300
+"""So many rows from the top show what a table holds, and where its header is."""
+
+Take = Callable[[Sequence[int]], dict[int, Column]]
+"""Reads the columns with these indices, in one pass."""
+
+
+class Other(Struct, frozen=True):
+    """A column that nobody asked for. It is read on demand, and may hold anything."""
+
+    index: int
+    first: Callable[[], Any]
+    """Its first values."""
 
 
 class Table(Struct, frozen=True):
@@ -15,8 +32,10 @@ class Table(Struct, frozen=True):
     """The wanted channels."""
     units: dict[str, str]
     """Of those channels whose unit is stated."""
-    others: dict[str, Callable[[], Any]]
-    """For each remaining column, a way to get its values, or at least the first ones."""
+    others: dict[str, Other]
+    take: Take
+    increment: tuple[str, float] | None = None
+    """The sample time, if the file states one, after its name for it."""
 
     def __getitem__(self, channel: str) -> Column:
         return self.columns[channel]
@@ -24,17 +43,33 @@ class Table(Struct, frozen=True):
     @classmethod
     def of(
         cls,
-        columns: dict[str, Column],
-        located: dict[str, int],
         header: Sequence[str],
-        values: Callable[[int], Any],
+        wanted: Wanted,
+        take: Take,
+        first: Callable[[int], Any],
         units: Sequence[str | None] | None = None,
     ) -> "Table":
         """`units` has one entry for each column. By default they are those in the header."""
         units = [*map(stated_unit, header)] if units is None else units
-        others = (index for index in range(len(header)) if index not in located.values())
+        if not wanted.named_in(header):
+            refuse_tags_as_channels(header, first, wanted)
+        located = wanted.locate(header)
+        taken = take([index for twins in located.values() for index in twins])
+        for name, twins in located.items():
+            if not all(same_values(taken[twins[0]], taken[index]) for index in twins[1:]):
+                raise _ambiguous(name, {index: header[index] for index in twins}, name == wanted.time)
+        others = (index for index in range(len(header)) if index not in taken)
         return cls(
-            columns,
-            {name: unit for name, index in located.items() if (unit := units[index])},
-            {header[index].strip(): partial(values, index) for index in others},
+            {name: taken[twins[0]] for name, twins in located.items()},
+            {name: unit for name, twins in located.items() if (unit := units[twins[0]])},
+            {header[index].strip(): Other(index, partial(first, index)) for index in others},
+            take,
         )
+
+
+def _ambiguous(name: str, twins: dict[int, str], is_time: bool) -> InputError:
+    listed = " and ".join(f"{index + 1} ({heading.strip()!r})" for index, heading in twins.items())
+    remedy = " If the channels have clocks of their own, resample them to one." * is_time
+    return InputError(
+        f"The channel {name!r} is ambiguous: it fits columns {listed}, which differ. Rename one.{remedy}"
+    )

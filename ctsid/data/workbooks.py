@@ -5,9 +5,10 @@ import re
 import zipfile
 
 from ctsid.data.channels import Wanted
-from ctsid.data.layout import HEAD_ROWS, find_layout, take_columns
+from ctsid.data.layout import find_layout
 from ctsid.data.rows import up_to_last_values
-from ctsid.data.table import Table
+from ctsid.data.sheets import has_channels_in_rows, sheet_table, transposed_table
+from ctsid.data.table import HEAD_ROWS, Table
 from ctsid.errors import InputError, unknown_name
 
 MAX_SPARSE_AREA = 3_000_000
@@ -34,13 +35,16 @@ def read_workbook(content: bytes, part: str, wanted: Wanted) -> Table:
     if not tables:
         raise InputError("The workbook holds no rows of numbers.")
     named = [name for name, (*_, layout) in tables.items() if wanted.named_in(layout.header or ())]
-    choices = named or list(tables)
-    if len(choices) > 1 and (named or wanted.column_names):
+    turned = [
+        name
+        for name, (rows, _, layout) in tables.items()
+        if not named and has_channels_in_rows(rows, layout, wanted)
+    ]
+    choices = named or turned or list(tables)
+    if len(choices) > 1 and (named or turned or wanted.column_names):
         raise InputError(f"Several sheets fit ({', '.join(choices)}). Choose one as FILE::{choices[0]}.")
     rows, top, layout = tables[choices[0]]
-    body = rows[layout.start :]
-    numbered = enumerate(body[: len(body) - layout.pattern.footer_length(reversed(body))], top + layout.start)
-    return layout.table(take_columns(numbered, layout, wanted, unit="sheet row", padded=True), wanted)
+    return transposed_table(rows, wanted) if turned else sheet_table(rows, top, layout, wanted, "sheet row")
 
 
 def _cell_text(cell: object) -> str:

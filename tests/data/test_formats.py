@@ -105,6 +105,20 @@ def test_a_workbook_gives_the_sheet_with_the_channels_and_its_dates(tmp_path):
     assert_array_equal(data.records[0].outputs[:, 0], [0, 0.25, 0.5])
 
 
+def test_a_sheet_may_have_its_channels_in_rows(tmp_path):
+    save_workbook(
+        tmp_path / "book.xlsx", notes=[["gain", 2]], log=[["Plate"], ["u", *U], ["y", 0.1, "NA", *Y[2:]]]
+    )
+    assert_same(read(tmp_path / "book.xlsx", input="u", output="y"))
+
+
+@pytest.mark.parametrize("name", ["json", "tdms"])
+def test_a_format_that_is_not_read_is_named(tmp_path, name):
+    (tmp_path / f"log.{name}").write_text("[\n1,\n2,\n3\n]\n")
+    with pytest.raises(InputError, match=f"{name.upper()} is not read"):
+        read(tmp_path / f"log.{name}", output="y")
+
+
 def test_a_workbooks_durations_pass_a_day(tmp_path):
     rows = [[datetime.timedelta(hours=hours), hours % 5] for hours in range(0, 60, 6)]
     save_workbook(tmp_path / "book.xlsx", log=[["t", "y"], *rows])

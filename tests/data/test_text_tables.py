@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from ctsid.data import delimited
-from ctsid.data.reading import read
+from ctsid.data.reading import read, read_like
 from ctsid.errors import InputError
 
 CLEAN = "t,u,y\n0,1.25,0.125\n0.5,-1234.5,0.25\n1,2.5,-0.375\n1.5,3,1500.25\n"
@@ -36,6 +36,18 @@ DIALECTS = {
     "Windows-1252": ("t,u [µV],y [°C]\n" + BODY).encode("cp1252"),
     "title": "Run 3, second try; bench 2\n\n" + CLEAN,
     "export details": "Exported,2024-03-01,\nRange,0,10\nChannel,y,\n,,\n" + CLEAN,
+    "JSON above the header": '[Settings]\n{"rig":"A","steps":[1,2]}\n[Data]\n' + CLEAN,
+    "open quote in a title": 'Pipe,"5 inch\n' + CLEAN,
+    "open quote above quoted names": '"Bench 2\n"t","u","y"\n' + BODY,
+    "quotes in a comment": CLEAN.replace("\n1,", '\n# set,"slow" mode\n1,'),
+    "tabs below a title of numbers": "Filter  2  2  2\n"
+    + "step no\tt\tu\ty\n"
+    + "".join(f"1 May 2024\t{line}\n" for line in BODY.replace(",", "\t").splitlines()),
+    "tabs around words with digits": "mode\tt\tu\ty\tstep no\n"
+    + "".join(f"CC 2\t{line}\t1\n" for line in BODY.replace(",", "\t").splitlines()),
+    "a time for each channel": "t,u,t,y\n"
+    + "".join(f"{t},{u},{float(t):.2f},{y}\n" for t, u, y in (line.split(",") for line in BODY.split())),
+    "channels in rows": "Plate 7\n\nt,0,0.5,1,1.5\nu,1.25,-1234.5,2.5,3\ny,0.125,0.25,-0.375,1500.25\n",
     "separator line": "sep=;\n" + GERMAN,
     "comments": "# rig 2\n" + CLEAN.replace("\n1,", "\n# paused, 5 min\n1,"),
     "units row": "t,u,y\ns,1,m\n" + BODY,
@@ -119,6 +131,9 @@ def test_names_serve_a_table_without_them(table, content):
         ("t\tu\ty\n0\t1,234\t5\n1\t17\t6\n", "ambiguous: '1,234' in line 2"),
         ("t u y\n0 1 2\n1 3\n2 4 5\n", "line 3 has 2.*NaN"),
         ('t,u,y,note\n0,1,2,"5 inch\n1,2,3,\n2,3,4,\n', "quote is never closed"),
+        ("t,u,t,y\n0,1,0,2\n1,2,2,3\n", "'t' is ambiguous: .* which differ.*clocks of their own"),
+        (CLEAN.replace("2.5", "<0.5"), "censored sample.*'<0.5' in line 4.*--missing '<0.5'"),
+        (CLEAN.replace("1.25,0.125", "BLQ,> 10"), "censored sample.*'BLQ' in line 2"),
         (CLEAN + CLEAN, "is not a number: '[uyt]' in line 6"),
         (bytes(range(256)), "not text"),
     ],
@@ -166,6 +181,71 @@ def test_failed_readings_keep_their_rows(table, word, lost, header, named):
         options["missing"] = word
     outputs = read(path, **options).records[0].outputs[:, 0]
     assert_array_equal(outputs, [np.nan if k in lost else k % 4 for k in range(10)])
+
+
+@pytest.mark.parametrize("content", ["y\n<1\n5\n3\n", "y\n5\n3\n<1\n"])
+def test_a_censored_sample_at_either_end_is_no_unit_or_footer(table, content):
+    with pytest.raises(InputError, match="censored"):
+        read(table(content), output="y")
+    outputs = read(table(content), output="y", missing="<1").records[0].outputs
+    assert (len(outputs), np.nansum(outputs)) == (3, 8)
+
+
+@pytest.mark.parametrize("rows", [8, 16, 80])
+@pytest.mark.parametrize("timed", [True, False])
+def test_settings_beside_the_samples_take_no_rows_away(table, rows, timed):
+    settings = {
+        0: "Record Length,80,Points",
+        1: "Sample Interval,0.5,s",
+        4: "Source,y,",
+        rows - 1: "Average,16,",
+    }
+    path = table("".join(f"{settings.get(k, ',,')},{k / 2},{k % 7},\n" for k in range(rows)))
+    data = read(path, names="a,b,c,t,y", output="y", **{"time": "t"} if timed else {"dt": 0.5})
+    assert_array_equal(data.records[0].outputs[:, 0], np.arange(rows) % 7)
+
+
+def test_a_plate_of_many_wells_is_read_by_rows(table):
+    wells = "".join(f"W{n}\tsample\t" + "\t".join(f"{n},{k}" for k in range(8)) + "\n" for n in range(384))
+    path = table("Well\tContent\t" + "\t".join(map(str, range(8))) + "\n" + wells)
+    np.testing.assert_allclose(read(path, output="W380").records[0].outputs[:, 0], 380 + np.arange(8) / 10)
+
+
+def scope(step, counted):
+    head = f"{'X,' * counted}u,y,Start,Increment,\n{'Sequence,' * counted}Volt,Volt,-1.0e+00,{step:e}\n"
+    return head + "".join(f"{k}," * counted + f"{k % 3}.5,{k % 4},\n" for k in range(6))
+
+
+@pytest.mark.parametrize(
+    ("counted", "options", "start", "dt"),
+    [
+        (True, {"time": "X"}, -1, 0.25),
+        (True, {}, 0, 0.25),
+        (False, {}, 0, 0.25),
+        (False, {"time": "Increment"}, -1, 0.25),
+        (False, {"dt": 250}, 0, 250),
+    ],
+)
+def test_a_stated_increment_is_the_sample_time(table, counted, options, start, dt):
+    data = read(table(scope(0.25, counted)), input="u", output="y", **options)
+    assert data.dt == dt
+    assert_array_equal(data.records[0].time, start + dt * np.arange(6))
+    assert_array_equal(data.records[0].outputs[:, 0], np.arange(6) % 4)
+
+
+def test_increments_that_disagree_are_not_pooled(table, tmp_path):
+    (other := tmp_path / "other.csv").write_text(scope(0.5, False))
+    path = table(scope(0.25, False))
+    with pytest.raises(InputError, match=r"no time channel 'X'.*Increment is 0\.25"):
+        read(path, output="y", time="X")
+    with pytest.raises(InputError, match=r"0\.5 here, and 0\.25 before.*--time Increment"):
+        read([path, other], output="y")
+    assert [r.time[-1] for r in read([path, other], output="y", time="Increment").records] == [0.25, 1.5]
+    with pytest.raises(
+        InputError, match=r"Increment is 0\.5, but the model's data had the sample time 0\.25"
+    ):
+        read_like(other, read(path, output="y"))
+    assert read_like(other, read(path, output="y"), dt=0.5).dt == 0.5
 
 
 def test_a_spoilt_first_row_is_not_taken_for_a_title(table):

@@ -33,7 +33,7 @@ def read_around(paths: Sequence[str], shared: Sequence[str], rows: str, options:
         if held_out.start:
             parts.append(part(path, (0, held_out.start)))
         # The last row of the validation is sure to exist, and shows whether any follows it.
-        if held_out.stop and part(path, (held_out.stop - 1, None)).rows > 1:
+        if held_out.stop and max(map(len, part(path, (held_out.stop - 1, None)).records)) > 1:
             parts.append(part(path, (held_out.stop, None)))
     if not parts:
         raise InputError(f"validation.rows = {rows!r} leaves no rows to train on.")

@@ -1,0 +1,48 @@
+"""Columns of tags, which say whose each row is. A historian's long form has one."""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from typing import Any
+
+from ctsid.data.cells import is_value, plain
+from ctsid.data.channels import Wanted, matching_columns
+from ctsid.errors import InputError
+
+_TAGS = r"_?(tag|entity|channel|sensor|signal|variable|parameter|metric|field|series|topic)s?[ _]?(name|id)?"
+_VAGUE = r"_?(name|id|key|item|point|type|label|description)[ _]?(name|id)?"
+_VALUES = r"_?(val|values?|state|reading|measurement|result)"
+_TAGS_NAMED = 4
+
+PIVOT = "give each channel a column of its own, as pandas' pivot does: this version has no --tags to do that"
+
+
+def heads_tags(heading: str, first: Iterable[Any], signal: str | None = None) -> bool:
+    """Whether the headings show that this column names the channels whose values are in `signal`."""
+    if signal and re.fullmatch(_VALUES, plain(signal)):
+        return bool(re.fullmatch(f"{_TAGS}|{_VAGUE}", plain(heading)))
+    return bool(re.fullmatch(_TAGS, plain(heading))) and not any(is_value(str(cell)) for cell in first)
+
+
+def listed(tags: Iterable[Any]) -> str:
+    names = [str(tag).strip()[:40] for tag in dict.fromkeys(tags)]
+    return ", ".join(names[:_TAGS_NAMED]) + ", ..." * (len(names) > _TAGS_NAMED)
+
+
+def long_form(heading: str, tags: Iterable[Any]) -> InputError:
+    return InputError(
+        f"The table is in long form: the column {heading.strip()!r} says which channel each row holds "
+        f"({listed(tags)}). To read it, {PIVOT}."
+    )
+
+
+def refuse_tags_as_channels(header: Sequence[str], first: Callable[[int], Any], wanted: Wanted) -> None:
+    """For a header that lacks some channels, which may be among a column's `first` values instead."""
+    lacking = [name for name in wanted.signals if not matching_columns(name, header) and not is_value(name)]
+    for index, heading in enumerate(header if lacking else ()):
+        tags = []
+        with suppress(ValueError, TypeError):
+            tags = [cell for cell in first(index) if isinstance(cell, str) and cell.strip()]
+        distinct = list(set(tags))
+        if 2 * len(distinct) <= len(tags) and any(matching_columns(name, distinct) for name in lacking):
+            raise long_form(heading, tags)
