@@ -61,7 +61,9 @@ def with_increment(
     column, at = table[time], wanted.columns_of(time, header)[0]
     if at == increment.column:
         counts = np.arange(len(column), dtype=float)
-    elif _counts(_numbers(rows, at)) and not OF_TIME.search(f"{time} {table.units.get(time, '')}"):
+    elif _counts(_numbers(rows, at)) and not (
+        OF_TIME.search(time) or OF_TIME.fullmatch(table.units.get(time, ""))
+    ):
         counts = column.numbers(time) if isinstance(column, Cells) else column
     else:
         return table

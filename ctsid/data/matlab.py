@@ -14,7 +14,7 @@ _REFERENCE_BYTES = 1000
 
 
 def read_variables(content: bytes, refuse_huge: Callable[[str, int], None]) -> dict[str, Any]:
-    if not content.startswith(b"MATLAB 7.3"):
+    if content[512:516] != b"\x89HDF":  # Version 7.3 is HDF5 after a block of text.
         import scipy.io
 
         variables = scipy.io.loadmat(io.BytesIO(content), squeeze_me=True, struct_as_record=False)

@@ -164,7 +164,9 @@ class Pattern(Struct, frozen=True):
         """An oscilloscope lists its settings left of the samples. Such a label has a value of its own."""
         own = _first_cell(row)[0] + 1
         apart = own < min(self.numeric, default=0) and own not in self.worded
-        return apart and self.is_full(row) and bool(row[own].strip())
+        # One spoilt cell must not turn the sample into a detail, which would be passed over.
+        sampled = 2 * sum(map(self._is_value, self._numeric_cells(row))) >= len(self.numeric)
+        return apart and sampled and bool(row[own].strip())
 
     def _is_labelled(self, row: Row) -> bool:
         """Whether the row's values are certainly not a sample, as in `Range,10,10`."""

@@ -205,6 +205,13 @@ def test_settings_beside_the_samples_take_no_rows_away(table, rows, timed):
     assert_array_equal(data.records[0].outputs[:, 0], np.arange(rows) % 7)
 
 
+@pytest.mark.parametrize("cell", ["", "#DIV/0!", "about 0"])
+def test_a_spoilt_sample_beside_a_setting_is_not_passed_over(table, cell):
+    path = table(f"Record Length,9,,{cell},7\n" + "".join(f",,,{k},{k % 3}\n" for k in range(1, 9)))
+    with pytest.raises(InputError, match=r"'t' .*in line 1"):
+        read(path, names="a,b,c,t,y", time="t", output="y")
+
+
 def test_a_plate_of_many_wells_is_read_by_rows(table):
     wells = "".join(f"W{n}\tsample\t" + "\t".join(f"{n},{k}" for k in range(8)) + "\n" for n in range(384))
     path = table("Well\tContent\t" + "\t".join(map(str, range(8))) + "\n" + wells)
