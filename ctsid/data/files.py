@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import zipfile
 from collections.abc import Callable
 from pathlib import PurePath
@@ -26,10 +27,7 @@ def tables_in_file(location: Location, wanted: Wanted) -> list[Table]:
     if suffix not in _READERS_OF_PARTS:
         path, suffix = os.fspath(location), PurePath(location).suffix.lower()
     content = read_file(path)
-    if suffix in _UNREAD:
-        raise InputError(
-            f"{_UNREAD[suffix]} is not read. Save the channels as CSV, Parquet, MAT or a workbook."
-        )
+    _refuse_unread_format(suffix, content)
     if is_text_table(path):
         return [read_text_table(content, wanted)]
     try:
@@ -46,6 +44,13 @@ def tables_in_file(location: Location, wanted: Wanted) -> list[Table]:
 
 def is_text_table(location: Location) -> bool:
     return PurePath(location).suffix.lower() not in {*_READERS, *_READERS_OF_PARTS}
+
+
+def _refuse_unread_format(suffix: str, content: bytes) -> None:
+    name = _UNREAD.get(suffix)
+    # A text table may have any extension, and JSON opens with a bracket.
+    if name and (name != "JSON" or re.match(rb"\W*[\[{]", content)):
+        raise InputError(f"{name} is not read. Save the channels as CSV, Parquet, MAT or a workbook.")
 
 
 def _refuse_huge_archive(content: bytes) -> None:
@@ -101,6 +106,6 @@ _UNREAD = {
     **dict.fromkeys((".h5", ".hdf5"), "HDF5"),
     **dict.fromkeys((".mf4", ".mdf"), "MDF"),
     **dict.fromkeys((".uff", ".unv"), "UFF"),
-    **{suffix: suffix[1:].upper() for suffix in (".tdms", ".wav", ".xml", ".yaml")},
+    **{suffix: suffix[1:].upper() for suffix in (".tdms", ".wav", ".xml")},
 }
 """Formats that would otherwise be taken for a text table."""
