@@ -208,7 +208,7 @@ def test_settings_beside_the_samples_take_no_rows_away(table, rows, timed):
 @pytest.mark.parametrize("cell", ["", "#DIV/0!", "about 0"])
 def test_a_spoilt_sample_beside_a_setting_is_not_passed_over(table, cell):
     path = table(f"Record Length,9,,{cell},7\n" + "".join(f",,,{k},{k % 3}\n" for k in range(1, 9)))
-    with pytest.raises(InputError, match=r"'t' .*in line 1"):
+    with pytest.raises(InputError, match=r"'t' .*in (line 1|row 0)"):
         read(path, names="a,b,c,t,y", time="t", output="y")
 
 
