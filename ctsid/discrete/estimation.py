@@ -14,6 +14,7 @@ from ctsid.discrete.linearising import linearise
 from ctsid.discrete.model import NarmaxModel, Term, is_noise
 from ctsid.discrete.timeline import Table
 from ctsid.discrete.trial import Trial, attempt
+from ctsid.numerics import factorising
 from ctsid.numerics.levenberg_marquardt import Step, levenberg_marquardt
 
 Limits = Mapping[Term, tuple[float, float]]
@@ -67,8 +68,8 @@ def _step(regression: Factored, damping: float, low: np.ndarray, high: np.ndarra
     count, unit = len(low), lengths[-1] / lengths[:-1]
     matrix = np.vstack([factor[:-1, :-1], np.sqrt(damping) * np.eye(count)])
     target = np.concatenate([factor[:-1, -1], np.zeros(count)])
-    step = np.linalg.lstsq(matrix, target, rcond=_RANK_TOLERANCE)[0] * unit
-    if np.all((low <= step) & (step <= high)):
+    step = factorising.lstsq(matrix, target, _RANK_TOLERANCE) * unit
+    if not np.any((step < low) | (step > high)):
         return step
     from scipy.optimize import lsq_linear
 

@@ -7,6 +7,7 @@ import numpy as np
 from ctsid.discrete.linearising import linearise, regressors
 from ctsid.discrete.model import Term
 from ctsid.discrete.trial import Trial
+from ctsid.numerics import factorising
 from ctsid.numerics.colour import autoregression, innovation_share, partial_correlations
 
 _DEPENDENT = 1e-12
@@ -18,7 +19,7 @@ def covariance(trial: Trial, terms: Sequence[Term]) -> np.ndarray:
     if not terms:
         return np.empty((0, 0))
     factor, _, lengths = linearise(trial, terms, precise=True)
-    _, singular, directions = np.linalg.svd(factor[:-1, :-1])
+    _, singular, directions = factorising.svd(factor[:-1, :-1])
     seen = singular > _DEPENDENT
     root = directions[seen].T / singular[seen] / lengths[:-1, None]
     spread = _coloured_spread(trial, terms, root) if trial.table.free_run else np.eye(seen.sum())

@@ -13,6 +13,7 @@ from ctsid.engine.simulator import Solver
 from ctsid.expr.derivatives import derivative
 from ctsid.expr.expressions import Role, Variable, evaluate
 from ctsid.inference.objective import Fit, Objective
+from ctsid.numerics import factorising
 from ctsid.numerics.regression import least_squares
 from ctsid.selection.stability import runs_away
 
@@ -57,13 +58,13 @@ def _log_magnification(objective: Objective, fit: Fit) -> float:
         products, growth, pairs = products / sizes, growth + np.log(sizes).sum(), len(products) // 2 * 2
         products = np.concatenate([products[1:pairs:2] @ products[:pairs:2], products[pairs:]])
     # An eigenvalue, unlike a norm, takes no notice of an integrator's steady drift.
-    largest = np.abs(np.linalg.eigvals(np.nan_to_num(products[0]))).max()
+    largest = np.abs(factorising.eigvals(np.nan_to_num(products[0]))).max()
     return float(growth + np.log(largest + 1e-300))
 
 
 def is_too_fast(objective: Objective, fit: Fit) -> bool:
     """Whether a pole typically lies far beyond the sampling rate, or an output shows no dynamics at all."""
-    poles = np.linalg.eigvals(np.median(_jacobians(objective, fit), axis=0))
+    poles = factorising.eigvals(np.median(_jacobians(objective, fit), axis=0))
     return bool(np.abs(poles).max() * objective.samples.interval > 2 * np.pi) or _is_static(objective, fit)
 
 

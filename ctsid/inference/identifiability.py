@@ -7,6 +7,7 @@ import numpy as np
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial.distance import pdist, squareform
 
+from ctsid.numerics import factorising
 from ctsid.numerics.priors import Prior
 
 _MOST_DRAWS = 400
@@ -64,7 +65,7 @@ def _tight_directions(values: np.ndarray) -> Iterator[np.ndarray]:
     if values.shape[1] < 2:
         return
     sizes = values.std(axis=0) + 1e-300
-    variances, vectors = np.linalg.eigh(np.cov((values / sizes).T))
+    variances, vectors = factorising.eigh(np.cov((values / sizes).T))
     rows = vectors[:, variances < _TIGHTER**-2].T.copy()
     for number in range(len(rows)):
         pivot = int(np.argmax(np.abs(rows[number])))

@@ -14,6 +14,7 @@ from ctsid.inference.fitting import optimised
 from ctsid.inference.objective import Fit, Objective, filled
 from ctsid.model.family import NOISE_MODEL, Family
 from ctsid.model.state_space import NoiseShape
+from ctsid.numerics import factorising
 from ctsid.numerics.moves import Student
 from ctsid.numerics.priors import PriorVector
 from ctsid.numerics.quadratics import covariance_root
@@ -137,7 +138,7 @@ class Mode(NamedTuple):
         family, centre = self.posterior.objective.family, self.shape.centre
         plant = ~family.of_kind(*NOISE_MODEL)[self.posterior.fit.free]
         root = self.shape.root[plant]
-        axes = np.linalg.svd(root / np.linalg.norm(root, axis=1)[:, None], full_matrices=False)[2]
+        axes = factorising.svd(root / np.linalg.norm(root, axis=1)[:, None], full_matrices=False)[2]
         steps = _FAR_OUT * axes @ self.shape.root.T * plant
         peak, *ends = self.posterior(np.vstack([centre, centre + steps, centre - steps]))
         # An end beyond a bound says nothing of the shape within it.

@@ -12,6 +12,7 @@ from ctsid.engine.devices import card_batch
 from ctsid.errors import CtsidError
 from ctsid.inference.objective import Fit, Objective
 from ctsid.inference.posterior import Chart, Mode, Posterior
+from ctsid.numerics import factorising
 from ctsid.numerics.moves import CrankNicolson, Differences, Move, Student
 from ctsid.numerics.population import Population, Sample, log_sum_exp
 from ctsid.numerics.tempering import LARGEST_BLOCK, Budget, Scheme, block_size, sample_tempered
@@ -132,9 +133,9 @@ def _from_modes(
         # Only named parameters count: an initial state may be far from Gaussian, and hides no other mode.
         named = mode.posterior.objective.family.of_kind("named")[mode.posterior.fit.free]
         root = np.linalg.qr(mode.shape.root[named].T).R.T
-        stretch = np.linalg.solve(root, sample.population.particles[:, named].T).T
+        stretch = factorising.solve(root, sample.population.particles[:, named].T).T
         spreads = (
-            np.sqrt(np.abs(np.linalg.eigvalsh(np.atleast_2d(np.cov(stretch.T))))) if stretch.size else 1.0
+            np.sqrt(np.abs(factorising.eigh(np.atleast_2d(np.cov(stretch.T)))[0])) if stretch.size else 1.0
         )
         holds &= sample.converged and bool(np.all(np.abs(np.log(spreads + 1e-300)) < math.log(_MOST_STRETCH)))
         samples.append(_in_values(sample, mode.posterior.chart))

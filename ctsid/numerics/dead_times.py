@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from ctsid.numerics import factorising
+
 _NEARLY_BEST, _CLEARLY_BETTER = 0.02, 0.1
 """In the logarithm of the squared error."""
 _BY_CHANCE = 24.0
@@ -26,7 +28,7 @@ def scan_dead_times(
     # A weak input's dead time may show only once a stronger one's is known.
     for index in [*range(len(trials))] * min(len(trials), 2):
         others = np.column_stack([np.ones(len(targets)), known, *columns[:index], *columns[index + 1 :]])
-        vectors, sizes, _ = np.linalg.svd(others / (np.linalg.norm(others, axis=0) + 1e-300), False)
+        vectors, sizes, _ = factorising.svd(others / (np.linalg.norm(others, axis=0) + 1e-300), False)
         basis = vectors[:, sizes > 1e-10]
         left, misfits = targets - basis @ (basis.T @ targets), []
         for delay in trials[index]:

@@ -9,6 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import fdtrc
 
+from ctsid.numerics import factorising
+
 _CHUNK_ROWS = 16_384
 """Few enough for the processor's cache to hold two signals while all lags pass over them."""
 
@@ -75,7 +77,7 @@ class Regression:
 
 def _explained_away(gram: np.ndarray, count: int) -> tuple[np.ndarray, int]:
     """The Gram matrix of the other columns once the first `count` are regressed out, and those ones' rank."""
-    values, vectors = np.linalg.eigh(gram[:count, :count])
+    values, vectors = factorising.eigh(gram[:count, :count])
     kept = values > 1e-9
     loadings = (vectors[:, kept] / np.sqrt(values[kept])).T @ gram[:count, count:]
     return gram[count:, count:] - loadings.T @ loadings, int(kept.sum())

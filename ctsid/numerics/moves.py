@@ -12,6 +12,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from msgspec import Struct
 
+from ctsid.numerics import factorising
 from ctsid.numerics.population import Population
 
 DEGREES_OF_FREEDOM = 8.0
@@ -40,7 +41,7 @@ class Student(Struct, frozen=True, eq=False, dict=True):
         # Rows are equilibrated first, since parameters may differ in size by hundreds of orders.
         sizes = np.linalg.norm(self.root, axis=1)
         balanced = self.root / sizes[:, None]
-        return np.linalg.inv(balanced) / sizes, np.linalg.slogdet(balanced)[1] + np.log(sizes).sum()
+        return factorising.inv(balanced) / sizes, np.linalg.slogdet(balanced)[1] + np.log(sizes).sum()
 
     @property
     def log_volume(self) -> float:
@@ -76,7 +77,7 @@ class Student(Struct, frozen=True, eq=False, dict=True):
         size = len(mean)
         doubt = size * (weights @ weights)
         # By the logarithms of its variances, so that a direction far thinner than the rest stays thin.
-        values, vectors = np.linalg.eigh(scatter)
+        values, vectors = factorising.eigh(scatter)
         logs = np.log(np.maximum(values, 1e-14 * values.max(initial=0) + 1e-300))
         blended = np.exp(logs + np.clip(logs.mean() - logs, -3, 3) * doubt / (1 + doubt)) if size else values
         root = vectors * np.sqrt(blended * (1 - 1 / DEGREES_OF_FREEDOM)) @ vectors.T

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from ctsid.numerics import factorising
+
 _RIDGE = 1e-13
 """Above the rounding error of a curvature whose diagonal is scaled to one."""
 _PINNING_PASSES = 4
@@ -37,7 +39,7 @@ def covariance_root(curvature: np.ndarray) -> np.ndarray:
 
 def _inverse_root(matrices: np.ndarray) -> np.ndarray:
     """The symmetric one, which unlike the eigenvectors has no signs for rounding to flip."""
-    values, vectors = np.linalg.eigh(matrices)
+    values, vectors = factorising.eigh(matrices)
     return vectors / np.sqrt(np.maximum(values, 0) + _RIDGE)[..., None, :] @ vectors.mT
 
 
@@ -74,12 +76,12 @@ def _solved(curvature: np.ndarray, right: np.ndarray, dampings: np.ndarray) -> n
     rows = curvature[:shared] * scales[:shared] * scales.T
     core = rows[:, :shared] + ridges * np.eye(shared)
     if not blocks.size:
-        return np.linalg.solve(core, right) * scales
+        return factorising.solve(core, right) * scales
     own = curvature[blocks[:, :, None], blocks[:, None]] * scales[blocks] * scales[blocks].mT
-    inverses, edge = np.linalg.inv(own + ridges[:, None] * np.eye(blocks.shape[1])), rows[:, shared:]
+    inverses, edge = factorising.inv(own + ridges[:, None] * np.eye(blocks.shape[1])), rows[:, shared:]
     loadings = (inverses @ rows.T[blocks]).reshape(len(dampings), blocks.size, shared)
     alone = (inverses @ right[:, blocks]).reshape(len(dampings), blocks.size, -1)
-    first = np.linalg.solve(core - edge @ loadings, right[:, :shared] - edge @ alone)
+    first = factorising.solve(core - edge @ loadings, right[:, :shared] - edge @ alone)
     return np.concatenate([first, alone - loadings @ first], axis=1) * scales
 
 

@@ -4,21 +4,32 @@ import math
 
 import numpy as np
 
+from ctsid.numerics import factorising
 
+
+@np.errstate(all="ignore")
 def least_squares(columns: np.ndarray, target: np.ndarray) -> tuple[np.ndarray, float]:
-    """The coefficients and the sum of squared errors, whatever the columns' scales."""
+    """The coefficients and the sum of squared errors, whatever the columns' scales.
+
+    They are NaN and infinity if a value is not finite.
+    """
     lengths = np.linalg.norm(columns, axis=0)
     lengths[lengths == 0] = 1
-    coefficients = (np.linalg.lstsq(columns / lengths, target, rcond=1e-10)[0].T / lengths).T
-    return coefficients, float(np.sum((target - columns @ coefficients) ** 2))
+    coefficients = (factorising.lstsq(columns / lengths, target, 1e-10).T / lengths).T
+    error = float(np.sum((target - columns @ coefficients) ** 2))
+    return coefficients, math.inf if math.isnan(error) else error
 
 
+@np.errstate(all="ignore")
 def forward_selection(
     columns: np.ndarray, target: np.ndarray, forced: np.ndarray, costs: np.ndarray
 ) -> np.ndarray:
-    """Orthogonal forward regression: add the best column while rows × ln(SSE) falls by more than its cost."""
+    """Orthogonal forward regression: add the best column while rows × ln(SSE) falls by more than its cost.
+
+    A column that is not finite explains nothing.
+    """
     lengths = np.linalg.norm(columns, axis=0)
-    remaining = columns / np.where(lengths > 0, lengths, 1)
+    remaining = np.where(np.isfinite(lengths), columns / np.where(lengths > 0, lengths, 1), 0.0)
     residual, chosen = target.copy(), np.zeros(len(costs), dtype=bool)
     for _ in range(min(len(costs), max(len(target) // 3, int(forced.sum())))):
         energy = np.einsum("ij,ij->j", remaining, remaining)
