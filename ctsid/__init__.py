@@ -4,10 +4,10 @@
 >>> print(result)  # doctest: +SKIP
 """
 
+import warnings
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from ctsid import numba_cache
 from ctsid.errors import CtsidError, InputError
 
 if TYPE_CHECKING:
@@ -43,7 +43,8 @@ __all__ = [
     "sweep",
 ]
 
-numba_cache.install()
+# NumPy's own warnings, such as of a mean of no values, tell a user nothing. Results say what went wrong.
+warnings.filterwarnings("ignore", category=RuntimeWarning, module=r"ctsid\.")
 
 
 def __getattr__(name: str) -> Any:

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 from msgspec import structs
 
+from ctsid.analysis.cut_offs import can_be_cut_off, cut_off_rows
 from ctsid.analysis.dynamics import DRAWS, SAMPLED_ROWS, Dynamics, Region
 from ctsid.analysis.fitted import EquationTree
 from ctsid.analysis.intervals import require_level
@@ -121,6 +122,13 @@ class OdeModel:
         """Each record's free-run outputs, (rows, outputs). Only the first `warmup` outputs are read."""
         started = (self.starter.started(record, warmup) for record in self.timed(data))
         return [whole.free_run(structs.replace(fit, solver=self._accurate)) for whole, fit, _ in started]
+
+    def cut_offs(self, data: Dataset, warmup: int) -> dict[str, np.ndarray]:
+        """For one record: each root or logarithm, and the rows in which `simulate` cuts it off at zero."""
+        if not can_be_cut_off(self.family):
+            return {}
+        whole, fit, _ = self.starter.started(self.timed(data)[0], warmup)
+        return dict(cut_off_rows(whole, structs.replace(fit, solver=self._accurate)))
 
     def training_run(self, training: Dataset) -> list[np.ndarray]:
         """The free run on the training records, from the initial states that were fitted to them."""

@@ -1,6 +1,7 @@
 """The rows of new data that a model of any kind can honestly predict, and its free run on those."""
 
 from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -41,11 +42,15 @@ class Stretches:
         self._model, self._data, self._warmup = model, data, warmup
         self._opening = model if opening is None else opening
         self._legs: list[_Leg] = []
-        self.notes: list[str] = []
+        self._layout_notes: list[str] = []
         for number, record in enumerate(data.records):
-            self.notes += [self._label(number) + note for note in self._lay_out(number, record)]
+            self._layout_notes += [self._label(number) + note for note in self._lay_out(number, record)]
         if not self._legs:
-            raise InputError(" ".join(["No measured output is left to predict.", *self.notes[:3]]))
+            raise InputError(" ".join(["No measured output is left to predict.", *self._layout_notes[:3]]))
+
+    @cached_property
+    def notes(self) -> list[str]:
+        return [*self._layout_notes, *self._cut_off_notes()]
 
     def simulate(self) -> list[np.ndarray]:
         """Each record's free run, (rows, outputs)."""
@@ -84,12 +89,29 @@ class Stretches:
         """
         records, joined = self._data.records, list[list[np.ndarray]]()
         for leg in self._legs:
-            piece = replace(self._data, records=(records[leg.record].rows(leg.rows.start, leg.rows.stop),))
-            parts = respond(self._model if leg.rows.start else self._opening, piece, leg.warmup)
+            with np.errstate(all="ignore"):  # A run that diverges is reported in words.
+                parts = respond(*self._model_and_data(leg), leg.warmup)
             joined = joined or [[np.full((len(r), part.shape[1]), np.nan) for r in records] for part in parts]
             for whole, part in zip(joined, parts, strict=True):
                 whole[leg.record][leg.rows] = part
         return joined
+
+    def _cut_off_notes(self) -> Iterator[str]:
+        found: dict[tuple[int, str], list[int]] = {}
+        for leg in self._legs:
+            model, piece = self._model_and_data(leg)
+            for text, cut in model.cut_offs(piece, leg.warmup).items() if hasattr(model, "cut_offs") else ():
+                found.setdefault((leg.record, text), []).extend(leg.rows.start + np.flatnonzero(cut))
+        for (number, text), rows in found.items():
+            if rows:
+                yield (
+                    f"{self._label(number)}{text} was cut off at zero in {len(rows):,} rows, from row "
+                    f"{rows[0]:,}: its argument is not positive there, so the model may not hold."
+                )
+
+    def _model_and_data(self, leg: _Leg) -> tuple[FittedModel, Dataset]:
+        record = self._data.records[leg.record].rows(leg.rows.start, leg.rows.stop)
+        return self._model if leg.rows.start else self._opening, replace(self._data, records=(record,))
 
     def _lay_out(self, number: int, record: Record) -> list[str]:
         """Adds the record's legs, and returns what the user must know about them."""
@@ -148,6 +170,9 @@ class Followed(Stretches):
 
     def _warmup_for(self, record: Record, rows: slice) -> int | None:
         return None if rows.start and np.isnan(record.outputs[rows]).all() else 0
+
+    def _cut_off_notes(self) -> Iterator[str]:
+        return iter(())  # They are about the free run, which an estimator leaves.
 
 
 def _gap_note(length: int, stretches: list[slice], legs: list[_Leg]) -> str:

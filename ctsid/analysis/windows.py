@@ -10,7 +10,7 @@ from ctsid.engine.kernel import Keep
 from ctsid.engine.simulator import Simulator, Solver
 from ctsid.expr.expressions import Call, Expr
 from ctsid.inference.objective import Objective
-from ctsid.model.assembly import guarded
+from ctsid.model.domains import guarded
 from ctsid.model.state_space import StateSpace
 
 _ROWS = 1024

@@ -1,10 +1,11 @@
 """Kernels on a CUDA card, or in numba's simulator of one."""
 
 import math
+import os
 import threading
 import warnings
 from collections.abc import Callable, Sequence
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from importlib.util import find_spec
 from typing import Any
 
@@ -13,6 +14,7 @@ import numpy as np
 from ctsid.engine.compiling import kernel_path
 from ctsid.engine.kernel import KINDS, Design, Keep, thread_source
 from ctsid.engine.samples import SEGMENT_ROWS
+from ctsid.numba_cache import cached
 from ctsid.tracing.machine import store
 
 _TYPES = {"count": "int64", "scalar": "float64", "counts": "int64[::1]", "reals": "float64[::1]"}
@@ -51,7 +53,7 @@ def why_unavailable() -> str | None:
 def thread_function(design: Design) -> Callable[..., None]:
     """Its source is also kept as a file, since numba caches only a function that has one."""
     source, path = thread_source(design), kernel_path(design, ".py")
-    if not path.exists():
+    if not os.path.exists(path):  # noqa: PTH110  `Path.exists` raises in a folder that cannot be read.
         store(path, source.encode())
     module: dict[str, Any] = {"__name__": f"ctsid_kernel_{path.stem}"}
     exec(compile(source, str(path), "exec"), module)
@@ -62,7 +64,7 @@ def thread_function(design: Design) -> Callable[..., None]:
 def _compiled(design: Design) -> Any:
     from numba import cuda
 
-    return cuda.jit(SIGNATURE, cache=True)(thread_function(design))
+    return cached(partial(cuda.jit, SIGNATURE))(thread_function(design))
 
 
 class CardKernel:

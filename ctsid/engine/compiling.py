@@ -15,4 +15,4 @@ def compiled(design: Design) -> Callable[..., None]:
 
 
 def kernel_path(design: Design, suffix: str) -> Path:
-    return cache_path(design, ("engine", "expr", "model"), suffix)
+    return cache_path(design, Path(__file__), suffix)

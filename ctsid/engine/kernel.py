@@ -1,6 +1,8 @@
 """The kernel: a state space's likelihood along the records, for many parameter vectors at once."""
 
+from collections.abc import Sequence
 from enum import IntEnum
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -14,11 +16,13 @@ from ctsid.engine.formulas import Scope
 from ctsid.engine.impulses import Impulses
 from ctsid.engine.inputs import DelayedInput, Input, stage_inputs
 from ctsid.engine.likelihood import Tally
+from ctsid.engine.pacing import Pace
 from ctsid.engine.solvers import STAGE_TIMES, STEPS, Field, Method, Step, Vector
 from ctsid.engine.stepping import Accept, Attempt, Control, Stepper
 from ctsid.engine.sticking import Sticking
 from ctsid.expr.expressions import ZERO, Expr, Role, Variable, variables
 from ctsid.model.state_space import StateSpace
+from ctsid.model.timing import timed_functions
 from ctsid.tracing.program import Array, Cell, Precision, Program, Real, Value
 from ctsid.tracing.thread_program import ThreadProgram
 from ctsid.tracing.vector_program import VectorProgram
@@ -64,6 +68,8 @@ class Design(Struct, frozen=True, cache_hash=True):
     """The steps a row if the kernel sprints. It is then explicit, repeats no time and keeps nothing."""
     exact: bool = False
     """Whether the exact step takes the place of the method's."""
+    clock: int | None = None
+    """The input that is the time, if the steps are to follow its functions."""
 
 
 class Arguments(NamedTuple):
@@ -235,6 +241,10 @@ class _Segment:
         control = Control(given.tolerance, given.least_steps, given.budget, given.interval)
         self.stepper = Stepper(program, control, len(model.drift), self._carried_cell)
         self._exact = ExactStepper(parameters, space, design.holds, self._driving) if design.exact else None
+        self._pace = None
+        if design.clock is not None:
+            timed, clock = timed_functions(space, design.clock), Variable(Role.INPUT, design.clock)
+            self._pace = Pace(program, timed, clock, given.tolerance, given.interval)
         self._covariance = Covariance(model, self._carried_cell)
         self._tallies = [
             Tally(program, space.shape, len(s.colour), self._carried_cell) for s in space.sensors
@@ -254,7 +264,13 @@ class _Segment:
         if self._exact:
             self._exact.advance(self.stepper, self._inputs, row, given.intervals[row], given.least_steps)
         else:
-            self.stepper.advance(given.time[row], given.intervals[row], *self._step_towards(row), stiff)
+            cut = partial(self._paced, self._pace, row) if self._pace else None
+            self.stepper.advance(given.time[row], given.intervals[row], *self._step_towards(row), stiff, cut)
+
+    def _paced(self, pace: Pace, row: Value, elapsed: Value, h: Value, alive: Value) -> tuple[Value, Value]:
+        inputs = stage_inputs(self._inputs, _inputs_in(pace.functions), row, (elapsed, h), [0])[0]
+        start = Scope(self._program, self._values | inputs).at(self.stepper.state)
+        return pace.step(start, h, self._given.intervals[row], alive)
 
     def leap(self, row: Value) -> None:
         self.stepper.leap(self._given.intervals[row], self._design.sprint_steps, *self._step_towards(row))
@@ -418,6 +434,6 @@ class _Segment:
         return self._given.particles * row + self._lane
 
 
-def _inputs_in(expressions: list[Expr]) -> list[Variable]:
+def _inputs_in(expressions: Sequence[Expr]) -> list[Variable]:
     found = {v for expr in expressions for v in variables(expr) if v.role is Role.INPUT}
     return sorted(found, key=lambda variable: (variable.index, variable.shift))

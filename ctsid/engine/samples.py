@@ -37,7 +37,7 @@ class Samples(Struct, frozen=True, eq=False, dict=True):
             (*wiring.holds(holds), *[_ERROR_BARS] * len(wiring.error_bars)),
             np.concatenate([record.outputs for record in records]),
             np.cumsum([0, *map(len, records)]),
-            wiring.sources(len(holds)).index(None) if None in wiring.derived else None,
+            wiring.clock(len(holds)),
         )
 
     def __len__(self) -> int:

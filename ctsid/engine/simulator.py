@@ -14,7 +14,8 @@ from ctsid.engine.kernel import SPRINTERS, Design, Keep, memory_rows
 from ctsid.engine.samples import SEGMENT_ROWS, Samples
 from ctsid.engine.solvers import Method
 from ctsid.model.state_space import StateSpace
-from ctsid.tracing.machine import vector_bytes
+from ctsid.model.timing import timed_functions
+from ctsid.tracing.lanes import vector_bytes
 from ctsid.tracing.program import Precision
 
 LOOSEST = 1e-3
@@ -47,7 +48,7 @@ class Solver(Struct, frozen=True):
     frugal: bool = False
     """Whether the budget stays that of the loosest tolerance."""
     exact: bool = True
-    """Whether a model of separate linear modes takes exact steps in place of explicit ones."""
+    """Whether separate linear modes take exact steps, and steps are cut to follow functions of the time."""
 
 
 class Sums(NamedTuple):
@@ -145,6 +146,7 @@ class Simulator:
             and self._memory_rows <= _SMALL_MODEL
             and self.space.size <= _SPRINT_NODES
             and not self._is_exact
+            and self._clock is None
         )
 
     def _run(
@@ -180,7 +182,12 @@ class Simulator:
         timing = self.samples.holds, self.samples.repeats_a_time
         ways = self.horizon > 0, self.solver.least_steps if sprints else 0
         exact = method == "explicit" and self._is_exact
-        return Design(self.space, *timing, method, self._lanes, self.precision, *ways, exact)
+        return Design(self.space, *timing, method, self._lanes, self.precision, *ways, exact, self._clock)
+
+    @cached_property
+    def _clock(self) -> int | None:
+        clock = self.samples.clock
+        return clock if self.solver.exact and timed_functions(self.space, clock) else None
 
     @cached_property
     def _is_exact(self) -> bool:
@@ -197,7 +204,7 @@ class Simulator:
 
     @cached_property
     def _lanes(self) -> int:
-        vector = max(vector_bytes(), 32) // np.dtype(self.precision).itemsize
+        vector = vector_bytes() // np.dtype(self.precision).itemsize
         return 2 * vector if self._memory_rows <= _SMALL_MODEL else vector
 
     @cached_property

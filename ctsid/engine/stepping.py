@@ -25,6 +25,8 @@ SHORTEST_STEP = 1e-14
 Attempt = Callable[[Real, Value], Step]
 """Takes the time elapsed within an interval, and a step's length."""
 Accept = Callable[[Step, Value], None]
+Cut = Callable[[Value, Value, Value], tuple[Value, Value]]
+"""From the time elapsed, a step's length and the live lanes: a length that suits, and lanes to give up."""
 
 
 class Control(NamedTuple):
@@ -67,6 +69,7 @@ class Stepper:
         attempt: Attempt,
         accept: Accept,
         always_judge: bool,
+        cut: Cut | None = None,
     ) -> None:
         """The interval ends at the time `now`."""
         program, left = self._program, self._program.scalar_cell(interval)
@@ -76,6 +79,9 @@ class Stepper:
             with program.when(program.at_most(longest, natural) < left.value):
                 parts = -program.unary("floor", 1e-9 - left.value / program.at_most(longest, natural))
                 length.value = left.value / parts
+            if cut:
+                length.value, spent = cut(interval - left.value, length.value, self._alive)
+                self.state = np.array([program.where(spent, np.nan, x) for x in self.state], dtype=object)
             h = length.value
             step = attempt(interval - left.value, h)
             sizes = [abs(each * step.weight) for each in step.discrepancy]
@@ -111,6 +117,10 @@ class Stepper:
         """Whether `advance` might have judged one of the leaps so far."""
         return self._excess([cell.value * self._heaviest.value for cell in self._worst])
 
+    @property
+    def _alive(self) -> Value:
+        return reduce(and_, (x.is_number() for x in self.state))
+
     def _excess(self, sizes: list[Value]) -> Value:
         over = (size > cell.value for size, cell in zip(sizes, self._allowed, strict=True))
         return self._program.any(reduce(or_, over))
@@ -122,7 +132,7 @@ class Stepper:
             program.at_least(cell.value, abs(x - origin.value) * control.tolerance)
             for cell, x, origin in zip(self._allowed, step.state, self._origins, strict=True)
         ]
-        alive = reduce(and_, (x.is_number() for x in self.state))
+        alive = self._alive
 
         def wanting(room: float) -> Value:
             # As a difference, so that an infinite error is never within an infinite allowance.

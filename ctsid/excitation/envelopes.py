@@ -9,6 +9,7 @@ from numba import njit
 from ctsid.engine.kernel import Keep
 from ctsid.excitation.plant import Batch, Plant
 from ctsid.excitation.rig import Rig
+from ctsid.numba_cache import cached
 from ctsid.work import Work
 
 _BEYOND_THE_DRAWS = 0.15
@@ -69,7 +70,7 @@ def _outermost(shared: tuple[Rig, Batch], wanted: tuple[Guard, int]) -> tuple[fl
     return float(excess.max()), list(dict.fromkeys([0, *ranks.ravel().tolist()]))[:count]
 
 
-@njit(cache=True, nogil=True)
+@cached(njit, nogil=True)
 def _widen(whole: np.ndarray, first: int, outputs: np.ndarray, share: float) -> None:
     edges = whole[:, first:]
     for row in range(outputs.shape[0]):

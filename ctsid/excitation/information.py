@@ -17,6 +17,7 @@ from ctsid.engine.samples import Samples
 from ctsid.excitation.plant import Plant
 from ctsid.inference.objective import Fit, Objective
 from ctsid.model.family import NOISE_MODEL
+from ctsid.numba_cache import cached
 from ctsid.numerics.quadratics import covariance
 
 _WIDEST_VECTOR = 16
@@ -113,7 +114,7 @@ def _credit(curvature: np.ndarray, doubt: np.ndarray, signal: np.ndarray) -> np.
     return 1 / (1 + ratio**2)
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@cached(njit, nogil=True, error_model="numpy")
 def _scores(kept: np.ndarray, probes: int, lanes: int, size: int, noise_varies: bool) -> np.ndarray:
     """(probes, rows, scores, size): each whitened error, and what the nudges do to it and to its variance."""
     rows, outputs = kept.shape[0], kept.shape[1] // 2

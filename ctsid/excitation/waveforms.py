@@ -8,6 +8,7 @@ import numpy as np
 from numba import njit
 
 from ctsid.excitation.rig import Rig
+from ctsid.numba_cache import cached
 
 _ROUNDING = np.convolve([1, 2, 1], [1, 4, 1]) / 24
 """The spline through samples filtered by (1, 4, 1)/6 is the B-spline whose coefficients are the unfiltered
@@ -62,7 +63,7 @@ def log_uniform(rng: np.random.Generator, low: float, high: float) -> float:
     return float(low * (max(high, low) / low) ** rng.random())
 
 
-@njit(cache=True, nogil=True)
+@cached(njit, nogil=True)
 def _followed(
     levels: np.ndarray,
     rest: np.ndarray,

@@ -18,6 +18,7 @@ from ctsid.inference.coordinates import Coordinates
 from ctsid.inference.densities import log_likelihoods, misfits_of
 from ctsid.model.family import Family, Kind
 from ctsid.model.state_space import StateSpace
+from ctsid.model.timing import require_followable
 from ctsid.tracing.calling import traced
 from ctsid.tracing.loops import Loops, Table
 from ctsid.tracing.program import Precision
@@ -103,6 +104,10 @@ class Objective:
 
     def simulator_of(self, space: StateSpace, solver: Solver, precision: Precision = "float64") -> Simulator:
         spreads, scales = np.array(self.family.spreads), np.array(self.family.state_scales)
+        if (clock := self.samples.clock) is not None:
+            require_followable(
+                self.family, clock, self.samples.polynomials[:, clock, 0], self.samples.intervals
+            )
         return SIMULATORS[self.device](space, self.samples, spreads, scales, solver, precision)
 
     def log_likelihoods(self, thetas: np.ndarray, simulator: Simulator) -> np.ndarray:

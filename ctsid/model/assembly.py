@@ -6,16 +6,10 @@ from collections.abc import Callable, Mapping, Sequence
 from ctsid.data.records import Dataset
 from ctsid.errors import InputError
 from ctsid.expr.expressions import (
-    Call,
     Expr,
-    Number,
-    Power,
-    Product,
     Role,
-    Sum,
     Variable,
     add,
-    children,
     display_order,
     monomial_powers,
     multiply,
@@ -37,8 +31,6 @@ _LINEAR_COST = -1.0
 """A single output's equation more often has each linear term than not."""
 _INPUT_DERIVATIVE_COST = 5.0
 """Products with an input's derivative are rare in physics, and the first to fail on a faster input."""
-
-_TINY = Number(1e-300)
 
 
 class Assembly:
@@ -109,26 +101,6 @@ def named_parameter(name: str, guess: float) -> Parameter:
     if not abs(guess) < LARGEST:
         raise InputError(f"The guess for {name} must be a number below {LARGEST:g} in size.")
     return Parameter(name, "named", Prior(guess, 2 * abs(guess) or 1.0), value=guess)
-
-
-def guarded(expr: Expr) -> Expr:
-    """Roots, logarithms and fractional powers of a negative number take the value at zero.
-
-    A solver's stage overshoots an empty tank, and a candidate that is switched off must not poison the rest.
-    """
-    parts = tuple(map(guarded, children(expr)))
-    match expr:
-        case Call("sqrt" | "log" as function):
-            return Call(function, (Call("max", (parts[0], _TINY)),))
-        case Call(function):
-            return Call(function, parts)
-        case Power(_, Number(exponent)) if exponent.is_integer():
-            return Power(*parts)
-        case Power():
-            return Power(Call("max", (parts[0], _TINY)), parts[1])
-        case Sum() | Product():
-            return type(expr)(parts)
-    return expr
 
 
 def _cost(term: Expr, peers: int, equations: int) -> float:

@@ -33,10 +33,10 @@ from ctsid.model.assembly import (
     EXTRA_COST,
     MAX_CANDIDATES,
     Assembly,
-    guarded,
     named_parameter,
     right_hand_side,
 )
+from ctsid.model.domains import guarded, with_whole_powers
 from ctsid.model.family import Family, Parameter, Side, Status, initial_name
 from ctsid.model.knowledge import Knowledge, KnownTerms
 from ctsid.model.noise import FULL_COVARIANCE_STATES, Observation, noise_fields
@@ -209,7 +209,7 @@ def equation_family(
         input_centres=tuple(signals.centres.get(variable, 0.0) for variable in inputs),
         orders=form.orders,
     )
-    return known.applied(family)
+    return with_whole_powers(known.applied(family))
 
 
 def _initial_states(signals: Signals, names: Sequence[str]) -> list[list[Parameter]]:

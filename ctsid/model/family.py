@@ -14,6 +14,7 @@ from msgspec import Struct, structs
 
 from ctsid.data.holds import Hold
 from ctsid.expr.expressions import Expr, Role, Variable, substitute, variables
+from ctsid.expr.notation import Notation
 from ctsid.expr.vocabulary import Vocabulary
 from ctsid.model.state_space import StateSpace
 from ctsid.model.wiring import Wiring
@@ -171,6 +172,12 @@ class Family(Struct, frozen=True, kw_only=True, eq=False, dict=True):
     def names(self, mask: np.ndarray) -> tuple[str, ...]:
         return tuple(self.parameters[index].name for index in np.flatnonzero(mask))
 
+    def text_of(self, expr: Expr) -> str:
+        """An expression of the state space, in the user's names."""
+        parameters = self.names(np.ones(len(self.parameters), dtype=bool))
+        names = structs.replace(self.vocabulary, states=self.state_names, parameters=parameters)
+        return Notation(variable=lambda v: names.name(v) + "'" * v.shift, number="{:g}".format).text(expr)
+
     def changed(self, parameters: dict[int, Parameter]) -> "Family":
         updated = tuple(parameters.get(index, old) for index, old in enumerate(self.parameters))
         return structs.replace(self, parameters=updated)
@@ -222,7 +229,10 @@ class Family(Struct, frozen=True, kw_only=True, eq=False, dict=True):
         """The parameters that occur only inside parts which this structure leaves out."""
         used = [v.index for v in self.space_without(self.absent(free)).used(Role.PARAMETER)]
         unused = np.setdiff1d(np.arange(self.space.shared), used)
-        return self.of_kind("named", "memory", "constant") & np.isin(np.arange(len(free)), unused)
+        # A fixed exponent may have become a number of the state space.
+        absorbed = np.setdiff1d(unused, [v.index for v in self.space.used(Role.PARAMETER)])
+        stated = self.of_kind("named") & self.having("fixed") & np.isin(np.arange(len(free)), absorbed)
+        return self.of_kind("named", "memory", "constant") & np.isin(np.arange(len(free)), unused) & ~stated
 
 
 @lru_cache(maxsize=512)

@@ -19,9 +19,9 @@ from ctsid.model.assembly import (
     EXTRA_COST,
     MAX_CANDIDATES,
     Assembly,
-    guarded,
     right_hand_side,
 )
+from ctsid.model.domains import guarded, with_whole_powers
 from ctsid.model.experiments import per_experiment
 from ctsid.model.family import Family, Parameter, Side
 from ctsid.model.file_expressions import FileExpressions, at_key
@@ -30,6 +30,7 @@ from ctsid.model.model_file import ModelFile, Output, State, Unknown
 from ctsid.model.noise import FULL_COVARIANCE_STATES, Observation, noise_fields
 from ctsid.model.state_space import Limit, StateSpace
 from ctsid.model.stated_noises import StatedNoises
+from ctsid.model.timing import require_followable
 from ctsid.model.unknowns import initial_expression, initial_parameters, named_parameters
 from ctsid.model.wiring import Wiring
 from ctsid.numerics.priors import Prior
@@ -146,7 +147,10 @@ def physical_family(
         for index, (each, given) in enumerate(zip(named, unknowns.values(), strict=True))
         if isinstance(given, Unknown) and given.per_experiment
     }
-    return per_experiment(family, own)
+    family = with_whole_powers(per_experiment(family, own))
+    for record in data.records:
+        require_followable(family, wiring.clock(len(holds)), record.time[1:], np.diff(record.time))
+    return family
 
 
 def _wiring(model: ModelFile, data: Dataset, texts: FileExpressions, error_bars: tuple[float, ...]) -> Wiring:

@@ -9,7 +9,7 @@ import numpy as np
 from ctsid.data.holds import Hold, input_polynomials, sampled_derivative
 from ctsid.data.records import Dataset
 from ctsid.expr.expressions import Expr, Role, Variable, evaluate
-from ctsid.model.assembly import guarded
+from ctsid.model.domains import guarded, whole_powers
 from ctsid.numerics.smoother import smoothed
 
 
@@ -56,8 +56,9 @@ class Signals:
         return np.cumsum([0, *map(len, self.times[:-1])]).tolist()
 
     def column(self, term: Expr) -> np.ndarray:
+        term = whole_powers(guarded(term), dict(enumerate(self.guesses)))
         with np.errstate(all="ignore"):
-            return np.broadcast_to(evaluate(guarded(term), self._signal), len(self.polynomials))
+            return np.broadcast_to(evaluate(term, self._signal), len(self.polynomials))
 
     def range(self, term: Expr) -> tuple[float, float]:
         values = self.column(term)

@@ -30,6 +30,10 @@ class Wiring(Struct, frozen=True, omit_defaults=True):
         """Of all that the plant reads."""
         return *range(channels), *self.derived
 
+    def clock(self, channels: int) -> int | None:
+        """The input that is the time."""
+        return self.sources(channels).index(None) if None in self.derived else None
+
     def holds(self, of_channels: Sequence[Hold]) -> tuple[Hold, ...]:
         """Of all that the plant reads."""
         return *of_channels, *("linear" if each is None else of_channels[each] for each in self.derived)

@@ -8,10 +8,10 @@ from numbers import Integral
 from msgspec import Struct
 
 from ctsid.errors import InputError
-from ctsid.runtime.blas import single_threaded_blas
-from ctsid.runtime.commits import Commits
+from ctsid.runtime.arithmetic import job_arithmetic
 from ctsid.runtime.local_pool import LocalPool
 from ctsid.runtime.progress import terminal_progress
+from ctsid.runtime.runs import Checkpoints
 from ctsid.runtime.stages import RunStages
 from ctsid.work import Outcome, Work
 
@@ -50,11 +50,11 @@ class Execution(Struct, frozen=True):
             yield LocalPool(None if self.workers is None else int(self.workers))
 
     def perform(
-        self, name: str, pool: Work, commits: Commits | None, pipeline: Callable[[RunStages], Outcome]
+        self, name: str, pool: Work, commits: Checkpoints | None, pipeline: Callable[[RunStages], Outcome]
     ) -> Outcome:
         """Run a pipeline, as the Prefect flow `name` if orchestrated."""
         progress = terminal_progress(self.progress)
-        with single_threaded_blas():
+        with job_arithmetic(commits.vector_bytes if commits else 0):
             if not self.orchestrated:
                 return pipeline(RunStages(pool, commits, progress))
             from ctsid.runtime.orchestration import TaskStages, in_flow

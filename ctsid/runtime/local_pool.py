@@ -10,6 +10,7 @@ from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any
 
 from ctsid.runtime.pool import Batch, Pool, run_batch
+from ctsid.tracing.lanes import vector_bytes
 from ctsid.work import Item, Outcome, Shared
 
 if TYPE_CHECKING:
@@ -42,7 +43,7 @@ class _Call(Future[Batch]):
     def __init__(self, function: Callable[[Any, Any], Any], shared: Any, items: list[Any]) -> None:
         super().__init__()
         self.ticket = next(_tickets)
-        self.arguments = function, shared, items
+        self.arguments = function, shared, items, vector_bytes()
         self.dask_future: Any = None
 
 
@@ -50,9 +51,10 @@ def _redeem(ticket: int) -> None:
     call = _calls.get(ticket)
     if call is None:
         return
-    function, shared, items = call.arguments
+    function, shared, items, width = call.arguments
+    wanted = itertools.takewhile(lambda _: ticket in _calls, items)
     try:
-        call.set_result(run_batch(function, shared, itertools.takewhile(lambda _: ticket in _calls, items)))
+        call.set_result(run_batch(function, shared, wanted, width))
     except BaseException as error:
         call.set_exception(error)
 

@@ -8,6 +8,7 @@ from itertools import islice
 from queue import SimpleQueue
 from typing import Any
 
+from ctsid.runtime.arithmetic import job_arithmetic
 from ctsid.runtime.faults import WorkersKilled
 from ctsid.work import Item, Outcome, Shared, Work
 
@@ -21,9 +22,12 @@ Batch = tuple[list[Any], float]
 """A task's outcomes, and the seconds that they took."""
 
 
-def run_batch(function: Callable[[Any, Any], Any], shared: Any, items: Iterable[Any]) -> Batch:
+def run_batch(
+    function: Callable[[Any, Any], Any], shared: Any, items: Iterable[Any], vector_bytes: int
+) -> Batch:
     started = time.perf_counter()
-    return [function(shared, item) for item in items], time.perf_counter() - started
+    with job_arithmetic(vector_bytes):
+        return [function(shared, item) for item in items], time.perf_counter() - started
 
 
 class Pool(Work, ABC):

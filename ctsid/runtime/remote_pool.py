@@ -18,9 +18,9 @@ from distributed.comm import connect
 
 from ctsid.errors import InputError
 from ctsid.runtime import versions
-from ctsid.runtime.blas import single_threaded_blas
 from ctsid.runtime.faults import Interrupted, WorkersKilled
 from ctsid.runtime.pool import Batch, Pool, run_batch
+from ctsid.tracing.lanes import vector_bytes
 
 CONNECT_SECONDS = 5
 NO_WORKER_SECONDS = 600
@@ -48,9 +48,8 @@ def _hold(pickled: bytes) -> _Held:
 
 
 def _run_task(shared: _Held, pickled_call: bytes) -> _Held:
-    function, items = pickle.loads(pickled_call)
-    with single_threaded_blas():
-        return _Held(run_batch(function, shared.value, items))
+    function, items, width = pickle.loads(pickled_call)
+    return _Held(run_batch(function, shared.value, items, width))
 
 
 async def _greet(address: str) -> None:
@@ -104,7 +103,7 @@ class RemotePool(Pool):
             future = client.submit(
                 _run_task,
                 self._sent(client, shared),
-                pickle.dumps((function, items)),
+                pickle.dumps((function, items, vector_bytes())),
                 key=f"{getattr(function, '__name__', 'task').strip('_')}-{uuid.uuid4().hex}",
                 workers=[worker],
                 allow_other_workers=True,

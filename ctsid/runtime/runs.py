@@ -18,6 +18,8 @@ from ctsid.runtime import codec, groups, versions
 from ctsid.runtime.commits import ARRAYS, Commits, Name
 from ctsid.runtime.faults import Interrupted
 from ctsid.runtime.files import Files, join
+from ctsid.tracing.lanes import vector_bytes
+from ctsid.tracing.machine import processor_name
 
 FORMAT = 3
 HEADER = "run.json"
@@ -38,6 +40,17 @@ class Header(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """A cell's data is stored once, in the campaign two folders up."""
     versions: dict[str, str] = {}
     """Of ctsid and the libraries that decide its bits, when the run began. Runs of 0.1.0 have none."""
+    processor: str = ""
+    vector_bytes: int = 0
+    """The width that the run keeps to, wherever it goes on. Zero if it has none."""
+
+
+class Checkpoints(Commits):
+    """With the width of the vectors that they are computed on."""
+
+    def __init__(self, files: Files, prefix: Name, vector_bytes: int) -> None:
+        super().__init__(files, prefix)
+        self.vector_bytes = vector_bytes
 
 
 class _Version(Struct):
@@ -74,6 +87,8 @@ def new_header(kind: str, settings: object, data_sha256: str, campaign_cell: boo
         created=datetime.now(UTC).isoformat(timespec="seconds"),
         campaign_cell=campaign_cell,
         versions=versions.installed(),
+        processor=processor_name(),
+        vector_bytes=vector_bytes(),
     )
 
 
@@ -167,14 +182,14 @@ class Run:
             versions.differing(began, own) or "other versions",
         )
 
-    def checkpoints(self) -> Commits:
+    def checkpoints(self) -> Checkpoints:
         """Commits that can be computed again, and so do not wait for the disk.
 
         Syncing can cost more than a generation. What a power cut tears fails its checksum and is redone.
         Checkpoints follow the layout of the code, so a run of an older format starts again beside its own.
         """
         apart = (f"format-{FORMAT}",) if self.header.ctsid_format < FORMAT else ()
-        return Commits(Files(self.location, sync=False), apart)
+        return Checkpoints(Files(self.location, sync=False), apart, self.header.vector_bytes)
 
     def data_is_whole(self) -> bool:
         """Whether the run's own copy of its data, if its kind has one, passes its checksums."""

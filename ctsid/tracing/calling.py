@@ -3,6 +3,7 @@
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial, update_wrapper
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ class traced:
     """Compiled for each combination of arguments' types, and kept on disk. It releases the GIL.
 
     Arguments are arrays, numbers, and named tuples of those. Results are written into arrays, which must not
-    overlap another argument. The function may use the names of its own package only.
+    overlap another argument.
     """
 
     def __init__(self, function: Callable[..., None]) -> None:
@@ -50,8 +51,9 @@ class traced:
             function(loops, *(_rebuilt(loops, argument, words) for argument in arguments))
             return loops.finished()
 
-        package = function.__module__.partition(".")[2].partition(".")[0]
-        path = cache_path((function.__module__, function.__qualname__, types), (package,), ".o")
+        path = cache_path(
+            (function.__module__, function.__qualname__, types), Path(function.__code__.co_filename), ".o"
+        )
         kernel = loaded(path, ["counts"], source, vectorise=True)
         pack = struct.Struct("".join(_FORMATS[kind] for kind in kinds)).pack
         return lambda *words: kernel(pack(*words))

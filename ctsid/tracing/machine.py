@@ -2,10 +2,12 @@
 
 import ctypes
 import hashlib
+import logging
 import os
-import tempfile
+import secrets
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -14,7 +16,9 @@ import llvmlite
 import llvmlite.binding as llvm
 from platformdirs import user_cache_path
 
-from ctsid.errors import InputError
+from ctsid.numba_cache import source_digest
+
+log = logging.getLogger("ctsid")
 
 _BY_VALUE: dict[str, Any] = {"count": ctypes.c_int64, "scalar": ctypes.c_double}
 _compiling = threading.Lock()
@@ -37,24 +41,36 @@ def loaded(
         return kernel
 
 
-def cache_path(description: object, packages: tuple[str, ...], suffix: str) -> Path:
-    """Named after all that decides the code, so that no update can leave a stale one running."""
-    decisive = repr((description, _sources(packages), llvmlite.__version__, _processor()))
+def cache_path(description: object, source: Path, suffix: str) -> Path:
+    """Named after all that decides the code, so that no update leaves a stale one. `source` writes it."""
+    decisive = repr((description, source_digest(source), llvmlite.__version__, _processor()))
     name = hashlib.sha256(decisive.encode()).hexdigest()[:32]
     return Path(os.environ.get("CTSID_CACHE_DIR") or user_cache_path("ctsid")) / "kernels" / f"{name}{suffix}"
 
 
 def store(path: Path, content: bytes) -> None:
+    """The cache only saves time, so a full or read-only disk stops nothing."""
+    draft = path.with_name(f"{secrets.token_hex(8)}.draft")
     try:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as draft:
-            draft.write(content)
-        Path(draft.name).replace(path)
+        draft.write_bytes(content)
+        draft.replace(path)
     except OSError as error:
-        raise InputError(
-            f"Cannot keep compiled kernels in {path.parent}: {error.strerror}. "
-            "Set CTSID_CACHE_DIR to a writable folder."
-        ) from error
+        with suppress(OSError):
+            draft.unlink()
+        _say_not_kept(path.parent, error.strerror)
+
+
+@cache
+def _say_not_kept(folder: Path, cause: str | None) -> None:
+    log.warning(
+        f"Cannot keep compiled kernels in {folder} ({cause}), so every start compiles them again. "
+        "Set CTSID_CACHE_DIR to a writable folder."
+    )
+
+
+def processor_name() -> str:
+    return _processor()[0]
 
 
 @cache
@@ -85,14 +101,6 @@ def _machine() -> llvm.TargetMachine:
 @cache
 def _processor() -> tuple[str, str]:
     return llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
-
-
-@cache
-def _sources(packages: tuple[str, ...]) -> bytes:
-    """A digest of these packages of ctsid, and of this one."""
-    folders = (Path(__file__).parents[1] / name for name in (*packages, "tracing"))
-    files = sorted(path for folder in folders for path in folder.rglob("*.py"))
-    return hashlib.sha256(b"".join(map(Path.read_bytes, files))).digest()
 
 
 def _stored(path: Path) -> bytes | None:

@@ -9,9 +9,12 @@ import pytest
 from scipy.integrate import solve_ivp
 
 import ctsid
+from ctsid.data.records import Record
 from ctsid.engine import card, devices
 from ctsid.engine.devices import CardSimulator
+from ctsid.engine.samples import Samples
 from ctsid.errors import InputError
+from ctsid.model.wiring import Wiring
 
 TIME = 0.05 * np.arange(80)
 SIGNAL = np.sin(2 * TIME) + 0.5
@@ -57,6 +60,14 @@ def as_hardware(monkeypatch):
 def faulty(monkeypatch):
     run = card.CardKernel.run
     monkeypatch.setattr(card.CardKernel, "run", lambda *arguments: run(*arguments) * 1.0001)
+
+
+def test_a_pulse_in_the_time_is_followed(space):
+    record = Record(TIME, np.empty((len(TIME), 0)), 1.0 * (TIME > 2)[:, None])
+    pulse = space("500*(sign(u - a) - sign(u - a - 1e-3)) + b*exp(-((u - 2.02)/1e-3)^2)", "0")
+    run = CardSimulator(pulse, Samples.of([record], [], Wiring((None,))), np.ones(1), np.ones(1))
+    misfits = run.checked_sums(np.array([[2.01, 0, 0], [9.0, 1e3 / np.sqrt(np.pi), 0]])).misfits
+    assert misfits[:, 0] == pytest.approx(0, abs=1e-4)
 
 
 def test_a_misfit_is_that_of_an_independent_solver(space, simulator, method):

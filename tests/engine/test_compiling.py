@@ -1,12 +1,13 @@
 """The cache of kernels, and code for other processors."""
 
+import errno
+from pathlib import Path
+
 import llvmlite.binding as llvm
 import numpy as np
 import pytest
 
 from ctsid.engine import compiling
-from ctsid.engine import simulator as simulating
-from ctsid.errors import InputError
 from ctsid.tracing import machine
 
 TIME = 0.1 * np.arange(30)
@@ -50,17 +51,28 @@ def test_a_torn_file_is_replaced(fresh, as_a_new_process, tmp_path, damage):
     assert len(fresh) == 2
 
 
-def test_a_folder_that_cannot_be_written_is_named(fresh, as_a_new_process, tmp_path):
+def test_a_folder_that_cannot_be_written_stops_nothing(fresh, as_a_new_process, tmp_path, caplog):
     (tmp_path / "kernels").touch()
-    with pytest.raises(InputError, match="CTSID_CACHE_DIR"):
-        as_a_new_process()
+    as_a_new_process()
+    as_a_new_process()
+    assert len(fresh) == 2 and caplog.text.count("CTSID_CACHE_DIR") == 1
+
+
+def test_a_full_disk_stops_nothing_and_keeps_no_draft(fresh, as_a_new_process, tmp_path, monkeypatch):
+    def write_bytes(path, _):
+        path.touch()
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(Path, "write_bytes", write_bytes)
+    as_a_new_process()
+    assert not any((tmp_path / "kernels").iterdir())
 
 
 @pytest.mark.skipif(not llvm.get_host_cpu_features().get("avx2"), reason="it runs x86 code")
 @pytest.mark.parametrize(("processor", "size"), [("haswell", 32), ("x86-64", 16)])
 def test_narrower_vectors(fresh, as_a_new_process, monkeypatch, method, processor, size):
     monkeypatch.setattr(machine, "_processor", lambda: (processor, ""))
-    monkeypatch.setattr(simulating, "vector_bytes", lambda: size)
+    monkeypatch.setattr(machine, "vector_bytes", lambda: size)
     as_a_new_process(3, method=method)
     as_a_new_process(70, method=method, precision="float32")
     assert "<8 x double>" in fresh[0]

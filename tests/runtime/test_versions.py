@@ -52,29 +52,55 @@ SOURCES = {
     "ctsid/constant.py": "GAIN = 2",
     "ctsid/callee.py": "from numba import njit\nfrom .constant import GAIN\ntimes = njit(lambda x: GAIN * x)",
     "ctsid/caller.py": """from numba import njit
-from ctsid import callee
-@njit(cache=True)
+from ctsid import (
+    callee,
+)
+from ctsid.numba_cache import cached
+@cached(njit)
 def caller(x):
     return callee.times(x)""",
 }
+CALL = "from ctsid.caller import caller; print(caller(1), len(caller.stats.cache_hits))"
 
 
-@pytest.mark.parametrize(
-    ("module", "first"), [("ctsid.caller", "ctsid"), ("ctsid.caller", "numba"), ("ctsid_kernel_0", "ctsid")]
-)
-def test_a_cached_function_follows_a_change_in_another_file(tmp_path, module, first):
+@pytest.fixture
+def in_a_copy(tmp_path):
+    """Runs a script on a copy of the package, and returns the words that it prints."""
     shutil.copytree(toy.ROOT / "ctsid", tmp_path / "ctsid", ignore=shutil.ignore_patterns("__pycache__"))
-    for name, text in (SOURCES | {"ctsid_kernel_0.py": SOURCES["ctsid/caller.py"]}).items():
+    for name, text in SOURCES.items():
         (tmp_path / name).write_text(text)
 
-    def value_and_cache_hits():
-        script = (
-            f"import {first}; from {module} import caller; print(caller(1), len(caller.stats.cache_hits))"
-        )
-        return subprocess.check_output([sys.executable, "-B", "-c", script], cwd=tmp_path, text=True).split()
+    def run(script, **variables):
+        command, env = [sys.executable, "-B", "-c", script], os.environ | variables
+        return subprocess.check_output(command, cwd=tmp_path, env=env, text=True).split()
 
-    assert value_and_cache_hits() == ["2", "0"]
+    return run
+
+
+def test_a_cached_function_follows_a_change_in_another_file(tmp_path, in_a_copy):
+    assert in_a_copy(CALL) == ["2", "0"]
     (tmp_path / "ctsid/api.py").write_text("# No kernel imports this file.")
-    assert value_and_cache_hits() == ["2", "1"]
+    assert in_a_copy(CALL) == ["2", "1"]
     (tmp_path / "ctsid/constant.py").write_text("GAIN = 3")
-    assert value_and_cache_hits() == ["3", "0"]
+    assert in_a_copy(CALL) == ["3", "0"]
+
+
+def test_numba_needs_no_folder_to_write_in_and_is_left_as_it_is(tmp_path, in_a_copy):
+    for folder in ("ctsid", "ctsid/excitation", "ctsid/discrete/subsets"):
+        (tmp_path / folder / "__pycache__").touch()
+    nowhere = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"], str(tmp_path / "ctsid/api.py"))
+    script = f"""{CALL}
+import ctsid.excitation.information, ctsid.excitation.envelopes, ctsid.discrete.subsets.exact
+from numba.core.caching import CacheImpl
+print(CacheImpl.__init__.__module__)"""
+    assert in_a_copy(script, **nowhere) == ["2", "0", "numba.core.caching"]
+
+
+def test_a_kernel_is_named_after_every_source_that_it_reads(tmp_path, in_a_copy):
+    script = "from ctsid.engine.compiling import kernel_path; print(kernel_path(None, '.o').name)"
+    before = in_a_copy(script)
+    (tmp_path / "ctsid/api.py").write_text("# No kernel imports this file.")
+    assert in_a_copy(script) == before
+    with (tmp_path / "ctsid/data/holds.py").open("a") as file:
+        file.write("HOLD_DEGREE['zero'] = 1\n")
+    assert in_a_copy(script) != before

@@ -1,0 +1,140 @@
+"""Roots, logarithms and powers where their argument is negative."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+
+import numpy as np
+from msgspec import structs
+
+from ctsid.expr.expressions import (
+    ONE,
+    ZERO,
+    Call,
+    Expr,
+    Number,
+    Power,
+    Product,
+    Role,
+    Sum,
+    add,
+    children,
+    evaluate,
+    multiply,
+    negate,
+    power,
+    variables,
+    walk,
+)
+from ctsid.expr.parsing import MAX_EXPONENT
+from ctsid.model.family import Family
+
+_TINY = Number(1e-300)
+
+
+def guarded(expr: Expr) -> Expr:
+    """Roots, logarithms and fractional powers of a negative number take the value at zero.
+
+    A solver's stage overshoots an empty tank, and a candidate that is switched off must not poison the rest.
+    """
+
+    def guard(node: Expr) -> Expr:
+        match node:
+            case Call("sqrt" | "log" as function, (argument,)):
+                return Call(function, (_positive(argument),))
+            case Power(base, exponent) if not (isinstance(exponent, Number) and exponent.value.is_integer()):
+                return Power(_positive(base), exponent)
+        return node
+
+    return _rewritten(expr, guard)
+
+
+def cut_offs(expressions: Iterable[Expr]) -> dict[Expr, Expr]:
+    """Each guarded function in them as the user wrote it, with the argument that must not be negative."""
+    return {
+        _rewritten(node, lambda part: _bare(part) or part): argument
+        for expr in expressions
+        for node in walk(expr)
+        if isinstance(node, Call | Power) and (argument := _bare(children(node)[0]))
+    }
+
+
+def whole_powers(expr: Expr, values: Mapping[int, float]) -> Expr:
+    """Without the guards of those powers that the parameters' `values` make whole."""
+
+    def unguard(node: Expr) -> Expr:
+        if isinstance(node, Power) and (base := _bare(node.base)):
+            exponent = _value(node.exponent, values)
+            if exponent.is_integer() and abs(exponent) <= MAX_EXPONENT and not isinstance(base, Number):
+                return power(base, exponent)
+        return node
+
+    return _rewritten(expr, unguard)
+
+
+def with_whole_powers(family: Family) -> Family:
+    """A power whose exponent is fixed at a whole number has a value for a negative base too.
+
+    An estimated exponent keeps its guard, or the model would jump as it passed a whole number.
+    """
+    space, fixed = family.space, family.having("fixed") & family.of_kind("named")
+    if not fixed.any():
+        return family
+    values, shared = np.where(fixed, family.values(), np.nan).tolist(), space.shared
+    records = int(family.of_kind("initial").sum()) // len(family.state_names)
+    by_record = [
+        dict(enumerate(values[:shared] + own)) for own in np.reshape(values[shared:], (records, -1)).tolist()
+    ]
+
+    def signed(node: Expr) -> Expr:
+        """The exponent differs between experiments, or is too large to multiply out."""
+        if not (isinstance(node, Power) and (base := _bare(node.base))):
+            return node
+        if not all(_value(node.exponent, own).is_integer() for own in by_record):
+            return node
+        size, parity = (
+            _positive(Call("abs", (base,))),
+            Call("cos", (multiply(Number(math.pi), node.exponent),)),
+        )
+        turned = multiply(add(ONE, negate(parity)), Call("min", (base, ZERO)), power(size, -1))
+        return multiply(Power(size, node.exponent), add(ONE, turned))
+
+    common = dict(enumerate(values[:shared]))
+    return structs.replace(
+        family, space=space.transformed(lambda e: _rewritten(whole_powers(e, common), signed))
+    )
+
+
+def _positive(argument: Expr) -> Expr:
+    return Call("max", (argument, _TINY))
+
+
+def _bare(node: Expr) -> Expr | None:
+    """What a guard holds, if this is one."""
+    is_guard = isinstance(node, Call) and node.function == "max" and node.arguments[1] == _TINY
+    return children(node)[0] if is_guard else None
+
+
+@np.errstate(all="ignore")
+def _value(expr: Expr, values: Mapping[int, float]) -> float:
+    """NaN unless the `values` decide it."""
+    if any(
+        v.role is not Role.PARAMETER or math.isnan(values.get(v.index, math.nan)) for v in variables(expr)
+    ):
+        return math.nan
+    return float(evaluate(expr, lambda v: values[v.index]))
+
+
+def _rewritten(expr: Expr, change: Callable[[Expr], Expr]) -> Expr:
+    """With every node changed, from the leaves up. Sums and products keep their order where they can."""
+    parts = tuple(_rewritten(child, change) for child in children(expr))
+    same = all(type(new) is type(old) for new, old in zip(parts, children(expr), strict=True))
+    match expr:
+        case Call(function):
+            expr = Call(function, parts)
+        case Power():
+            expr = Power(*parts)
+        case Sum():
+            expr = Sum(parts) if same else add(*parts)
+        case Product():
+            expr = Product(parts) if same else multiply(*parts)
+    return change(expr)
