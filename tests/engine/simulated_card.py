@@ -7,6 +7,7 @@ from dataclasses import fields
 import numpy as np
 import pytest
 from scipy.integrate import solve_ivp
+from scipy.signal import lfilter
 
 import ctsid
 from ctsid.data.records import Record
@@ -160,6 +161,16 @@ def test_a_job_checks_its_own_kernel_and_gives_the_processors_posterior(job, lau
     card_draws, draws = (result.to_xarray().theta.sel(parameter="k").values for result in results)
     assert card_draws.mean() == pytest.approx(draws.mean(), abs=0.2 * draws.std())
     assert card_draws.std() == pytest.approx(draws.std(), rel=0.15)
+
+
+@pytest.mark.parametrize(("form", "bend"), [("linear", lambda u: u), ("blocks", np.tanh)])
+def test_the_posterior_of_every_form_goes_to_the_card(launches, form, bend):
+    rng = np.random.default_rng(0)
+    u = np.repeat(rng.uniform(-3, 3, 25), 8)
+    y = lfilter([0, 0.3], [1, -0.7], bend(u)) + 0.01 * rng.standard_normal(len(u))
+    settings = {"form": form, "particles": 2048, "device": "cuda", "workers": 0}
+    ctsid.identify({"u": u, "y": y}, input="u", output="y", dt=0.1, **settings)
+    assert len(launches) > 1, "Only the trial kernel was launched."
 
 
 def test_a_card_that_fails_its_trial_is_refused(job, faulty):
