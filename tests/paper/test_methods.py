@@ -47,9 +47,10 @@ def test_given_terms_are_estimated_and_none_is_pruned(distance):
 
 
 def test_nine_in_ten_intervals_on_the_papers_system_hold_the_truth():
-    results = [identified(paper_record(seed, 20), terms=TRUE_TERMS) for seed in range(1000, 1020)]
+    """One record's terms miss together. So the share's deviation is 0.02, and three of those are allowed."""
+    results = [identified(paper_record(seed, 20), terms=TRUE_TERMS) for seed in range(100)]
     terms = [term for result in results for term in result.equations[0].terms]
-    assert 0.8 < np.mean([term.q05 < PAPER_TERMS[term.name] < term.q95 for term in terms]) < 0.97
+    assert 0.84 < np.mean([term.q05 < PAPER_TERMS[term.name] < term.q95 for term in terms]) < 0.96
     assert 0 < results[0].diverged < results[0].simulations
     assert results[0].codes[2:] == ("runs_away",)
 
