@@ -12,6 +12,8 @@ import ctsid
 from ctsid.cli import main
 from ctsid.errors import InputError
 from ctsid.pipelines.campaign import cells
+from ctsid.tracing import machine
+from ctsid.tracing.lanes import vector_bytes
 from tests.cluster.processes import PlainDask
 from tests.runtime import toy
 from tests.runtime.toy import write_record
@@ -119,6 +121,20 @@ def test_an_interrupted_campaign_resumes_without_its_files(campaign, tmp_path, m
         (tmp_path / name).unlink()
     assert len(ctsid.resume(tmp_path / "moved", workers=0).rows) == 4
     assert fits == [0, 1, 2, 3]
+
+
+def test_a_campaign_keeps_its_vectors_on_another_machine(campaign, monkeypatch):
+    widths, run = [], toy.run
+
+    def noting(*arguments):
+        widths.append(vector_bytes())
+        return run(*arguments)
+
+    monkeypatch.setattr(toy, "run", noting)
+    for width, seeds in ((64, "[1]"), (32, "[1, 2]")):
+        monkeypatch.setattr(machine, "vector_bytes", lambda width=width: width)
+        campaign(f"{DATA}{JOBS}grid = {{ seed = {seeds} }}\n")
+    assert widths == [64, 64]
 
 
 def test_a_finished_campaign_and_its_cells_survive_a_power_cut(campaign, tmp_path, power_cut):

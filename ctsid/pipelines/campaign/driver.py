@@ -44,7 +44,7 @@ def start(campaign: Campaign, location: Location, execution: Execution) -> Outco
             return result
 
         with runner.resumable(store.run):
-            return execution.perform(CAMPAIGN, pool, None, pipeline)
+            return execution.perform(CAMPAIGN, pool, store.run.checkpoints(), pipeline)
 
 
 def resume(run: Run, execution: Execution) -> Outcome:
