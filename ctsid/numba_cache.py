@@ -7,6 +7,7 @@ calls and the constants that it reads. So a cache is named after every ctsid sou
 import ast
 import hashlib
 import re
+import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache
@@ -14,6 +15,8 @@ from pathlib import Path
 from typing import Any
 
 _ROOT = Path(__file__).parents[1]
+_ROOM = 8 << 20
+"""In bytes: more than all of ctsid's functions in one folder take."""
 _IMPORTS = re.compile(rb"^(?:from \S+ import \([^)]*\)|from \S+ import .+|import .+)", re.MULTILINE)
 """Those at a module's top level. Parsing whole files would be felt at every start."""
 
@@ -25,12 +28,24 @@ def cached(jit: Callable[..., Any], **options: Any) -> Callable[[Callable[..., A
         # Numba names the cache after the function, so two installations can also share a folder.
         with suppress(OSError):  # A generated function may have no file, and then gets no cache.
             function.__qualname__ += f"_{source_digest(Path(function.__code__.co_filename))}"
-        try:
-            return jit(cache=True, **options)(function)
-        except RuntimeError:  # Numba found no folder that it can write.
-            return jit(cache=False, **options)(function)
+        with suppress(RuntimeError, OSError):  # Numba found no folder that it can write.
+            dispatcher = jit(cache=True, **options)(function)
+            # Numba would meet a full disk only at the first call, and raise there. A simulator has no stats.
+            if not hasattr(dispatcher, "stats") or _has_room(dispatcher.stats.cache_path):
+                return dispatcher
+        return jit(cache=False, **options)(function)
 
     return compiled
+
+
+@cache
+def _has_room(folder: str) -> bool:
+    """Found by writing, since the disk's free space says nothing of a quota."""
+    with suppress(OSError):
+        with tempfile.TemporaryFile(dir=folder) as trial:
+            trial.write(bytes(_ROOM))
+        return True
+    return False
 
 
 @cache

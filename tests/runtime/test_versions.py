@@ -96,6 +96,11 @@ print(CacheImpl.__init__.__module__)"""
     assert in_a_copy(script, **nowhere) == ["2", "0", "numba.core.caching"]
 
 
+def test_numba_needs_no_room_on_the_disk(in_a_copy):
+    full = "import resource, numba; resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))"
+    assert in_a_copy(f"{full}; {CALL}") == ["2", "0"]
+
+
 def test_a_kernel_is_named_after_every_source_that_it_reads(tmp_path, in_a_copy):
     script = "from ctsid.engine.compiling import kernel_path; print(kernel_path(None, '.o').name)"
     before = in_a_copy(script)
