@@ -5,6 +5,7 @@ from contextlib import suppress
 import numpy as np
 
 from ctsid.analysis.dynamics import Dynamics, Points
+from ctsid.numerics import factorising
 
 _ITERATIONS, _HALVINGS, _SHORT_STEPS = 60, 16, 12
 _AT_REST = 1e-9
@@ -62,7 +63,7 @@ def steady_balances(dynamics: Dynamics, at: Points) -> np.ndarray | None:
     The state may drift in any direction that changes no rate, as a position or a charge does.
     """
     slopes = _scaled(dynamics.change_slopes(at), dynamics.scales)[0][0]
-    _, values, directions = np.linalg.svd(np.nan_to_num(slopes))
+    _, values, directions = factorising.svd(np.nan_to_num(slopes))
     return directions[values > _SINGULAR] / dynamics.scales if values[-1] <= _SINGULAR else None
 
 
@@ -84,7 +85,7 @@ def _solved(slopes: np.ndarray, rates: np.ndarray) -> np.ndarray:
     if slopes.shape[1] == slopes.shape[2] and np.linalg.cond(slopes[0]) < 1 / _SINGULAR:
         with suppress(np.linalg.LinAlgError):
             return np.linalg.solve(slopes, rates[..., None])[..., 0]
-    return (np.linalg.pinv(slopes, 1e-14) @ rates[..., None])[..., 0]
+    return (factorising.pinv(slopes, 1e-14) @ rates[..., None])[..., 0]
 
 
 def _snapped(states: np.ndarray, scales: np.ndarray) -> np.ndarray:

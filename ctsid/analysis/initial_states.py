@@ -12,6 +12,7 @@ from ctsid.data.records import Record
 from ctsid.engine.kernel import Keep
 from ctsid.inference.fitting import optimised
 from ctsid.inference.objective import Fit, Objective
+from ctsid.numerics import factorising
 from ctsid.numerics.quadratics import covariance
 
 _LONGEST_HISTORY = 8
@@ -81,12 +82,12 @@ def lanes(model: OdeModel, start: Start, draws: int, rng: np.random.Generator) -
         before, least, roots = best, np.full(draws, np.inf), np.zeros((draws, own.sum(), own.sum()))
         for _ in range(_STEPS):
             values, slopes, curvatures = _quadratics(head, start.fit, thetas, best)
-            better = values < least
+            found = factorising.inv(factorising.cholesky(curvatures * (1 + _RIDGE * np.eye(own.sum())))).mT
+            better = (values < least) & np.isfinite(found).all(axis=(1, 2))
             # A step that made things worse is taken back.
             before = np.where(better[:, None], best, before)
             best = before.copy()
-            ridged = curvatures[better] * (1 + _RIDGE * np.eye(own.sum()))
-            least[better], roots[better] = values[better], np.linalg.inv(np.linalg.cholesky(ridged)).mT
+            least[better], roots[better] = values[better], found[better]
             best[better] -= (roots[better] @ roots[better].mT @ slopes[better, :, None])[:, :, 0]
         scatter = np.einsum("dij,dj->di", roots, rng.standard_normal(best.shape))
         thetas[:, own] = coordinates.moved(theta, best + scatter, own)[:, own]

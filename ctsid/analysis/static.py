@@ -11,6 +11,7 @@ from ctsid.analysis.levels import Choice, position
 from ctsid.analysis.linear import decays, finite_values
 from ctsid.analysis.linearising import matrices
 from ctsid.errors import InputError
+from ctsid.numerics import factorising
 
 _POINTS = 41
 _DRAWS = 59
@@ -44,7 +45,7 @@ def static_curve(
     stable = found.copy()
     if found.any():
         stable[found] = decays(
-            np.linalg.eigvals(matrices(dynamics, grid.take(found))[0]), dynamics.discrete
+            factorising.eigvals(matrices(dynamics, grid.take(found))[0]), dynamics.discrete
         ).all(axis=1)
         batch = grid.take(np.repeat(np.flatnonzero(found), len(thetas)))
         others = _at_rest(dynamics, batch._replace(thetas=np.tile(thetas, (found.sum(), 1))))[1]

@@ -7,6 +7,9 @@ import numpy as np
 from ctsid.data.records import Dataset
 from ctsid.errors import InputError
 
+_SMALLEST_RANGE, _SHORTEST_SPAN = 1e-30, 1e-20
+"""Of a channel and of the time. Terms are powers of signals and rates, whose squares must not vanish."""
+
 
 def require_fit_for_identification(data: Dataset, min_rows: int) -> None:
     """Refuse too few rows, and channels that are empty, constant or copies of one another.
@@ -15,6 +18,7 @@ def require_fit_for_identification(data: Dataset, min_rows: int) -> None:
     """
     if data.rows < min_rows:
         raise InputError(f"The data has {data.rows} row(s); identification needs at least {min_rows}.")
+    _require_workable_units(data)
     table = np.vstack([np.hstack([record.inputs, record.outputs]) for record in data.records])
     channels = dict(zip((*data.input_names, *data.output_names), table.T, strict=True))
     for name, values in channels.items():
@@ -26,6 +30,7 @@ def require_fit_for_identification(data: Dataset, min_rows: int) -> None:
 
 def require_fit_for_stated_model(data: Dataset) -> None:
     """Known equations can make use of a constant input, and of an output that was measured twice."""
+    _require_workable_units(data)
     for number, record in enumerate(data.records, 1):
         if np.isnan(record.outputs).all():
             raise InputError(f"Experiment {number} has no value of any output.")
@@ -34,6 +39,21 @@ def require_fit_for_stated_model(data: Dataset) -> None:
             _require_variation(name, values, 1, is_input=True)
     for name, values in zip(data.output_names, np.vstack([r.outputs for r in data.records]).T, strict=True):
         _require_variation(name, values, 2, is_input=False)
+
+
+def _require_workable_units(data: Dataset) -> None:
+    table = np.vstack([np.hstack([record.inputs, record.outputs]) for record in data.records])
+    ranges = np.fmax.reduce(table) - np.fmin.reduce(table)
+    for name, size in zip((*data.input_names, *data.output_names), ranges, strict=True):
+        if 0 < size < _SMALLEST_RANGE:
+            raise InputError(
+                f"The channel {name!r} varies by only {size:.2g}, which is too little to compute with. "
+                "Give it in a smaller unit, or check that the file was decoded rightly."
+            )
+    if 0 < (span := max(np.ptp(record.time) for record in data.records)) < _SHORTEST_SPAN:
+        raise InputError(
+            f"The time spans only {span:.2g}, which is too little to compute with. Give it in a smaller unit."
+        )
 
 
 def _require_variation(name: str, values: np.ndarray, min_rows: int, *, is_input: bool) -> None:

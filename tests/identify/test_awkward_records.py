@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from scipy.signal import lfilter, lsim
 
+import ctsid
 from benchmarks.systems import smooth
 from ctsid.data import survey
 from ctsid.errors import InputError
@@ -256,3 +257,13 @@ def test_after_one_step_the_band_at_another_level_is_wide(fit):
 
     assert final_width(1) < 0.02
     assert final_width(2) > 1
+
+
+@pytest.mark.parametrize("channel", "tuy")
+@pytest.mark.parametrize("model", [None, {"parameters": {"k": 1}, "states": {"y": "u - k*y"}}])
+def test_a_unit_that_leaves_nothing_to_compute_with_is_refused(channel, model):
+    rows = np.arange(100.0)
+    data = {"t": rows, "u": np.sin(rows), "y": np.cos(rows)}
+    data[channel] = 1e-170 * data[channel]
+    with pytest.raises(ctsid.InputError, match=r"only .*e-1\d\d, which is too little"):
+        ctsid.identify(data, time="t", input="u", output="y", model=model, workers=0)
