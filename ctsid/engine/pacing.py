@@ -17,13 +17,13 @@ from ctsid.tracing.program import Kind, Program, Value
 
 _STRIDE = 4.0
 """An argument may move by this times the tolerance's fourth root. Simpson's rule then meets the tolerance."""
-_FLAT = {"exp": 36.0, "tanh": 18.0}
+FLAT = {"exp": 36.0, "tanh": 18.0}
 """Beyond these arguments, a function's change is lost in rounding."""
-_INSTANT = 1e-9
+INSTANT = 1e-9
 """The step across a corner, as a share of the interval."""
-_ROUNDING = {Kind.WIDE: 2.0**-48, Kind.NARROW: 2.0**-20}
+ROUNDING = {Kind.WIDE: 2.0**-48, Kind.NARROW: 2.0**-20}
 """Of the time. It is many times what the rates' arithmetic can move a corner by."""
-_STEPS_PER_CYCLE = 32.0
+STEPS_PER_CYCLE = 32.0
 """The budget, in strides of a radian: enough for a sine that is cut into halves, and for their corners."""
 _BURST = 16.0
 
@@ -41,13 +41,13 @@ class Pace:
     ) -> None:
         self._program, self.functions, self._clock = program, functions, clock
         self._stride = program.at_most(_STRIDE * program.unary("sqrt", program.unary("sqrt", tolerance)), 1.0)
-        self._budget, self._typical = MOST_CYCLES * _STEPS_PER_CYCLE / self._stride, typical_interval
+        self._budget, self._typical = MOST_CYCLES * STEPS_PER_CYCLE / self._stride, typical_interval
         self._debt = program.cell(0.0)
 
     def step(self, start: Scope, longest: Value, interval: Value, alive: Value) -> tuple[Value, Value]:
         """The length of the step from `start`, and the lanes that have spent their budget."""
         program, now = self._program, start(self._clock)
-        instant = program.at_least(interval * _INSTANT, (abs(now) + interval) * _ROUNDING[program.vector])
+        instant = program.at_least(interval * INSTANT, (abs(now) + interval) * ROUNDING[program.vector])
 
         def trouble(length: Value) -> tuple[Value, Value]:
             # With a margin, since a sign is zero where a step ends on its corner.
@@ -97,7 +97,7 @@ class Pace:
             case Call("sin" | "cos", (argument,)):
                 low, high = self._in_lanes(ranges(argument))
             case Call("exp" | "tanh" as function, (argument,)):
-                flat, ends = _FLAT[function], self._in_lanes(ranges(argument))
+                flat, ends = FLAT[function], self._in_lanes(ranges(argument))
                 low, high = (program.at_most(program.at_least(end, -flat), flat) for end in ends)
             case Call("log", (argument,)) | Power(argument, Number()):
                 low, high = self._in_lanes(ranges(argument))

@@ -48,7 +48,7 @@ class Solver(Struct, frozen=True):
     frugal: bool = False
     """Whether the budget stays that of the loosest tolerance."""
     exact: bool = True
-    """Whether separate linear modes take exact steps, and steps are cut to follow functions of the time."""
+    """Whether a model of separate linear modes takes exact steps in place of explicit ones."""
 
 
 class Sums(NamedTuple):
@@ -187,7 +187,7 @@ class Simulator:
     @cached_property
     def _clock(self) -> int | None:
         clock = self.samples.clock
-        return clock if self.solver.exact and timed_functions(self.space, clock) else None
+        return clock if timed_functions(self.space, clock) else None
 
     @cached_property
     def _is_exact(self) -> bool:

@@ -62,10 +62,8 @@ def whole_powers(expr: Expr, values: Mapping[int, float]) -> Expr:
     """Without the guards of those powers that the parameters' `values` make whole."""
 
     def unguard(node: Expr) -> Expr:
-        if isinstance(node, Power) and (base := _bare(node.base)):
-            exponent = _value(node.exponent, values)
-            if exponent.is_integer() and abs(exponent) <= MAX_EXPONENT and not isinstance(base, Number):
-                return power(base, exponent)
+        if isinstance(node, Power) and _is_whole(node, values):
+            return power(children(node.base)[0], _value(node.exponent, values))
         return node
 
     return _rewritten(expr, unguard)
@@ -99,9 +97,23 @@ def with_whole_powers(family: Family) -> Family:
         return multiply(Power(size, node.exponent), add(ONE, turned))
 
     common = dict(enumerate(values[:shared]))
-    return structs.replace(
-        family, space=space.transformed(lambda e: _rewritten(whole_powers(e, common), signed))
-    )
+    # Such an exponent's parameters become numbers wherever they stand, so that none can be changed by half.
+    absorbed = {
+        variable.index: common[variable.index]
+        for expr in space.expressions
+        for node in walk(expr)
+        if isinstance(node, Power) and _is_whole(node, common)
+        for variable in variables(node.exponent)
+    }
+    space = space.transformed(lambda e: _rewritten(whole_powers(e, common), signed))
+    return structs.replace(family, space=space.with_values(absorbed) if absorbed else space)
+
+
+def _is_whole(node: Power, values: Mapping[int, float]) -> bool:
+    """Whether it is guarded, and the `values` let it be multiplied out instead."""
+    base, exponent = _bare(node.base), _value(node.exponent, values)
+    moves = base is not None and not isinstance(base, Number)
+    return moves and exponent.is_integer() and abs(exponent) <= MAX_EXPONENT
 
 
 def _positive(argument: Expr) -> Expr:

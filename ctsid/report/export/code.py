@@ -131,10 +131,12 @@ def context(
 
     notation = Notation(variable=variable_text, number=number, **language.spelling)
     noises = (*estimator.sensors, *estimator.model.diffusion) if estimator else ()
+    pace = plant.pace if plant else None
     return {
         "name": name,
         "model": result.model,
         "plant": plant,
+        "pace": pace,
         "estimator": estimator,
         "header": _header(result),
         "inputs": _signals(result),
@@ -145,7 +147,7 @@ def context(
         "parameters": list(spelt.values())[: len(named)],
         "noises": list(spelt.values())[len(named) :],
         "draws": parameters.draws,
-        "switches": switches((*sides, *noises)),
+        "switches": switches((*sides, *noises, *(pace["markers"] if pace else ()))),
         "terms": notation.signed_terms,
         "text": notation.text,
         "listed": lambda sides, between=", ": between.join(map(notation.text, sides)),

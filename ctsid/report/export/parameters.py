@@ -62,6 +62,9 @@ def _of_ode(model: OdeModel, draws: int) -> Parameters:
     listed = np.zeros(len(fit.theta), dtype=bool)
     listed[[variable.index for variable in space.noise_free.used(Role.PARAMETER)]] = True
     listed[[index for index, name in enumerate(family.vocabulary.parameters) if name]] = True
+    # A fixed one that the model does not read, such as an exponent that was multiplied out, would do nothing.
+    read = np.isin(np.arange(len(listed)), [variable.index for variable in space.used(Role.PARAMETER)])
+    listed &= read | ~family.having("fixed")
     # An initial state that is an expression has a parameter added to it, which stays at zero.
     for start in space.initial:
         for variable in () if isinstance(start, Variable) else variables(start):

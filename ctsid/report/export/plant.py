@@ -8,14 +8,18 @@ import numpy as np
 from msgspec import structs
 
 from ctsid.engine.kernel import Keep
+from ctsid.engine.pacing import INSTANT, ROUNDING, STEPS_PER_CYCLE
 from ctsid.engine.samples import Samples
 from ctsid.engine.simulator import Simulator, Solver
 from ctsid.engine.solvers import GAMMA, RODAS
 from ctsid.engine.stepping import SHORTEST_STEP
-from ctsid.expr.expressions import Expr, Number, Role
+from ctsid.expr.expressions import Expr, Number, Role, Variable
+from ctsid.model.timing import MOST_CYCLES, timed_functions
+from ctsid.report.export.markers import STRIDE, even_step, markers
 from ctsid.report.export.parameters import Parameter, with_only
 from ctsid.report.formulas import data_of
 from ctsid.results.ode import OdeResult
+from ctsid.tracing.program import Kind
 
 _TOLERANCE = 1e-6
 """The RK4 error allowed on the training inputs, as a share of each output's deviation."""
@@ -23,6 +27,8 @@ _STIFF_TOLERANCE = 1e-7
 _MOST_STEPS = 64
 """For each sample, where a switch keeps the error from falling fast."""
 _ROWS_TO_TUNE_ON = 20_000
+_MOST_PARTS = round(MOST_CYCLES * STEPS_PER_CYCLE / STRIDE)
+"""Into which functions of the time may cut the span between two samples."""
 
 
 class Plant:
@@ -94,6 +100,31 @@ class Plant:
         return None if self.step else settings
 
     @cached_property
+    def pace(self) -> dict[str, Any] | None:
+        """What a solver needs to follow the functions of the time, if the rates have any."""
+        if self.clock is None or not (functions := timed_functions(self.space, self.clock)):
+            return None
+        return {
+            "markers": markers(functions, Variable(Role.INPUT, self.clock)),
+            "instant": INSTANT,
+            "rounding": ROUNDING[Kind.WIDE],
+            "most_parts": _MOST_PARTS,
+            "interval": float(f"{self.samples.interval:.10g}"),
+        }
+
+    @cached_property
+    def even_steps(self) -> tuple[float, list[str]]:
+        """For code that cannot cut its steps: the longest one, and the functions that no length suits."""
+        step, unsuited = self.step or self.interval / 4, []
+        for function in timed_functions(self.space, self.clock):
+            longest = even_step(function, Variable(Role.INPUT, self.clock or 0), self.model.fit.theta)
+            if longest * _MOST_PARTS < self.interval:
+                unsuited.append(self.model.family.text_of(function))
+            else:
+                step = min(step, longest)
+        return float(f"{step:.10g}"), unsuited
+
+    @cached_property
     def step(self) -> float | None:
         """A Runge-Kutta step that halving no longer improves on the training inputs. None if it is stiff."""
         model = self.model
@@ -104,7 +135,7 @@ class Plant:
 
         def outputs(steps: int) -> np.ndarray:
             unjudged = np.full(len(space.drift), np.inf)
-            solver = Solver(least_steps=steps, methods=("explicit",), exact=False)
+            solver = Solver(_TOLERANCE, least_steps=steps, methods=("explicit",), exact=False)
             values = Simulator(space, self.samples, spreads, unjudged, solver).along(
                 model.fit.theta, Keep.OUTPUTS
             )
