@@ -9,13 +9,14 @@ from msgspec import structs
 
 from ctsid.analysis.fitted import FittedModel
 from ctsid.data.records import Dataset
+from ctsid.data.wrap_detection import wrapping_period
 from ctsid.estimation.untried import disagreement
 from ctsid.numerics.bands import Bend
 from ctsid.numerics.correlation import Correlations
 from ctsid.numerics.scores import FitFigures
 from ctsid.results.verdicts import FAILURES, CandidateScore, Finding, OutputVerdict, shown
 from ctsid.selection.choice import Choice, Standing
-from ctsid.selection.diagnostics import patternless, size_varies, wrapping_period
+from ctsid.selection.diagnostics import patternless, size_varies
 from ctsid.selection.tuning import TUNING
 
 _WORST_FIRST = (
@@ -69,7 +70,7 @@ class Selected(NamedTuple):
         others = [standing.candidate for standing in self.choice.standings[1:]]
         shares = dict(zip(others, self.choice.probabilities[1:].tolist(), strict=True))
         error = self.choice.winner.free_run_error
-        limit = min(TUNING.surprise * error, math.hypot(error, 2 * TUNING.doubt))
+        limit = min(TUNING.surprise * error, math.hypot(error, 2 * TUNING.disagreement))
         every = [*others, *(standing.candidate for standing in self.earlier)]
         if near := [
             each for each in every * poor_input if each.free_run_error < limit and not each.runs_away
@@ -211,7 +212,7 @@ def _stability(checks: Checks, verdicts: Sequence[OutputVerdict], choice: Choice
         each.candidate for each in choice.standings[1:] if each.behind <= TUNING.margin and each.as_good
     ]
     fits = all(each.codes[1] != "approximation" for each in verdicts)
-    near = (each.candidate for each in choice.standings[1:] if each.behind < TUNING.hopeless)
+    near = (each.candidate for each in choice.standings[1:] if each.behind < TUNING.decisive)
     if checks.unstable and fits and not any(each.free_run_error < TUNING.poor_run for each in near):
         text = "No free run follows the whole record, as with a chaotic or unstable system."
         yield Finding(

@@ -3,10 +3,11 @@
 from ctsid.errors import CtsidError
 from ctsid.estimation.conclusion import Selected
 from ctsid.proposers.candidate import OdeCandidate
-from ctsid.proposers.race import Field, on_all_rows
+from ctsid.proposers.race import Field
+from ctsid.proposers.refitting import on_all_rows
 from ctsid.proposers.sensors import SensorModel, sensor_model
-from ctsid.selection.choice import rank, select
-from ctsid.selection.diagnostics import diagnose
+from ctsid.proposers.study import Study
+from ctsid.selection.choice import Validation, rank, select
 from ctsid.work import Work
 
 
@@ -15,24 +16,28 @@ def decide(field: Field, work: Work) -> tuple[Selected, OdeCandidate, int]:
     study = field.study
     if not field.candidates:
         raise CtsidError("Every model that was tried diverges on this record.")
-    first = choice = select(field.candidates)
+    unvalidated = select(field.candidates).winner
+    first = choice = select(field.candidates, _validation(study))
     sensors = sensor_model(first.finalists) if study.settings.noise is None else SensorModel()
-    finalists, spent = first.finalists, 0
+    spent = 0
     misfit = study.settings.model and (first.winner.has_noise_model or not first.winner.explains)
     if sensors or misfit or study.comparison is not study.excerpts[-1]:
-        horizon = diagnose(study.excerpts[-1], study.reading).horizon
-        refitted, spent = on_all_rows(study, finalists, sensors, horizon, work)
+        refitted, spent = on_all_rows(study, first.finalists, sensors, work)
         if not refitted:
-            finalists = field.candidates
-            refitted, spent = on_all_rows(study, finalists, sensors, horizon, work)
+            refitted, spent = on_all_rows(study, field.candidates, sensors, work)
         if not refitted:
             raise CtsidError("The best model that was found diverges on the whole record.")
         choice = select(refitted)
-    return (
-        Selected.after(first, choice, _ignores_inputs(field, first.winner, choice.winner)),
-        first.winner,
-        spent,
-    )
+    selected = Selected.after(first, choice, _ignores_inputs(field, first.winner, choice.winner))
+    return selected, unvalidated, spent
+
+
+def _validation(study: Study) -> Validation[OdeCandidate] | None:
+    """An excerpt of a long record is too long to memorise, and may be thinned."""
+    if not (study.split.holds_out and study.comparison is study.training):
+        return None
+    whole, rows = study.excerpts[-1], study.split.held_out
+    return lambda each, ahead: each.held_out_score(study.objective(each.objective.family, whole), rows, ahead)
 
 
 def _ignores_inputs(field: Field, first: OdeCandidate, winner: OdeCandidate) -> bool:

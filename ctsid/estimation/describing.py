@@ -20,11 +20,11 @@ from ctsid.numerics.colour import autoregression, innovation_share
 from ctsid.numerics.correlation import Correlations
 from ctsid.numerics.population import Population
 from ctsid.numerics.scores import FitFigures, fit_figures
+from ctsid.proposers.readings import Reading
 from ctsid.proposers.study import Study
 from ctsid.results.document import ModelDocument, document_of, model_of
 from ctsid.results.ode import FreeRun, NoiseSummary, OdeResult
 from ctsid.results.verdicts import FAILURES, Finding
-from ctsid.selection.diagnostics import Reading
 from ctsid.work import keyed_rng
 
 

@@ -111,8 +111,7 @@ def _with_doubts(
     """With what else its bands allow for: misfit, rivals, and a bend at the levels that were never tried."""
     selected, winner = findings.selected, findings.selected.choice.winner
     shape_is_open = findings.by_default and request.degree != 1 and not selected.ignores_inputs
-    # No polynomial rival has a rail or friction, so the bend must stand for those too.
-    bends = untried_bends(data, winner.score.error, 3 * TUNING.bend) if shape_is_open else []
+    bends = untried_bends(data, winner.score.error, TUNING.polynomial_bend) if shape_is_open else []
     rivals = [
         (chance, _drawn_from(rival, request.limits))
         for chance, rival in selected.rivals(bool(bends))

@@ -23,6 +23,7 @@ from ctsid.proposers.narmax.proposing import (
     Proposal,
     candidates_of,
     on_all_rows,
+    validation_on,
     with_held_variants,
     with_noise_terms,
 )
@@ -41,11 +42,12 @@ def decide(
     work: Work,
 ) -> tuple[Problem, Findings]:
     """With the problem on all the rows."""
-    first = select(with_held_variants(candidates_of(problem, proposals, diagnosis.horizon)))
+    candidates = candidates_of(problem, proposals, diagnosis.horizon)
+    unvalidated = select(with_held_variants(candidates)).winner
     timeline, predictor = Timeline.of(data), problem.predictor
     outliers = outliers_of(problem.one_step(predictor.model), timeline, problem.request)
     if len(outliers) and not concise(predictor.model):  # Its own errors have heavy tails.
-        outliers = np.intersect1d(outliers, free_run_outliers(first.winner.model.without_noise(), timeline))
+        outliers = np.intersect1d(outliers, free_run_outliers(unvalidated.model.without_noise(), timeline))
     whole = Problem(
         timeline.without_outputs(outliers),
         problem.request,
@@ -53,7 +55,11 @@ def decide(
         problem.seed,
         SECOND_LOOK_ROWS,
     )
-    finalists = list({each.bare: each for each in first.finalists}.values())
+    held_out = np.insert(split.held_out, np.cumsum([0, *split.lengths[:-1]]), False)
+    validation = validation_on(whole.timeline, held_out, unvalidated.rows)
+    first = select(with_held_variants(candidates, validation), validation)
+    # Terms that were chosen anew would have no rows left on which to prove themselves.
+    finalists = list({each.bare: (each, not first.validated) for each in first.finalists}.values())
     revised = chain.from_iterable(work.map(on_all_rows, whole, finalists))
     refitted = {(each.model.terms, each.in_free_run): each for each in revised}
     choice = select(with_held_variants(candidates_of(whole, list(refitted.values()), diagnosis.horizon)))
@@ -62,12 +68,12 @@ def decide(
     trial = fit_closely(winner.bare, table, problem.request.limits)
     if not np.isfinite(trial.loss):
         raise CtsidError("Every model with the required terms diverges. Relax them.")
-    same = (first.winner.model.terms, first.winner.in_free_run) == (winner.model.terms, winner.in_free_run)
+    same = (unvalidated.model.terms, unvalidated.in_free_run) == (winner.model.terms, winner.in_free_run)
     return whole, Findings(
         with_noise_terms(whole, trial.model) if winner.in_free_run else trial,
         Selected.after(first, choice, bool(data.input_names) and not winner.uses_inputs),
         trial if winner.in_free_run else None,
-        held_out=_held_out(first.winner, whole.timeline, split) if same and split.holds_out else (),
+        held_out=_held_out(unvalidated, whole.timeline, held_out) if same and split.holds_out else (),
         origin=predictor.origin,
         outliers=len(outliers),
         hold=winner.hold,
@@ -75,8 +81,7 @@ def decide(
     )
 
 
-def _held_out(winner: NarmaxCandidate, timeline: Timeline, split: Split) -> tuple[FitFigures, ...]:
+def _held_out(winner: NarmaxCandidate, timeline: Timeline, rows: np.ndarray) -> tuple[FitFigures, ...]:
     """The free run, on the held-out rows, of the model that was chosen and fitted without them."""
-    rows = np.insert(split.held_out, np.cumsum([0, *split.lengths[:-1]]), False)
     trial = attempt(winner.model.without_noise(), timeline.free_run(winner.bare.lag, rows))
     return figures(trial)

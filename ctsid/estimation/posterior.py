@@ -68,7 +68,7 @@ def _modes(objective: Objective, winner: OdeCandidate, starts: Sequence[Start], 
             theta = fit.theta.copy()
             theta[physical] = first.theta[start.family.of_kind("named", "initial")]
             guesses.append(structs.replace(fit, theta=np.where(fit.free, theta, fit.theta)))
-    return distinct_modes(objective, [fit, *work.map(_optimised, objective, guesses)], TUNING.hopeless / 2)
+    return distinct_modes(objective, [fit, *work.map(_optimised, objective, guesses)], TUNING.decisive / 2)
 
 
 def _optimised(objective: Objective, guess: Fit) -> Fit:

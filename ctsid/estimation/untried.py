@@ -9,6 +9,7 @@ from ctsid.analysis.fitted import FittedModel
 from ctsid.data import survey
 from ctsid.data.holds import likely_holds
 from ctsid.data.records import Dataset, Record
+from ctsid.numerics import factorising
 from ctsid.numerics.bands import Bend, central_interval
 from ctsid.results.verdicts import Finding
 from ctsid.selection.choice import Choice
@@ -21,7 +22,7 @@ def untried_bends(data: Dataset, one_step_error: float, size: float = TUNING.ben
     shares = np.linspace(0, 1, TUNING.knots)
     prior = size**2 * np.exp(-(np.abs(shares - shares[:, None]) ** 1.5) * 2)
     # A level shows its effect only once the plant has had time to respond.
-    per_row = max(one_step_error, TUNING.least_input_noise) ** 2 * survey.rows_per_time_scale(data)
+    per_row = max(one_step_error, TUNING.least_error) ** 2 * survey.rows_per_time_scale(data)
     bends = []
     for channel, column in enumerate(np.concatenate([record.inputs for record in data.records]).T):
         values = column[~np.isnan(column)]
@@ -30,9 +31,9 @@ def untried_bends(data: Dataset, one_step_error: float, size: float = TUNING.ben
             continue
         places = (values - low) / span
         hats = np.column_stack([np.interp(places, shares, unit) for unit in np.eye(len(shares))])
-        covariance = np.linalg.inv(np.linalg.inv(prior) + hats.T @ hats / (per_row * places.var()))
+        covariance = factorising.inv(np.linalg.inv(prior) + hats.T @ hats / (per_row * places.var()))
         if covariance.diagonal().max() > (TUNING.open_bend * TUNING.bend) ** 2:
-            bends.append(Bend(channel, low + span * shares, span * np.linalg.cholesky(covariance)))
+            bends.append(Bend(channel, low + span * shares, span * factorising.cholesky(covariance)))
     return bends
 
 
@@ -54,9 +55,9 @@ def disagreement(
     sizes = np.maximum(np.nanmedian(runs.std(axis=0), axis=1), _spreads(data) * TUNING.poor_run)
     gap = float(np.max(np.nan_to_num(np.sqrt(np.mean((high - low) ** 2, axis=0)) / 2 / sizes, nan=np.inf)))
     # A bend warns whatever the gap, since only a share of the draws have it.
-    if gap < TUNING.doubt and not bends:
+    if gap < TUNING.disagreement and not bends:
         return
-    extent = f"by {gap:.0%} of the response" if TUNING.doubt < gap < 1 else "clearly"
+    extent = f"by {gap:.0%} of the response" if TUNING.disagreement < gap < 1 else "clearly"
     rivals = zip(choice.standings[1:], choice.probabilities[1:], strict=True)
     example = next(
         (f" One is {s.candidate.form}: {s.candidate.structure}." for s, p in rivals if p > TUNING.doubt), ""
@@ -75,7 +76,7 @@ def disagreement(
 def _varied(model: FittedModel, data: Dataset) -> Record:
     """Random levels, each for a few time scales. An input that moved smoothly glides between them."""
     inputs, first = np.concatenate([record.inputs for record in data.records]), data.records[0]
-    dwell = int(np.clip(2 * survey.rows_per_time_scale(data), 2, TUNING.longest_horizon))
+    dwell = int(np.clip(2 * survey.rows_per_time_scale(data), 2, TUNING.horizon))
     ends = _usual_range(inputs)
     levels = keyed_rng("varied").uniform(ends[0], ends[1], (2 * TUNING.blocks + 1, inputs.shape[1]))
     glides = [hold != "zero" for hold in model.holds or likely_holds(data.records)[0]]

@@ -19,9 +19,9 @@ from ctsid.model.unknowns import require_clear_start
 from ctsid.papers import stages as paper
 from ctsid.papers.options import check_options
 from ctsid.pipelines.presenting import PresentedModel
+from ctsid.proposers.beginning import Beginning, begin
 from ctsid.proposers.equations.superset import Pools, Superset, pool, sample_superset
 from ctsid.proposers.race import Field, Proposals, race
-from ctsid.proposers.readings import Beginning, begin
 from ctsid.proposers.settings import Settings
 from ctsid.proposers.study import Study
 from ctsid.report import posterior

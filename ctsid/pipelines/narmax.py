@@ -43,7 +43,7 @@ from ctsid.results import migration
 from ctsid.results.narmax import NarmaxResult
 from ctsid.selection import splits
 from ctsid.selection.choice import select
-from ctsid.selection.diagnostics import Reading, diagnose
+from ctsid.selection.diagnostics import diagnose
 from ctsid.work import Stages, Work
 
 
@@ -113,8 +113,8 @@ def _prepare(data: Dataset, settings: Settings) -> tuple[Timeline, Request]:
 def _automatic(stages: Stages, data: Dataset, request: Request, settings: Settings) -> NarmaxResult:
     seed, division = settings.seed, splits.split(data)
     training = division.training(data)
-    timeline, diagnosis = Timeline.of(training), diagnose(training, Reading())
-    search = partial(causal_predictor, timeline, request, seed, diagnosis.feedback)
+    timeline, diagnosis = Timeline.of(training), diagnose(training)
+    search = partial(causal_predictor, timeline, request, seed, diagnosis)
     predictor, withdrawn = stages.run("one-step search", tuple[Predictor, bool], search)
     request = replace(request, feedthrough=request.feedthrough and not withdrawn)
     problem = Problem(timeline.without_outputs(predictor.outliers), request, predictor, seed)

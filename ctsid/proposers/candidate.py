@@ -1,7 +1,8 @@
 """A differential equation of any form, fitted to some rows, as model selection sees it."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
@@ -17,11 +18,13 @@ from ctsid.inference.residuals import explains
 from ctsid.model.family import NOISE_MODEL, STRUCTURE, order_label
 from ctsid.numerics.colour import forecast_errors, partial_correlations
 from ctsid.proposers.noise_models import has_noise_model
-from ctsid.selection.criterion import Complexity, Score
+from ctsid.selection.criterion import Complexity, Score, best_of
 from ctsid.selection.tuning import TUNING
 
 Form = Literal["equation", "linear", "blocks"]
 _RANKS = {"equation": 0, "linear": 2, "blocks": 4}
+_RANKS_PER_STATE = 6
+"""Fewer states are simpler, whatever the form."""
 _NOISE_WORDS = {
     "colour": "coloured noise",
     "disturbance": "a disturbance",
@@ -64,6 +67,10 @@ class OdeCandidate:
     @cached_property
     def distant_score(self) -> Score:
         return self._score(self.horizon)
+
+    def held_out_score(self, whole: Objective, held_out: np.ndarray, horizon: int) -> Score:
+        """As it runs on through the `whole` records. It was not fitted to the `held_out` rows."""
+        return replace(self, objective=whole)._score(horizon, held_out)
 
     @cached_property
     def free_run_error(self) -> float:
@@ -134,17 +141,18 @@ class OdeCandidate:
         return errors, variances / (means**2 if space.logarithmic else 1) + sizes**2
 
     @np.errstate(all="ignore")
-    def _score(self, horizon: int) -> Score:
-        family, rank = self.objective.family, _RANKS[self.form] + bool(self._later_lags)
+    def _score(self, horizon: int, rows: np.ndarray | slice = slice(None)) -> Score:
+        family = self.objective.family
+        rank = _RANKS_PER_STATE * len(family.state_names) + _RANKS[self.form] + bool(self._later_lags)
         complexity = Complexity(int(self.fit.free.sum()) + self._later_lags, self.cost, rank)
         tailed = family.space.shape == "student"
         freedom = float(self.fit.theta[family.of_kind("freedom")].sum()) if tailed else math.inf
         if horizon > 1 or self._later_lags:
             disturbed = self.objective.is_disturbed(self.fit)
             errors = self._looking_ahead[0] if disturbed else self._errors_ahead(horizon)
-            return Score.of(self._relative(errors), complexity, freedom=freedom)
+            return Score.of(self._relative(errors)[rows], complexity, freedom=freedom)
         errors, weights = self.objective.innovations(self.fit)
-        return Score.of(self._relative(errors), complexity, sizes_of(weights), freedom)
+        return Score.of(self._relative(errors)[rows], complexity, sizes_of(weights)[rows], freedom)
 
     def _relative(self, errors: np.ndarray) -> np.ndarray:
         samples = self.objective.samples
@@ -173,6 +181,15 @@ class OdeCandidate:
     @property
     def _later_lags(self) -> int:
         return sum(map(len, self._colours)) - sum(map(len, self._own_colours))
+
+
+def distinct(candidates: Sequence[OdeCandidate]) -> list[OdeCandidate]:
+    """Two routes often end at one model, which must not count twice."""
+    twins = dict[object, list[OdeCandidate]]()
+    for each in candidates:
+        key = each.form, each.structure, each.objective.family.holds, each.score.complexity.parameters
+        twins.setdefault(key, []).append(each)
+    return [best_of(own, lambda each: each.score) for own in twins.values()]
 
 
 def sizes_of(weights: np.ndarray) -> np.ndarray:

@@ -1,24 +1,19 @@
 """The proposers of differential equations in turn. A dear one runs only while it can still win."""
 
-import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from functools import partial
 
 from msgspec import Struct, structs
 
-from ctsid.inference.fitting import fitted
 from ctsid.model.equations import Form
-from ctsid.proposers.annealing import with_matched_noise
 from ctsid.proposers.blocks import proposing as blocks
-from ctsid.proposers.blocks.fitting import FittedBlocks, least_gain
+from ctsid.proposers.blocks.fitting import FittedBlocks
 from ctsid.proposers.blocks.linear_form import Orders, linear_orders
-from ctsid.proposers.candidate import OdeCandidate
+from ctsid.proposers.candidate import OdeCandidate, distinct
 from ctsid.proposers.equations import proposing as equations
-from ctsid.proposers.equations.proposing import EquationCandidate, Search
+from ctsid.proposers.equations.proposing import Search
 from ctsid.proposers.equations.starts import Start
 from ctsid.proposers.equations.superset import Pools
-from ctsid.proposers.sensors import SensorModel
 from ctsid.proposers.study import Study
 from ctsid.selection.choice import rank
 from ctsid.selection.criterion import best_of
@@ -29,7 +24,6 @@ _SMALLEST_FUNCTION = 2
 """The parameters that a static function adds at least, its cost included."""
 _SECOND_ORDER = 7
 """The parameters of such a linear model, with its offset and its initial states."""
-_REFIT_ITERATIONS = 8
 _BEYOND_REFITTING, _NOT_FAR_WORSE, _FAR_BETTER = 2.0, 1.4, 2.0
 """Ratios of errors."""
 
@@ -66,7 +60,7 @@ class Field:
                 self.candidates += [new] * (
                     new.objective.is_disturbed(new.fit) or not study.settings.process_noise
                 )
-        self.candidates = _distinct(self.candidates)
+        self.candidates = distinct(self.candidates)
 
     def add_without_inputs(self, found: Search) -> None:
         """It may win only where the user has left the model open. Elsewhere it is a yardstick."""
@@ -126,43 +120,6 @@ def race(study: Study, starts: Sequence[Start], pools: Sequence[Pools], work: Wo
         if closest.rankings and _is_in_the_running(field, field.proposals.searches[-1]):
             field.add(*compared(equations.among_the_bounded(study, closest, work)))
     return field.proposals
-
-
-def on_all_rows(
-    study: Study,
-    finalists: Sequence[OdeCandidate],
-    sensors: SensorModel,
-    horizon: int,
-    work: Work,
-) -> tuple[list[OdeCandidate], int]:
-    """The finalists' searches go on, and the other models are refitted. Also the simulations spent."""
-    whole, spent, candidates = study.excerpts[-1], 0, list[OdeCandidate]()
-    searches = [each.search for each in finalists if isinstance(each, EquationCandidate)]
-    for robust in filter(None, (equations.robustly(study, each, whole, work) for each in searches[:1])):
-        spent += robust.simulations
-        candidates += equations.candidates_of(study, robust, whole, horizon)
-    for found in dict.fromkeys(searches):
-        for number, data in enumerate(study.excerpts[1:] or [whole]):
-            found = equations.continued(study, found, data, SensorModel() if number else sensors, work)
-            spent += found.simulations
-        candidates += equations.candidates_of(study, found, whole, horizon)
-    others = [each for each in finalists if not isinstance(each, EquationCandidate)]
-    for each in others:
-        family, [guess] = sensors.applied(each.objective.family, each.fit)
-        objective = study.objective(family, whole)
-        guess = with_matched_noise(objective, guess)
-        fit = fitted(objective, guess, least_gain(objective, guess), _REFIT_ITERATIONS)
-        candidates.append(replace(each, objective=objective, fit=fit, horizon=horizon))
-    return _distinct([each for each in candidates if math.isfinite(each.fit.deviance)]), spent
-
-
-def _distinct(candidates: Sequence[OdeCandidate]) -> list[OdeCandidate]:
-    """Two routes often end at one model, which must not count twice."""
-    twins = dict[object, list[OdeCandidate]]()
-    for each in candidates:
-        key = each.form, each.structure, each.objective.family.holds, each.score.complexity.parameters
-        twins.setdefault(key, []).append(each)
-    return [best_of(own, lambda each: each.score) for own in twins.values()]
 
 
 def _stored(

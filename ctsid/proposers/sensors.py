@@ -23,6 +23,8 @@ _RATIOS = np.geomspace(0.5, 30, 8)
 """Of the growing part to the constant one, a deviation away from there."""
 _GROSS = 6.0
 """In median sizes of the errors, which is four deviations of Gaussian noise."""
+_OUTLIERS_SHARE = 0.1
+"""Of the squared error. Outliers that hold less have not misled the fit."""
 _EDGE_SHARE, _ROUGH_GAIN = 0.1, 0.1
 
 
@@ -83,7 +85,7 @@ def _has_outliers(errors: np.ndarray) -> bool:
     beside = np.pad(gross, ((1, 1), (0, 0)))
     alone = gross & ~beside[2:] & ~beside[:-2]
     share = np.sum(sizes**2 * alone) / (np.sum(sizes**2) + 1e-300)
-    return bool(2 * alone.sum() > gross.sum() and share > TUNING.doubt + TUNING.hopeless / errors.size)
+    return bool(2 * alone.sum() > gross.sum() and share > _OUTLIERS_SHARE + TUNING.decisive / errors.size)
 
 
 def despite_misaligned_edges(objective: Objective, guesses: list[Fit]) -> tuple[Family, Fit] | None:
@@ -120,7 +122,7 @@ def _growth(errors: np.ndarray, levels: np.ndarray) -> tuple[tuple[float, float]
     variances = np.mean(squares / shapes, axis=2)
     deviances = len(squares) * np.log(variances / squares.mean()) + np.log(shapes).sum(axis=2)
     ratio, level = np.unravel_index(np.argmin(deviances), deviances.shape)
-    if deviances[ratio, level] > -2 * math.log(len(squares)) - TUNING.hopeless:
+    if deviances[ratio, level] > -2 * math.log(len(squares)) - TUNING.decisive:
         return None
     rate = _RATIOS[ratio] * np.sqrt(variances[ratio, level]) / spread
     quietest = levels.mean() + spread * _LEVELS[level]

@@ -23,8 +23,9 @@ from ctsid.model.noise import NOISE_FLOOR, Observation
 from ctsid.model.physics import physical_family
 from ctsid.model.signals import Signals
 from ctsid.model.state_space import NoiseShape
+from ctsid.proposers.readings import Reading
 from ctsid.proposers.settings import Settings
-from ctsid.selection.diagnostics import Diagnosis, Reading, diagnose
+from ctsid.selection.diagnostics import Diagnosis, diagnose
 from ctsid.selection.splits import Split, split
 from ctsid.work import keyed_rng
 
@@ -87,7 +88,7 @@ class Study:
 
     @cached_property
     def diagnosis(self) -> Diagnosis:
-        return diagnose(self.comparison, self.reading)
+        return diagnose(self.comparison, self.reading.denoisers)
 
     @cached_property
     def time_scale(self) -> float:

@@ -1,6 +1,5 @@
 """What designing an experiment returns."""
 
-import shlex
 from statistics import geometric_mean
 from typing import Any
 
@@ -10,6 +9,7 @@ from msgspec import Struct
 
 from ctsid.data.holds import Hold
 from ctsid.expr.tables import aligned
+from ctsid.quoting import command_line
 from ctsid.results.base import Result
 
 _PLAYING: dict[Hold, str] = {
@@ -168,7 +168,9 @@ class DesignResult(Result, frozen=True, kw_only=True, eq=False):
         return {
             "Experiment": f"{len(self.time):,} rows, every {self.dt:.6g}",
             "To play it": "; ".join(f"{name}: {_PLAYING[hold]}" for name, hold in holds),
-            "To fit it": shlex.join(word for name, hold in holds for word in ("--hold", f"{name}={hold}")),
+            "To fit it": command_line(
+                *(word for name, hold in holds for word in ("--hold", f"{name}={hold}"))
+            ),
             "Start": self.start,
             "Random input": f"the median of random steps, {self.random_dwell:.3g} apart on average, "
             "within the same bounds",

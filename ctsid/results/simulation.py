@@ -45,6 +45,8 @@ def simulation(
         raise InputError(f"The run {result.run} holds no single model to simulate.")
     unread = (warmup == 0 or initial is not None) and horizon is None
     data = result.read(source, outputs_optional=unread, **reading)
+    if (count := len(data.records)) > 1:
+        raise InputError(f"The data holds {count} experiments, and a table has one. Choose it as FILE::1.")
     with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
         estimated = result.states(data, level or _LEVEL, initial=initial) if states else None
         if horizon is None:

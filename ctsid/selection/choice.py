@@ -49,6 +49,8 @@ class Candidate(Protocol):
 
 
 Model = TypeVar("Model", bound=Candidate)
+Validation = Callable[[Model, int], Score]
+"""A candidate's score so many rows ahead, on rows that it was not fitted to."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,6 +79,8 @@ class Choice(Generic[Model]):
     standings: tuple[Standing[Model], ...]
     """The winner first, then the others from the best down."""
     reason: str
+    validated: bool = False
+    """Whether the best was wrong, so that rows which no candidate was fitted to had a part in the choice."""
 
     @property
     def winner(self) -> Model:
@@ -96,27 +100,51 @@ class Choice(Generic[Model]):
     def finalists(self) -> list[Model]:
         """Those that more rows could still make the winner."""
         others = self.standings[1 : TUNING.finalists]
-        return [self.winner, *(each.candidate for each in others if each.shortfall < TUNING.hopeless)]
+        return [self.winner, *(each.candidate for each in others if each.shortfall < TUNING.decisive)]
 
 
-def rank(candidates: Sequence[Model]) -> list[Standing[Model]]:
+def rank(candidates: Sequence[Model], validation: Validation[Model] | None = None) -> list[Standing[Model]]:
     """The best first, by the score one row ahead.
 
-    That is the sharpest test if some candidate is right. If even the best leaves a pattern, none is, and a
-    noise model may be hiding a poor plant. Then those that are clearly worse far ahead fall out first.
+    That is the sharpest test if some candidate is right. If even the best is wrong, a noise model may be
+    hiding a poor plant, or spare terms memorising the rows. Then those that are clearly worse far ahead fall
+    out first.
     """
+    return _ranked(candidates, validation)[0]
+
+
+def _ranked(
+    candidates: Sequence[Model], validation: Validation[Model] | None
+) -> tuple[list[Standing[Model]], bool]:
+    """And whether that took a look far ahead."""
     field = [each for each in candidates if not each.score.diverged]
     lost = [Standing(each, math.inf, TUNING.margin, True) for each in candidates if each.score.diverged]
     standings = _compared(field, lambda each: each.score)
-    if len(field) > 1 and field[0].horizon > 1 and not standings[0].candidate.explains:
-        distant = _compared(field, lambda each: each.distant_score)
-        # Few rows are independent so far ahead, so a penalty alone must put no candidate out.
-        near = (s.candidate for s in distant if s.behind <= TUNING.elimination * s.margin)
-        bar = max(each.distant_score.error for each in near)
-        lost[:0] = (replace(s, eliminated=True) for s in distant if s.candidate.distant_score.error > bar)
-        field = [each for each in field if all(each is not standing.candidate for standing in lost)]
-        standings = _compared(field, lambda each: each.score)
-    return standings + lost
+    if len(field) < 2 or field[0].horizon == 1 or _seems_right(standings[0].candidate, validation):
+        return standings + lost, False
+    far = {each: _distant_score(each, validation) for each in field}
+    distant = _compared(field, far.__getitem__)
+    # Few rows are independent so far ahead, so a penalty alone must put no candidate out.
+    bar = max(far[s.candidate].error for s in distant if s.behind <= TUNING.elimination * s.margin)
+    out = [replace(s, eliminated=True) for s in distant if far[s.candidate].error > bar]
+    near = _compared([each for each in field if not far[each].error > bar], lambda each: each.score)
+    return near + out + lost, True
+
+
+def _seems_right(best: Model, validation: Validation[Model] | None) -> bool:
+    """Whether it leaves no pattern, and does on new rows much as on its own, both near and far ahead."""
+    return best.explains and (
+        validation is None
+        or all(
+            validation(best, ahead).error ** 2 < TUNING.surprise * own.error**2
+            for ahead, own in ((1, best.score), (best.horizon, best.distant_score))
+        )
+    )
+
+
+def _distant_score(candidate: Model, validation: Validation[Model] | None) -> Score:
+    own = candidate.distant_score
+    return own.pooled(validation(candidate, candidate.horizon)) if validation else own
 
 
 def _compared(field: Sequence[Model], score: Callable[[Model], Score]) -> list[Standing[Model]]:
@@ -131,9 +159,9 @@ def _compared(field: Sequence[Model], score: Callable[[Model], Score]) -> list[S
     return [Standing(leader, 0.0, TUNING.margin, False), *sorted(others, key=lambda each: each.behind)]
 
 
-def select(candidates: Sequence[Model]) -> Choice[Model]:
+def select(candidates: Sequence[Model], validation: Validation[Model] | None = None) -> Choice[Model]:
     """Of those as good as the best, the winner is bounded if any is, and then of the simplest form."""
-    standings = rank(candidates)
+    standings, looked_ahead = _ranked(candidates, validation)
     best = standings[0]
 
     tied = _simplest_first([each for each in standings if each.as_good or each is best])
@@ -150,7 +178,8 @@ def select(candidates: Sequence[Model]) -> Choice[Model]:
         reason = f"It has the best score, though {len(tied) - 1} more came within the margin."
     else:
         reason = "It is clearly better than every other." if standings[1:] else "It had no rival."
-    return Choice((winner, *(each for each in standings if each is not winner)), reason)
+    others = (each for each in standings if each is not winner)
+    return Choice((winner, *others), reason, looked_ahead and validation is not None)
 
 
 def _stand_ins(standings: Sequence[Standing[Model]]) -> Iterator[Standing[Model]]:

@@ -74,6 +74,10 @@ class Score(Struct, frozen=True, eq=False):
     def diverged(self) -> bool:
         return not self.error**2 < _DIVERGED
 
+    def pooled(self, other: "Score") -> "Score":
+        """Half by these errors and half by the other's, as if on this one's rows."""
+        return Score(np.vstack([self.blocks, other.blocks]) / 2, self.rows, self.complexity)
+
     def lead_over(self, other: "Score") -> float:
         """On the scale of a deviance. Both count as the geometric mean of their independent rows."""
         rows = self._rows_with(other)

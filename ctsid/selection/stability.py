@@ -39,7 +39,7 @@ def runs_away(
             early, late = np.array_split(response, 2)
             back_and_forth = np.abs(np.diff(late, axis=0)).sum(axis=0) - np.abs(late[-1] - late[0])
             earlier, latest = (np.ptp(part, axis=0) for part in np.array_split(late, 2))
-            lasting = latest > np.maximum(width, (1 - TUNING.doubt) * earlier)
+            lasting = latest > np.maximum(width, (1 - TUNING.disagreement) * earlier)
             if np.any(far & lasting & (back_and_forth > 2 * np.ptp(late, axis=0))):
                 return True
             allowed = TUNING.most_growth * np.abs(early).max(axis=0)

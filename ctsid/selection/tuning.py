@@ -17,29 +17,27 @@ class Tuning(NamedTuple):
     """Of what an input's own past leaves open. It responds to the outputs if they explain this much."""
     input_lags: int = 16
     """Of an input's own past, in the tests for feedback."""
-    leap: float = 0.8
-    """Of its range: a signal that moves further in one row may have wrapped."""
-    least_input_noise: float = 0.01
-    """As a share of the input's deviation."""
-    time_scales_ahead: float = 4.0
-    """The long horizon, in the outputs' time scales."""
-    shortest_horizon: int = 16
-    longest_horizon: int = 128
+    exactness: float = 0.1
+    """A digital controller sets the input if the outputs leave no more than this share of that."""
+    setpoint_jumps: float = 0.2
+    """The share of the rows in which such a controller need not follow from the outputs."""
+    least_error: float = 0.01
+    """As a share of a signal's deviation. No prediction is trusted to be closer."""
+    horizon: int = 100
+    """In rows."""
     surprise: float = 4.0
-    """A model is wrong if its squared errors at the horizon are this many times what it expects."""
+    """Squared errors that are this many times larger are more than chance."""
 
     blocks: int = 16
     """The stretches of a record whose errors count as independent."""
     longest_correlation: int = 1000
     """In rows."""
-    state_cost: float = 5.0
-    """Minus twice the log prior odds of one more state. A slow mode can follow almost any drift."""
     margin: float = 3.0
     """A candidate is as good as the best within this, or within a standard error."""
     elimination: float = 2.0
     """At the long horizon, a candidate falls out if it is this many margins behind."""
-    hopeless: float = 24.0
-    """A candidate, or a mode of a posterior, that is this far behind merits no more work."""
+    decisive: float = 24.0
+    """A lead beyond all doubt. A candidate or a mode that is this far behind merits no more work."""
     finalists: int = 12
 
     wider_swing: float = 0.5
@@ -66,13 +64,17 @@ class Tuning(NamedTuple):
     """How probable it is that an input acts through a curve, where the record cannot tell."""
     bend: float = 0.12
     """The prior deviation of a static curve from a straight line, as a share of its input's range."""
+    polynomial_bend: float = 0.36
+    """The same for NARMAX. No polynomial rival has a rail or friction, so the bend must stand for those."""
     open_bend: float = 1 / 3
     """A level is untried if the record leaves this share of that deviation."""
     knots: int = 9
     left_out: float = 0.9
     """Of a block's curvature, in the jackknife. One that alone sets a parameter would send it to infinity."""
     doubt: float = 0.1
-    """Worth a warning: as a probability, or as a difference in response over the response's deviation."""
+    """A probability that is worth a mention."""
+    disagreement: float = 0.1
+    """Responses differ if they part by this share of their size."""
     moved_far: float = 1 / 3
     """A noise model that changes a user's parameter by this share is worth a warning."""
     poor_run: float = 0.5

@@ -51,6 +51,38 @@ class Fake:
         return Score(shares[:, None] / ROWS, np.array([float(ROWS)]), complexity)
 
 
+def failing_on_new_rows(near, far):
+    """A validation under which each fake's squared errors grow by its factor, one row and far ahead."""
+
+    def validation(fake, ahead):
+        score, factors = (fake.score, near) if ahead == 1 else (fake.distant_score, far)
+        return Score(score.blocks + math.log(factors.get(fake, 1)) / 16, score.rows, score.complexity)
+
+    return validation
+
+
+@pytest.mark.parametrize(("near", "far"), [(1, 5), (5, 1.2)])
+def test_a_best_that_fails_on_new_rows_must_prove_itself_far_ahead(near, far):
+    field = [memorised := Fake("equation"), sound := Fake("linear", 30)]
+    choice = select(field, failing_on_new_rows({memorised: near}, {memorised: far}))
+    assert select(field).winner is memorised
+    assert choice.winner is sound and choice.validated and choice.standings[1].eliminated
+
+
+def test_a_best_that_holds_on_new_rows_is_not_judged_far_ahead():
+    field = [right := Fake("equation"), Fake("linear", 30, far=-200)]
+    choice = select(field, failing_on_new_rows({right: 3}, {right: 3}))
+    assert choice.winner is right and not choice.validated
+
+
+@pytest.mark.parametrize(("lead", "survives"), [(0.5, False), (1.2, True)])
+def test_an_approximation_is_judged_half_on_its_own_rows_and_half_on_new_ones(lead, survives):
+    loss = 200
+    first = Fake("equation", far=-lead * loss, explains=False)
+    validation = failing_on_new_rows({}, {first: math.exp(2 * loss / ROWS)})
+    assert (select([first, Fake("linear", 30)], validation).winner is first) == survives
+
+
 def test_the_ranking_gives_each_lead_whatever_the_order_of_the_field():
     field = [Fake("blocks", 0, parameters=7), Fake("equation", 2, parameters=2), Fake("linear", 40)]
     for shuffled in itertools.permutations(field):
@@ -171,7 +203,7 @@ def test_to_run_away_costs_a_rival_two_margins_unless_the_winner_does_too(winner
 
 
 def test_the_finalists_are_the_first_few_that_are_not_hopeless():
-    field = [Fake("equation", share * TUNING.hopeless) for share in (0, 0.9, 1.1)]
+    field = [Fake("equation", share * TUNING.decisive) for share in (0, 0.9, 1.1)]
     assert select(field).finalists == field[:2]
     crowd = [Fake("equation", 0.1 * number) for number in range(TUNING.finalists + 5)]
     assert select(crowd).finalists == crowd[: TUNING.finalists]

@@ -6,14 +6,13 @@ import numpy as np
 import pytest
 
 from ctsid.data.records import shifted
+from ctsid.data.wrap_detection import wrapping_period
 from ctsid.numerics.correlation import Correlations, CorrelationTest
+from ctsid.proposers.readings import Reading, suspected_readings
 from ctsid.selection.diagnostics import (
-    Reading,
     diagnose,
     patternless,
     size_varies,
-    suspected_readings,
-    wrapping_period,
 )
 from ctsid.selection.tuning import TUNING
 from tests.selection.records import dataset, lag, noisy, smooth, steps
@@ -52,7 +51,7 @@ def loop(rng, setpoint, gain=1.5):
 def test_a_clean_record_in_open_loop_raises_no_suspicion(rng, excitation, disturbance):
     u = excitation(rng, ROWS)
     y = noisy(rng, lag(u + disturbance * white(rng, ROWS)))
-    diagnosis = diagnose(dataset((u, y)), AS_LOGGED)
+    diagnosis = diagnose(dataset((u, y)))
     assert (diagnosis.feedback, diagnosis.controlled, suspected((u, y))) == (False, (), [])
 
 
@@ -113,7 +112,7 @@ def test_a_denoised_input_keeps_its_missing_rows(rng):
 def test_a_digital_controller_is_seen_on_the_input_that_it_sets(rng):
     u, y = loop(rng, steps(rng, ROWS))
     experiment = np.c_[steps(rng, ROWS), u], y
-    diagnosis = diagnose(dataset(experiment), AS_LOGGED)
+    diagnosis = diagnose(dataset(experiment))
     assert diagnosis.feedback and diagnosis.controlled == (1,)
     assert suspected(experiment) == []
 
@@ -123,24 +122,20 @@ def test_feedback_under_a_restless_setpoint_is_seen_but_names_no_controller(rng)
     for row in range(1, ROWS):
         y[row] = 0.8 * y[row - 1] + 0.2 * u[row - 1] + 0.2 * rng.normal()
         u[row] = 0.3 * rng.normal() - 1.5 * y[row - 1]
-    diagnosis = diagnose(dataset((u, y)), AS_LOGGED)
+    diagnosis = diagnose(dataset((u, y)))
     assert diagnosis.feedback and diagnosis.controlled == ()
 
 
 @pytest.mark.parametrize(("rows", "inputs"), [(3, 1), (25, 1), (300, 0)])
 def test_a_tiny_record_or_one_without_inputs_raises_no_suspicion(rng, rows, inputs):
     experiment = rng.normal(size=(rows, inputs)), white(rng, rows)
-    diagnosis = diagnose(dataset(experiment), AS_LOGGED)
+    diagnosis = diagnose(dataset(experiment))
     assert not diagnosis.feedback and diagnosis.horizon >= 1 and suspected(experiment) == []
 
 
-@pytest.mark.parametrize(
-    ("scale", "rows", "horizon"),
-    [(15, 3000, 15 * TUNING.time_scales_ahead), (100, 3000, TUNING.longest_horizon), (15, 100, 25)],
-)
-def test_the_horizon_is_a_few_time_scales_within_what_the_record_allows(scale, rows, horizon):
-    data = dataset((np.zeros((rows, 0)), np.sin(np.arange(rows) / scale)))
-    assert diagnose(data, AS_LOGGED).horizon == pytest.approx(horizon, rel=0.1)
+@pytest.mark.parametrize(("rows", "horizon"), [(3000, TUNING.horizon), (100, 25)])
+def test_the_horizon_is_as_long_as_the_record_allows(rng, rows, horizon):
+    assert diagnose(dataset((steps(rng, rows), white(rng, rows)))).horizon == horizon
 
 
 @pytest.mark.parametrize(("period", "low"), [(math.tau, -math.pi), (360, 0), (4096, 0)])

@@ -11,6 +11,7 @@ from scipy.fft import irfft, next_fast_len, rfft, rfftfreq
 from scipy.linalg import eigvals
 
 from ctsid.data.records import Record
+from ctsid.numerics import factorising
 from ctsid.proposers.blocks.fitting import BlockFitter, Trajectories
 from ctsid.proposers.blocks.model import (
     BlockModel,
@@ -66,9 +67,11 @@ class _Dealer:
 
     def best_deals(self, model: Modal) -> list[tuple[float, tuple[Roots, Roots], tuple[Roots, Roots]]]:
         a, b, c, d = matrices(model)
-        zeros = eigvals(np.block([[a, b], [c, d]]), np.diag([1.0] * len(a) + [0.0]))
+        if not np.isfinite(system := np.block([[a, b], [c, d]])).all():
+            return []
+        zeros = eigvals(system, np.diag([1.0] * len(a) + [0.0]))
         deals = []
-        for poles in _dealt(np.linalg.eigvals(a)):
+        for poles in _dealt(factorising.eigvals(a)):
             for own in _dealt(zeros[np.abs(zeros) < FASTEST]):
                 if all(0 < len(p) >= len(z) for p, z in zip(poles, own, strict=True)):
                     front, back = zip(poles, own, strict=True)
@@ -91,8 +94,8 @@ class _Dealer:
             np.vstack([columns, np.ones(len(z))])[:, self._rows],
             self._samples.measured[self._rows, 0],
         )
-        weights = np.linalg.lstsq(columns @ columns.T, columns @ measured)[0]
-        return float(np.sum((measured - weights @ columns) ** 2)), weights[:-1]
+        weights = factorising.lstsq(columns @ columns.T, columns @ measured)
+        return float(np.nan_to_num(np.sum((measured - weights @ columns) ** 2), nan=np.inf)), weights[:-1]
 
     def _response(self, poles: Roots, zeros: Roots) -> np.ndarray:
         response = np.prod([self._s - z for z in zeros], axis=0) / np.prod(

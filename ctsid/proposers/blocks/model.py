@@ -13,9 +13,9 @@ from ctsid.data.records import Dataset
 from ctsid.model.family import NOISE_MODEL, Parameter
 from ctsid.numerics.priors import Prior
 from ctsid.proposers.blocks.shapes import Parameters, Shape, coefficient, positive
+from ctsid.proposers.costs import STATE_COST
 from ctsid.proposers.linear.grid import Grid, deviations
 from ctsid.proposers.linear.modal import DAMPINGS, FASTEST, SLOWEST, Modal, regressors
-from ctsid.selection.tuning import TUNING
 
 _FUNCTION_COST = 4.0
 """For naming a static function's place and shape."""
@@ -84,7 +84,7 @@ class BlockModel(Struct, frozen=True):
     def cost(self) -> float:
         """Minus twice the log prior odds of its structure, against a single time constant."""
         states = len(self.main.states) + len(self.front.states)
-        return TUNING.state_cost * (states - 1) + _FUNCTION_COST * len(self.functions)
+        return STATE_COST * (states - 1) + _FUNCTION_COST * len(self.functions)
 
     @property
     def has_noise_model(self) -> bool:

@@ -207,7 +207,7 @@ def _shapes(
     function, signals = fitted.plant.functions[number], fitter.signals(fitted)
     z = signals.of(signals.diagram.arguments[number])
     target = values_of(function.shape, z, {name: each.value for name, each in function.parameters.items()})
-    if not z.std() * target.std() > 0:
+    if not 0 < z.std() * target.std() < np.inf:
         return
     found = [likeness(shape, corners, z, target, function.place != "feedback") for shape in shapes]
     for like in sorted(found, key=lambda like: like.misfit)[:_FORMULAS_FITTED]:

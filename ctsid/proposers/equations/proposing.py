@@ -15,6 +15,7 @@ from ctsid.model.knowledge import Knowledge
 from ctsid.model.noise import Observation
 from ctsid.proposers.annealing import ANNEALING, drop_noise_model, observed, restricted
 from ctsid.proposers.candidate import OdeCandidate
+from ctsid.proposers.costs import STATE_COST
 from ctsid.proposers.equations.beam import Ranking, Scored, reach, scored, search
 from ctsid.proposers.equations.losses import Evidence, FreeRun, Loss, family_cost
 from ctsid.proposers.equations.starts import Start, from_equations, stable_guess
@@ -24,7 +25,6 @@ from ctsid.proposers.limits import rails
 from ctsid.proposers.noise_models import has_noise_model
 from ctsid.proposers.sensors import SensorModel, despite_misaligned_edges
 from ctsid.proposers.study import Study
-from ctsid.selection import tuning as selection
 from ctsid.work import Work
 
 
@@ -82,7 +82,7 @@ def candidates_of(study: Study, found: Search, data: Dataset, horizon: int) -> l
 def _cost(objective: Objective, fit: Fit) -> float:
     """What the evidence charges beyond Schwarz's penalty, so that the criterion agrees with it."""
     charged = Evidence().score(objective, fit) - fit.deviance - np.log(objective.rows) * fit.free.sum()
-    charged += selection.TUNING.state_cost * sum(order - 1 for order in objective.family.orders)
+    charged += STATE_COST * sum(order - 1 for order in objective.family.orders)
     # A library's size counts against its rivals of other orders, but not against other forms.
     return float(np.nan_to_num(charged) - min(family_cost(objective.family), TUNING.smallest_library))
 

@@ -7,6 +7,7 @@ import numpy as np
 from ctsid.data.records import shifted
 from ctsid.engine.samples import Samples
 from ctsid.model.physics import MAX_STATES
+from ctsid.numerics import factorising
 from ctsid.numerics.dead_times import scan_dead_times
 from ctsid.proposers.linear.grid import Grid
 from ctsid.proposers.linear.modal import FASTEST, Modal, unit_responses
@@ -102,12 +103,12 @@ def _additions(fit: Regression) -> Iterator[Modal]:
         flat = responses.reshape(-1, len(samples))
         new = (flat - flat @ basis @ basis.T).reshape(len(poles), -1, len(samples))
         pulls, grams = new @ errors.T, new @ new.swapaxes(1, 2)
-        weights = np.linalg.solve(grams + 1e-6 * len(samples) * np.eye(grams.shape[1]), pulls)
+        weights = factorising.solve(grams + 1e-6 * len(samples) * np.eye(grams.shape[1]), pulls)
         best = int(np.argmax(np.sum(weights * pulls, axis=(1, 2))))
         # One mode has one direction among the inputs: the leading one of its residues.
         by_state = weights[best].reshape(len(model.lags), -1, len(errors))
         residues = by_state[:, 0] + 1j * by_state[:, 1] if kind else by_state[:, 0]
-        direction = np.linalg.svd(residues)[0][:, 0]
+        direction = factorising.svd(residues)[0][:, 0]
         entries = np.array([direction.real, direction.imag])
         yield model.with_mode(poles[best, 0], poles[best, 1] if kind else None, entries)
 

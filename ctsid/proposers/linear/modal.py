@@ -10,6 +10,7 @@ import numpy as np
 from scipy.linalg import block_diag, expm
 
 from ctsid.engine.samples import Samples
+from ctsid.numerics import factorising
 from ctsid.tracing.calling import traced
 from ctsid.tracing.loops import Loops, Table
 
@@ -84,7 +85,7 @@ class Modal:
         # The matrices that commute with A change the states' basis and nothing else.
         shape = _shapes(np.array([paired]), pole[None])[0]
         basis = entries[0, lead] * np.eye(2) + paired * entries[1, lead] * _turn(shape)
-        own = np.linalg.pinv(basis) @ entries * [[1], [paired]]
+        own = factorising.pinv(basis) @ entries * [[1], [paired]]
         own[:, lead] = 1, 0
         new = paired, lead, pole, own, np.zeros(self.starts.shape[1:])
         fields: dict[str, Any] = {

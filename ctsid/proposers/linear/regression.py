@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 
 from ctsid.model.noise import NOISE_FLOOR
+from ctsid.numerics import factorising
 from ctsid.numerics.levenberg_marquardt import Step, levenberg_marquardt
 from ctsid.numerics.quadratics import solve
+from ctsid.proposers.costs import STATE_COST
 from ctsid.proposers.linear.grid import Grid
 from ctsid.proposers.linear.modal import (
     DAMPINGS,
@@ -22,7 +24,6 @@ from ctsid.proposers.linear.modal import (
     responses,
 )
 from ctsid.selection.criterion import Complexity, Score
-from ctsid.selection.tuning import TUNING
 
 _STEP = 1e-6
 _PRIOR_WIDTH = 5.0
@@ -43,7 +44,7 @@ class Regression:
             gram, pull = whole - used[:, ~seen] @ used[:, ~seen].T, used @ measured
             ridge = 1e-10 * len(samples)
             for _ in range(2):  # The prior's weight follows the error, which the first pass finds.
-                own = np.linalg.solve(gram + ridge * np.eye(len(gram)), pull)
+                own = factorising.solve(gram + ridge * np.eye(len(gram)), pull)
                 ridge += max(measured @ measured - own @ pull, 0) / self._rows[output] / _PRIOR_WIDTH**2
             gains[output, model.free_gains] = own
         self.model = replace(model, gains=gains)
@@ -82,7 +83,7 @@ class Regression:
     @cached_property
     def score(self) -> Score:
         errors = np.where(self.samples.observed, self.errors.T, np.nan)
-        return Score.of(errors, Complexity(self.model.parameters, TUNING.state_cost * self.model.order))
+        return Score.of(errors, Complexity(self.model.parameters, STATE_COST * self.model.order))
 
     @property
     def _weights(self) -> np.ndarray:

@@ -1,6 +1,6 @@
 """A NARMAX model, fitted to some rows, as model selection sees it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -57,6 +57,10 @@ class Rows:
         counts = self._predictable
         ends = np.flatnonzero(counts[horizon:] - counts[: len(counts) - horizon] == horizon) + horizon - 1
         return ends[:: max(min(horizon // _STARTS_PER_HORIZON, len(ends) // _LEAST_STARTS), 1)]
+
+    def among(self, chosen: np.ndarray, horizon: int) -> np.ndarray:
+        """Which of the `targets` are among these rows of the timeline."""
+        return chosen[self.one_step.source[self.targets(horizon)]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,6 +120,11 @@ class NarmaxCandidate:
     @cached_property
     def distant_score(self) -> Score:
         return self._score(self.horizon)
+
+    def held_out_score(self, whole: Rows, held_out: np.ndarray, horizon: int) -> Score:
+        """As it runs on through the `whole` records. It was not fitted to the `held_out` rows."""
+        errors = replace(self, rows=whole).prediction_errors(horizon)
+        return Score.of(errors[whole.among(held_out, horizon)], self.score.complexity)
 
     @cached_property
     def explains(self) -> bool:

@@ -13,24 +13,25 @@ from ctsid.discrete.timeline import Timeline
 from ctsid.numerics.correlation import Correlations
 from ctsid.proposers.narmax.one_step import Predictor, best_predictor
 from ctsid.proposers.narmax.problem import Problem
-from ctsid.selection.diagnostics import patternless, shows_feedback
+from ctsid.selection.diagnostics import Diagnosis, patternless, shows_feedback
 from ctsid.work import Work
 
 
 def causal_predictor(
-    timeline: Timeline, request: Request, seed: int, feedback: bool, work: Work
+    timeline: Timeline, request: Request, seed: int, diagnosis: Diagnosis, work: Work
 ) -> tuple[Predictor, bool]:
-    """And whether it has given up the inputs at lag 0. `feedback` is what the record alone suggests."""
+    """And whether it has given up the inputs at lag 0."""
     predictor = best_predictor(work, timeline, request, seed)
     if request.input_lags or any(map(is_instant, [*request.limits, *request.also])):
         return predictor, False
-    if not (feedback or shows_feedback(_tests(timeline, request, predictor))):
+    if not (diagnosis.feedback or shows_feedback(_tests(timeline, request, predictor))):
         return predictor, False
-    if not any(map(is_instant, predictor.model.terms)):
-        return predictor, True
     request_without = replace(request, feedthrough=False)
-    delayed = best_predictor(work, timeline, request_without, seed)
-    # Misfit can look like feedback, so the terms go only if the model fits without them.
+    instant = any(map(is_instant, predictor.model.terms))
+    if diagnosis.controlled and not instant:
+        return predictor, True
+    delayed = best_predictor(work, timeline, request_without, seed) if instant else predictor
+    # Misfit can look like feedback, so lag 0 goes only if the model fits without it.
     return (delayed, True) if patternless(_tests(timeline, request_without, delayed)) else (predictor, False)
 
 

@@ -9,7 +9,6 @@ from itertools import product
 
 import numpy as np
 from msgspec.structs import replace
-from scipy.linalg import lstsq
 
 from ctsid.discrete.assessment import diverges
 from ctsid.discrete.factoring import triangle
@@ -17,6 +16,7 @@ from ctsid.discrete.model import NarmaxModel, Term
 from ctsid.discrete.monomials import Monomial, expression
 from ctsid.discrete.program import channel
 from ctsid.discrete.trial import attempt
+from ctsid.numerics.regression import least_squares
 from ctsid.proposers.narmax.lags import affordable
 from ctsid.proposers.narmax.problem import Problem
 from ctsid.selection.criterion import independent_rows
@@ -101,15 +101,9 @@ def _fitted(
         for output, equation in enumerate(structure)
         for monomial in equation
     )
-    solved = {own: _solve(factor[:, [places[m] for m in own]], targets) for own in set(structure)}
+    solved = {own: least_squares(factor[:, [places[m] for m in own]], targets)[0] for own in set(structure)}
     coefficients = np.concatenate([solved[own][:, output] for output, own in enumerate(structure)])
     return replace(problem.request.blank, terms=terms, coefficients=coefficients)
-
-
-def _solve(matrix: np.ndarray, targets: np.ndarray) -> np.ndarray:
-    lengths = np.linalg.norm(matrix, axis=0)
-    lengths[lengths == 0] = 1
-    return lstsq(matrix / lengths, targets, cond=1e-10, lapack_driver="gelsy")[0] / lengths[:, None]
 
 
 def _restricted(problem: Problem, model: NarmaxModel) -> NarmaxModel:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace as changed
+from functools import cache
 from math import comb
 from typing import Literal
 
@@ -12,6 +13,7 @@ from msgspec.structs import replace
 from ctsid.discrete.estimation import fit
 from ctsid.discrete.holding import Hold, measured_ranges
 from ctsid.discrete.model import NarmaxModel, is_linear
+from ctsid.discrete.timeline import Timeline
 from ctsid.discrete.trial import Trial
 from ctsid.expr.expressions import Role
 from ctsid.proposers.narmax.candidate import NarmaxCandidate, Rows
@@ -19,7 +21,7 @@ from ctsid.proposers.narmax.library import HIGHEST_DEGREE, LIBRARY_DEGREE
 from ctsid.proposers.narmax.linear import full_linear_models
 from ctsid.proposers.narmax.one_step import concise, search_rows
 from ctsid.proposers.narmax.problem import Problem
-from ctsid.selection.choice import rank, select
+from ctsid.selection.choice import Validation, rank, select
 from ctsid.work import Work
 
 Route = Literal["predictor", "linear predictor", "one step", "free run", "no inputs"]
@@ -64,24 +66,36 @@ def candidates_of(problem: Problem, proposals: Sequence[Proposal], horizon: int)
     return [NarmaxCandidate(p.model, p.in_free_run, rows, problem.signals * p.picked) for p in proposals]
 
 
-def with_held_variants(candidates: Sequence[NarmaxCandidate]) -> list[NarmaxCandidate]:
+def validation_on(whole: Timeline, held_out: np.ndarray, rows: Rows) -> Validation[NarmaxCandidate] | None:
+    """For candidates that were compared on these `rows`, unless too few held-out ones can be predicted."""
+    longer = changed(rows, timeline=whole)
+    if longer.among(held_out, rows.horizon).sum() <= _LEAST_TARGETS:
+        return None
+    return cache(lambda each, ahead: each.held_out_score(longer, held_out, ahead))
+
+
+def with_held_variants(
+    candidates: Sequence[NarmaxCandidate], validation: Validation[NarmaxCandidate] | None = None
+) -> list[NarmaxCandidate]:
     """Within the measured ranges, a polynomial's high powers cannot take over."""
-    best = [standing.candidate for standing in rank(candidates)[:_HELD]]
-    wild = [each for each in best if each.form != "linear" and each.runs_away]
-    field = list(candidates)
+    field, best = list(candidates), [standing.candidate for standing in rank(candidates, validation)[:_HELD]]
     # A model that needs its linear terms held too is fragile, so that is the last resort.
     for everywhere in (False, True):
-        if not everywhere or select(field).winner.runs_away:
-            holds = (Hold(measured_ranges(each.bare, each.rows.timeline), everywhere) for each in wild)
-            field += (changed(each, hold=hold) for each, hold in zip(wild, holds, strict=True))
+        wild = (each for each in best if each.form != "linear" and each.runs_away)
+        best = [changed(c, hold=Hold(measured_ranges(c.bare, c.rows.timeline), everywhere)) for c in wild]
+        field += best
+        if not select(field, validation).winner.runs_away:
+            break
     return field
 
 
-def on_all_rows(problem: Problem, finalist: NarmaxCandidate) -> list[Proposal]:
-    """The terms of a model that fits are revised, since weaker ones show on more rows."""
+def on_all_rows(problem: Problem, item: tuple[NarmaxCandidate, bool]) -> list[Proposal]:
+    """A finalist refitted and, if that is allowed and it fits, revised: weaker terms show on more rows."""
+    finalist, revise = item
     trial = (problem.free_run if finalist.in_free_run else problem.one_step)(finalist.bare)
     refitted = Proposal(trial.model, finalist.in_free_run, finalist.picked)
-    if not (finalist.picked and finalist.explains and finalist.uses_inputs == bool(problem.request.inputs)):
+    driven = finalist.uses_inputs == bool(problem.request.inputs)
+    if not (revise and finalist.picked and finalist.explains and driven):
         return [refitted]
     degrees = (
         (1, HIGHEST_DEGREE)[: 2 - finalist.in_free_run] if finalist.form == "linear" else (HIGHEST_DEGREE,)

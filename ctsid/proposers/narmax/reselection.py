@@ -19,6 +19,7 @@ from ctsid.discrete.subsets.stepwise import stepwise
 from ctsid.discrete.subsets.tableau import Tableau
 from ctsid.discrete.trial import Trial, attempt
 from ctsid.expr.expressions import Role
+from ctsid.numerics import factorising
 from ctsid.proposers.narmax.library import Candidates
 from ctsid.proposers.narmax.penalties import price, subset_problem
 from ctsid.proposers.narmax.screening import shortlist
@@ -183,7 +184,7 @@ class _Choice(NamedTuple):
 
     def model(self, chosen: np.ndarray) -> NarmaxModel:
         columns, model = self.problem.columns, self.trial.model
-        solution = np.linalg.lstsq(columns[:-1][chosen].T, columns[-1], rcond=1e-13)[0] * self.units[chosen]
+        solution = factorising.lstsq(columns[:-1][chosen].T, columns[-1], 1e-13) * self.units[chosen]
         offered = set(self.terms)
         others = model.with_terms(term for term in model.terms if term not in offered)
         terms = (*others.terms, *(term for term, on in zip(self.terms, chosen, strict=True) if on))

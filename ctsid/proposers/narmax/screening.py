@@ -6,6 +6,7 @@ from ctsid.discrete.linearising import regressors
 from ctsid.discrete.model import Term
 from ctsid.discrete.monomials import monomial_of
 from ctsid.discrete.trial import Trial
+from ctsid.numerics import factorising
 
 _SHORTLIST = 100
 _DEPENDENT = 1e-11
@@ -36,7 +37,7 @@ def _gains(trial: Trial, terms: list[Term], own: list[int], output: int) -> np.n
         squares += np.einsum("ij,ij->j", flat, flat)
     lengths = np.sqrt(np.where(squares > 0, squares, 1.0))
     cosines = products / np.outer(lengths[[*own, -1]], lengths)
-    values, vectors = np.linalg.eigh(cosines[:-1, own])
+    values, vectors = factorising.eigh(cosines[:-1, own])
     loadings = (vectors / np.sqrt(np.maximum(values, _DEPENDENT))).T @ cosines[:-1]
     with_error, left = cosines[-1] - loadings[:, -1] @ loadings, 1 - np.sum(loadings**2, axis=0)
     return (with_error**2 / np.maximum(left, _DEPENDENT))[:-1]

@@ -1,0 +1,31 @@
+"""Whether a signal wraps, as an angle or a counter does."""
+
+import math
+
+import numpy as np
+
+_LEAP = 0.8
+"""Of its range: a signal that moves further in one row may have wrapped."""
+_LEAST_MIDDLE = 0.1
+"""The share of its samples that lie in the middle third of its range."""
+_SAME_PERIOD = 0.01
+
+
+def wrapping_period(values: np.ndarray) -> float | None:
+    """The period, if a signal leaps between its extremes and then carries on as before, like an angle."""
+    values = values[~np.isnan(values)]
+    # A square wave leaps too, but is never found between its extremes.
+    if not len(values) or np.histogram(values, 3)[0][1] < _LEAST_MIDDLE * len(values):
+        return None
+    steps, span = np.diff(values), np.ptp(values)
+    leaps = np.flatnonzero(np.abs(steps[1:-1]) > _LEAP * span) + 1
+    around = (steps[leaps - 1] + steps[leaps + 1]) / 2
+    # It was moving the other way, and far more slowly.
+    wraps = (around * steps[leaps] < 0) & (np.abs(around) < (1 - _LEAP) * span)
+    periods = np.abs(steps[leaps] - around)[wraps]
+    if 2 * len(periods) <= len(leaps) or 4 * np.median(np.abs(steps)) > (1 - _LEAP) * span:
+        return None
+    period = float(np.median(periods))
+    usual = min((math.tau, 360.0, 2.0 ** round(math.log2(period))), key=lambda each: abs(each - period))
+    named = abs(usual / period - 1) < _SAME_PERIOD
+    return usual if named else float(f"{period:.3g}") if len(periods) > 2 else None

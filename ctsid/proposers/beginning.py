@@ -1,0 +1,38 @@
+"""The first stage: first fits under each reading of the logged inputs, and the reading that they favour."""
+
+from msgspec import Struct
+
+from ctsid.proposers.candidate import OdeCandidate
+from ctsid.proposers.equations.starts import Start, estimate_priors
+from ctsid.proposers.readings import Reading, suspected_readings
+from ctsid.proposers.study import Study
+from ctsid.selection.choice import rank
+from ctsid.work import Work
+
+_LATE, _STEPS = 24.0, -12.0
+"""The readings' costs. Loggers are seldom late, and noise on clean steps is far likelier the logger's."""
+
+
+class Beginning(Struct, frozen=True, eq=False):
+    reading: Reading
+    starts: tuple[Start, ...]
+    """Empty where the user asked for another form than an equation."""
+
+
+def begin(study: Study, work: Work) -> Beginning:
+    model, wanted = study.settings.model, study.settings.form in ("auto", "equation")
+    # What a model file says of an input's noise or of impulses is not to be second-guessed.
+    stated = "impulse" in study.holds[0] or (model and any(each.noise for each in model.inputs.values()))
+    readings = [Reading()] if stated else list(suspected_readings(study.training))
+    if len(readings) == 1:
+        return Beginning(Reading(), estimate_priors(study, work) if wanted else ())
+    beginnings = {}
+    for reading in readings:
+        own = study.read_as(reading)
+        starts = estimate_priors(own, work)
+        cost = _LATE * any(reading.leads) + _STEPS * ("steps" in reading.denoisers)
+        for start in starts:
+            objective = own.objective(start.family, own.excerpts[0])
+            candidate = OdeCandidate("equation", objective, start.fits[0], 1, cost, own.settings.white)
+            beginnings[candidate] = Beginning(reading, starts * wanted)
+    return beginnings[rank(list(beginnings))[0].candidate] if beginnings else Beginning(Reading(), ())

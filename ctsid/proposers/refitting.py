@@ -1,0 +1,43 @@
+"""The finalists, carried from the training rows to all rows."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ctsid.inference.fitting import fitted
+from ctsid.proposers.annealing import with_matched_noise
+from ctsid.proposers.blocks.fitting import least_gain
+from ctsid.proposers.candidate import OdeCandidate, distinct
+from ctsid.proposers.equations import proposing as equations
+from ctsid.proposers.equations.proposing import EquationCandidate
+from ctsid.proposers.sensors import SensorModel
+from ctsid.proposers.study import Study
+from ctsid.selection.diagnostics import horizon_of
+from ctsid.work import Work
+
+_REFIT_ITERATIONS = 8
+
+
+def on_all_rows(
+    study: Study, finalists: Sequence[OdeCandidate], sensors: SensorModel, work: Work
+) -> tuple[list[OdeCandidate], int]:
+    """The finalists' searches go on, and the other models are refitted. Also the simulations spent."""
+    whole, spent, candidates = study.excerpts[-1], 0, list[OdeCandidate]()
+    horizon = horizon_of(whole)
+    searches = [each.search for each in finalists if isinstance(each, EquationCandidate)]
+    for robust in filter(None, (equations.robustly(study, each, whole, work) for each in searches[:1])):
+        spent += robust.simulations
+        candidates += equations.candidates_of(study, robust, whole, horizon)
+    for found in dict.fromkeys(searches):
+        for number, data in enumerate(study.excerpts[1:] or [whole]):
+            found = equations.continued(study, found, data, SensorModel() if number else sensors, work)
+            spent += found.simulations
+        candidates += equations.candidates_of(study, found, whole, horizon)
+    others = [each for each in finalists if not isinstance(each, EquationCandidate)]
+    for each in others:
+        family, [guess] = sensors.applied(each.objective.family, each.fit)
+        objective = study.objective(family, whole)
+        guess = with_matched_noise(objective, guess)
+        fit = fitted(objective, guess, least_gain(objective, guess), _REFIT_ITERATIONS)
+        candidates.append(replace(each, objective=objective, fit=fit, horizon=horizon))
+    return distinct([each for each in candidates if math.isfinite(each.fit.deviance)]), spent
