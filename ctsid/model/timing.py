@@ -6,7 +6,19 @@ from functools import lru_cache
 import numpy as np
 
 from ctsid.errors import InputError
-from ctsid.expr.expressions import Call, Expr, Number, Power, Role, Variable, evaluate, variables, walk
+from ctsid.expr.expressions import (
+    Call,
+    Expr,
+    Number,
+    Power,
+    Role,
+    Variable,
+    add,
+    evaluate,
+    summands,
+    variables,
+    walk,
+)
 from ctsid.model.family import Family
 from ctsid.model.state_space import StateSpace
 
@@ -56,11 +68,14 @@ def require_followable(family: Family, clock: int | None, time: np.ndarray, inte
 
 
 def _oscillations(space: StateSpace, clock: int) -> Iterator[tuple[Expr, Call]]:
-    """Each one whose phase is known before any simulation, with that phase."""
+    """Each one, with the part of its phase that is known before any simulation."""
+
+    def is_known(term: Expr) -> bool:
+        return all(v.role is Role.PARAMETER or v == Variable(Role.INPUT, clock) for v in variables(term))
+
     for node in timed_functions(space, clock):
-        signals = {v for v in variables(node) if v.role is not Role.PARAMETER}
-        if isinstance(node, Call) and node.function in ("sin", "cos") and len(signals) == 1:
-            yield node.arguments[0], node
+        if isinstance(node, Call) and node.function in ("sin", "cos"):
+            yield add(*filter(is_known, summands(node.arguments[0]))), node
 
 
 @np.errstate(all="ignore")

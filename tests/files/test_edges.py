@@ -96,6 +96,8 @@ def test_an_oscillation_far_beyond_the_sampling_rate_is_refused_by_name(tmp_path
     with pytest.raises(InputError, match=r"sin\(1e\+07\*t\) goes through 397,887 cycles"):
         fitted(data, "u - k*y + sin(1e7*t)", run=tmp_path / "run")
     assert not (tmp_path / "run").exists()
+    with pytest.raises(InputError, match="goes through 397,887 cycles"):
+        fitted(data, "u - k*y + sin(1e7*t + u - y)")
     result = fitted(data, "u - k*y + sin(40*t)")
     assert values(result)["k"] == pytest.approx(1, abs=0.02)
     with pytest.raises(InputError, match=r"sin\(40\*t\) goes through 159 cycles"):

@@ -30,6 +30,8 @@ from ctsid.model.timing import CORNERS
 
 STRIDE = 0.125
 """How far a smooth function's argument may move in a step. Simpson's rule is then right to about 1e-7."""
+_VAST = 1e60
+"""Beyond it, the denominator of a logistic function would cost thousands of steps that change nothing."""
 
 
 def markers(functions: Sequence[Call | Power], clock: Variable) -> list[Expr]:
@@ -54,10 +56,9 @@ def _markers(node: Call | Power, clock: Variable) -> Iterator[Expr]:
         case Call("sin" | "cos", (argument,)):
             yield _in_strides(argument)
         case Call("exp" | "tanh" as function, (argument,)):
-            flat = FLAT[function]
-            yield _in_strides(Call("min", (Call("max", (argument, Number(-flat))), Number(flat))))
+            yield _in_strides(_clipped(argument, -FLAT[function], FLAT[function]))
         case Call(_, (argument,)) | Power(argument, Number()):  # As steep as the argument is near zero.
-            yield _in_strides(Call("log", (Call("max", (Call("abs", (argument,)), Number(1e-300))),)))
+            yield _in_strides(Call("log", (_clipped(Call("abs", (argument,)), 1 / _VAST, _VAST),)))
         case Power(base, exponent):
             yield from _markers(as_exponential(base, exponent), clock)
             return
@@ -66,6 +67,10 @@ def _markers(node: Call | Power, clock: Variable) -> Iterator[Expr]:
         yield _sign_change(argument)
         if not _is_polynomial(argument, clock):
             break  # The functions within it have markers of their own.
+
+
+def _clipped(expr: Expr, low: float, high: float) -> Expr:
+    return Call("min", (Call("max", (expr, Number(low))), Number(high)))
 
 
 def _sign_change(expr: Expr) -> Expr:
