@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.io import savemat
 
 
 @pytest.fixture
@@ -140,3 +141,11 @@ def test_bad_options_are_refused_and_the_data_is_kept(simulate, arguments, cause
     before = Path("record.csv").read_bytes()
     assert cause in simulate("record.csv", *arguments, status=2).stderr
     assert Path("record.csv").read_bytes() == before
+
+
+def test_one_of_a_files_experiments_must_be_chosen(simulate, record):
+    parts = [{"u": u, "y": y} for u, y in zip(*(np.split(each, [100]) for each in record), strict=True)]
+    savemat("several.mat", {"runs": np.array(parts, dtype=object)})
+    assert "holds 2 experiments" in simulate("several.mat", "--out", "free.csv", status=2).stderr
+    assert not Path("free.csv").exists()
+    assert table(simulate("several.mat::2"))["y"].to_numpy() == pytest.approx(record[1][100:], abs=0.06)
