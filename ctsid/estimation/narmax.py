@@ -112,15 +112,16 @@ def _with_doubts(
     selected, winner = findings.selected, findings.selected.choice.winner
     shape_is_open = findings.by_default and request.degree != 1 and not selected.ignores_inputs
     bends = untried_bends(data, winner.score.error, TUNING.polynomial_bend) if shape_is_open else []
+    least = findings.unseen_errors
     rivals = [
-        (chance, _drawn_from(rival, request.limits))
+        (chance, _drawn_from(rival, request.limits, least))
         for chance, rival in selected.rivals(bool(bends))
         if rival.bare is not winner.bare
     ]
-    return replace(_with_misfit(model, simulated), rivals=tuple(rivals), bends=tuple(bends))
+    return replace(_with_misfit(model, simulated, least), rivals=tuple(rivals), bends=tuple(bends))
 
 
-def _drawn_from(rival: NarmaxCandidate, limits: Limits) -> FittedNarmax:
+def _drawn_from(rival: NarmaxCandidate, limits: Limits, least: np.ndarray | float) -> FittedNarmax:
     run = attempt(rival.model.without_noise(), rival.rows.free_run)
     fitted = run if rival.in_free_run else attempt(rival.model, rival.rows.one_step)
     size = np.sqrt(fitted.mse)
@@ -130,17 +131,17 @@ def _drawn_from(rival: NarmaxCandidate, limits: Limits) -> FittedNarmax:
         noise=size,
         output_noise=size if rival.in_free_run else None,
     )
-    return _with_misfit(own, run)
+    return _with_misfit(own, run, least)
 
 
 @np.errstate(all="ignore")
-def _with_misfit(model: FittedNarmax, simulated: Trial) -> FittedNarmax:
-    """The part of a new free run's error that the model's own noise would not make."""
+def _with_misfit(model: FittedNarmax, simulated: Trial, least: np.ndarray | float) -> FittedNarmax:
+    """The part of a new free run's squared error, of at `least` this, that its own noise would not make."""
     table = simulated.table
     quantiles = error_quantiles(
         np.where(table.scored[:, None], simulated.residuals, np.nan), len(model.terms)
     )
-    expected = np.mean(quantiles**2, axis=0)
+    expected = np.maximum(np.mean(quantiles**2, axis=0), least)
     if model.output_noise is None:
         signals, outputs = table.signals.copy(), model.outputs
         signals[table.active, -outputs:] = model.noise * keyed_rng("misfit").standard_normal(

@@ -11,11 +11,10 @@ from ctsid.discrete.assessment import figures
 from ctsid.discrete.estimation import fit_closely
 from ctsid.discrete.outliers import free_run_outliers
 from ctsid.discrete.timeline import Timeline
-from ctsid.discrete.trial import attempt
+from ctsid.discrete.trial import Trial, attempt
 from ctsid.errors import CtsidError
 from ctsid.estimation.conclusion import Selected
 from ctsid.estimation.narmax_findings import Findings
-from ctsid.numerics.scores import FitFigures
 from ctsid.proposers.narmax.candidate import NarmaxCandidate
 from ctsid.proposers.narmax.one_step import SECOND_LOOK_ROWS, concise, outliers_of
 from ctsid.proposers.narmax.problem import Problem
@@ -73,7 +72,8 @@ def decide(
         with_noise_terms(whole, trial.model) if winner.in_free_run else trial,
         Selected.after(first, choice, bool(data.input_names) and not winner.uses_inputs),
         trial if winner.in_free_run else None,
-        held_out=_held_out(unvalidated, whole.timeline, held_out) if same and split.holds_out else (),
+        held_out=figures(_run_on(held_out, unvalidated, whole.timeline)) if same and split.holds_out else (),
+        unseen_errors=_unseen_errors(held_out, first.winner, whole.timeline) if split.holds_out else 0.0,
         origin=predictor.origin,
         outliers=len(outliers),
         hold=winner.hold,
@@ -81,7 +81,12 @@ def decide(
     )
 
 
-def _held_out(winner: NarmaxCandidate, timeline: Timeline, rows: np.ndarray) -> tuple[FitFigures, ...]:
-    """The free run, on the held-out rows, of the model that was chosen and fitted without them."""
-    trial = attempt(winner.model.without_noise(), timeline.free_run(winner.bare.lag, rows))
-    return figures(trial)
+def _run_on(rows: np.ndarray, candidate: NarmaxCandidate, timeline: Timeline) -> Trial:
+    return attempt(candidate.model.without_noise(), timeline.free_run(candidate.bare.lag, rows))
+
+
+def _unseen_errors(held_out: np.ndarray, winner: NarmaxCandidate, timeline: Timeline) -> np.ndarray:
+    """A fit absorbs part of a drift, so its own errors understate those of a new record."""
+    run = attempt(winner.model.without_noise(), timeline.free_run(winner.bare.lag))
+    late = run.residuals[held_out[run.table.source] & run.table.scored]
+    return np.fmin(np.sum(late**2, axis=0) / max(len(late), 1), winner.rows.spreads**2)

@@ -31,6 +31,8 @@ class Findings(NamedTuple):
     """Its part without noise terms, if that was fitted in free run."""
     test: Trial | None = None
     held_out: tuple[FitFigures, ...] = ()
+    unseen_errors: np.ndarray | float = 0.0
+    """Each output's mean squared error on the held-out rows, in a free run that was not fitted to them."""
     searches: tuple[StageReport, ...] = ()
     origin: Origin = ()
     outliers: int = 0
