@@ -11,6 +11,8 @@ _PHRASE = 8
 """So many changes of the outputs in a row suggest an alignment, and prove one that holds from end to end."""
 _BEYOND_CHANCE = 64
 """So many prove it anywhere, even if the output only flickers between two levels."""
+_LOST_DIGITS = 6e-6
+"""Saving with six significant digits changes a value by less than this share."""
 _ALIGNMENTS = 32
 _MIXER = 0x9E3779B97F4A7C15
 
@@ -22,16 +24,35 @@ def shared_rows(record: Record, other: Record) -> np.ndarray:
     shared = np.zeros(len(record), dtype=bool)
     if not (len(own) and len(seen)):
         return shared
+    shared[_at_the_same_times(record, other)] = True
     tokens = _tokens(own)
     for shift in {0, *_likely_shifts(tokens, _tokens(seen))}:
         start, stop = max(0, -shift), min(len(own), len(seen) - shift)
         # A file that was saved again may have lost its last digits.
-        same = np.isclose(own[start:stop], seen[start + shift : stop + shift], 1e-6, 0, True).all(axis=1)
+        same = np.isclose(own[start:stop], seen[start + shift : stop + shift], _LOST_DIGITS, 0, True).all(
+            axis=1
+        )
         runs = np.cumsum(~same)
         moves = np.bincount(runs[1:], same[1:] & same[:-1] & (np.diff(tokens[start:stop]) != 0), runs[-1] + 1)
         least = _BEYOND_CHANCE if not same.all() else 0 if len(own) == len(seen) == len(same) else _PHRASE
         shared[rows[start:stop][same & (moves[runs] >= least)]] = True
     return shared
+
+
+def _at_the_same_times(record: Record, other: Record) -> np.ndarray:
+    """The rows that a copy has kept with their times, though it was rounded, thinned or cleaned."""
+    _, here, there = np.intersect1d(record.time, other.time, return_indices=True)
+    own, seen = record.outputs[here], other.outputs[there]
+    both = ~np.isnan(own + seen)
+    pairs = [(mine[known], theirs[known]) for mine, theirs, known in zip(own.T, seen.T, both.T, strict=True)]
+    moves = max(np.count_nonzero(np.diff(mine) * np.diff(theirs)) for mine, theirs in pairs)
+    same = all(_is_rounding(*pair) or _is_rounding(*pair[::-1]) for pair in pairs)
+    return here[both.any(axis=1)] if same and moves >= _PHRASE else here[:0]
+
+
+def _is_rounding(short: np.ndarray, full: np.ndarray) -> bool:
+    """A repeated experiment may come as close, but its noise does not round away in every row."""
+    return any(np.allclose(short, full.round(decimals), _LOST_DIGITS, 0) for decimals in range(16))
 
 
 def phrases(values: np.ndarray, length: int) -> np.ndarray:

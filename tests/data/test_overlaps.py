@@ -41,3 +41,16 @@ def test_rows_are_known_among_others_and_with_fewer_digits():
 def test_a_common_rest_is_no_overlap_but_a_short_record_is_itself():
     assert not shared(np.r_[np.zeros(500), fine(1)], np.r_[np.zeros(500), fine(0), np.zeros(500)])
     assert shared(fine(0)[:3], fine(0)[:3]) == [0, 1, 2]
+
+
+def test_a_copy_that_was_rounded_thinned_or_cleaned_is_known_by_its_times():
+    time, y = np.arange(3000.0), fine(0)[:, None]
+
+    def count(rows, values):
+        own = Record(time[rows], np.empty((3000, 0))[rows], values[rows])
+        return shared_rows(own, Record(time[:1000], np.empty((1000, 0)), y[:1000])).sum()
+
+    assert count(slice(900, None), y.round(2)) == 100
+    assert count(slice(None, None, 2), y) == 500
+    assert count(slice(None), np.where(time[:, None] % 4, y, np.nan)) == 750
+    assert count(slice(None), y + 1e-3 * fine(1)[:, None]) == 0
