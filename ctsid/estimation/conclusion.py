@@ -190,8 +190,9 @@ def _doubts(
     model: FittedModel, data: Dataset, checks: Checks, verdicts: Sequence[OutputVerdict], selected: Selected
 ) -> Iterator[Finding]:
     outputs = np.concatenate([record.outputs for record in data.records])
-    for name, values in zip(data.output_names, outputs.T, strict=True):
-        if period := wrapping_period(values):
+    for name, values, verdict in zip(data.output_names, outputs.T, verdicts, strict=True):
+        # A jump that the model follows is the plant's own.
+        if verdict.codes != ("free_run", "fits") and (period := wrapping_period(values)):
             text = f"{name} jumps by {period:g} between its extremes, like an angle or a counter that wraps."
             yield Finding(
                 "wraps", f"{text} Undo that first, as with numpy.unwrap(values, period={period:g})."

@@ -5,6 +5,7 @@ import pytest
 from scipy.signal import lfilter
 
 import ctsid
+from ctsid.data.wrap_detection import wrapping_period
 from tests.identify.helpers import terms_of
 
 DT, ROWS = 0.1, 400
@@ -157,3 +158,18 @@ def test_several_records_do_not_count_against_the_equation(rng):
 def test_pure_noise_is_credited_with_no_variance(rng):
     outputs = rng.normal(size=ROWS) * np.where(np.arange(ROWS) < 0.8 * ROWS, 1, 0.8)
     assert fit(levels(rng), outputs, order=1, degree=1).free_run.fits[0].r2 < 0.02
+
+
+def test_a_limit_at_zero_stays_a_limit():
+    rows = np.arange(120)
+    inputs, outputs = 1.0 * (rows > 30), 1.0 * (rows > 50)
+    result = fit(inputs, outputs, form="blocks")
+    assert np.mean(np.abs(result.simulate({"u": inputs, "y": outputs}, 10)[:, 0] - outputs)) < 0.05
+
+
+def test_a_jump_that_the_model_follows_is_no_wrap(rng):
+    inputs = np.zeros(ROWS)
+    inputs[10::100] = 20.0
+    outputs = lfilter([0, DT], [1, -np.exp(-0.3 * DT)], inputs) + 0.005 * rng.normal(size=ROWS)
+    result = fit(inputs, outputs, terms=["y", "u"], order=1)
+    assert wrapping_period(outputs) and "fits" in result.codes and "wraps" not in result.codes

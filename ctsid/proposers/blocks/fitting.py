@@ -129,7 +129,8 @@ class BlockFitter:
         if (quadratic := objective.quadratic(fit, fit.free)) is None:
             return fitted.plant
         units, spread = objective.coordinates.units(fit.theta)[fit.free], covariance(quadratic.curvature)
-        corners = np.array(["_bend" in key for key in keys])
+        # These shape a function. A limit at zero is still a limit.
+        corners = np.array(["_bend" in key or key.endswith(("_low", "_high")) for key in keys])
         spare = (family.priors.broad & ~corners & ~family.of_kind("initial", *NOISE_MODEL))[fit.free]
         values, steps, gone = fit.theta[fit.free] / units, np.zeros(len(units)), set()
         price = _AKAIKE * inflation_of(objective, fit)
