@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar, cast
 
 from ctsid.data.locations import Location
 from ctsid.data.missing import Missing
+from ctsid.data.preparation import Periods
 from ctsid.data.reading import Names, Rows, read
 from ctsid.errors import InputError
 from ctsid.pipelines import refit as refitting
@@ -44,6 +45,11 @@ def _start(
     names: Names | None = None,
     rows: Rows | None = None,
     missing: Missing | None = None,
+    by: str | None = None,
+    tags: str | None = None,
+    values: str | None = None,
+    unwrap: Periods | None = None,
+    resample: float | None = None,
     run: Location | None = None,
     workers: int | None = None,
     scheduler: str | None = None,
@@ -62,6 +68,11 @@ def _start(
         names=names,
         rows=rows,
         missing=missing,
+        by=by,
+        tags=tags,
+        values=values,
+        unwrap=unwrap,
+        resample=resample,
         **reading_for(kind, checked, input),
     )
     return runner.start(kind, dataset, checked, run, execution)
@@ -92,6 +103,7 @@ def identify(data: Any, **options: Any) -> "OdeResult":
         names: Column names, for data that has none.
         rows: The rows to use, 0-based and half-open, such as "0:500".
         missing: A number or word that stands for a missing sample, such as -999, or a list of them.
+        by, tags, values, unwrap, resample: As in `ctsid.read`.
         run: A folder or s3:// URL for checkpoints and the result. The same call again resumes it;
             other data or settings are refused. By default nothing is stored.
         workers: Threads of the local Dask cluster, by default one per core. 0 uses no Dask.
@@ -232,6 +244,11 @@ def refit(
     names: Names | None = None,
     rows: Rows | None = None,
     missing: Missing | None = None,
+    by: str | None = None,
+    tags: str | None = None,
+    values: str | None = None,
+    unwrap: Periods | None = None,
+    resample: float | None = None,
     workers: int | None = None,
     scheduler: str | None = None,
     prefect: bool = False,
@@ -250,12 +267,21 @@ def refit(
     The other arguments are those of `identify` or `narmax`.
     """
     reading = {"output": output, "input": input, "time": time, "dt": dt, "names": names, "rows": rows}
+    # These are recorded only if given, so that a store from before they existed is not fitted again.
+    later = {
+        "missing": missing,
+        "by": by,
+        "tags": tags,
+        "values": values,
+        "unwrap": unwrap,
+        "resample": resample,
+    }
     watch = refitting.Watch(
         folder=os.fspath(folder),
         pattern=pattern,
         all_files=all_files,
         kind=kind,
-        reading=reading if missing is None else reading | {"missing": missing},
+        reading=reading | {name: value for name, value in later.items() if value is not None},
         settings=settings_for(kind, settings),
     )
     return refitting.refit(watch, run, Execution(workers, scheduler, prefect, progress))

@@ -17,6 +17,11 @@ class Channels(BaseModel):
     names: str | list[str] | None = None
     rows: str | None = None
     missing: float | str | list[float | str] | None = None
+    by: str | None = None
+    tags: str | None = None
+    values: str | None = None
+    unwrap: dict[str, float | str] | None = None
+    resample: float | None = None
 
 
 def arguments(channels: Channels, settings: dict[str, Any] | None) -> dict[str, Any]:

@@ -5,7 +5,10 @@ from typing import Any
 from ctsid.cli.output import print_result, print_text, working_on
 from ctsid.quoting import command_line
 
-_READING = ("output", "input", "time", "dt", "names", "rows", "missing")
+_READING = (
+    *("output", "input", "time", "dt", "names", "rows", "missing"),
+    *("by", "tags", "values", "unwrap", "resample"),
+)
 _EXECUTION = ("workers", "scheduler", "prefect", "progress")
 
 

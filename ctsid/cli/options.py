@@ -73,6 +73,13 @@ data_options = together(
         metavar="VALUE",
         help="A code for a missing sample, such as -999. Repeatable.",
     ),
+    click.option("--by", metavar="COLUMN", help="Split a table into experiments, named by this column."),
+    click.option(
+        "--tags", metavar="COLUMN", help="In a long form, the column that names each row's channel."
+    ),
+    click.option("--values", metavar="COLUMN", help="In a long form, the column of values."),
+    assignments("--unwrap", "unwrap", "NAME=PERIOD", str, "An angle or a counter that wraps. Repeatable."),
+    click.option("--resample", type=float, metavar="STEP", help="Put all channels on an even grid of time."),
 )
 
 warmup_option = click.option(

@@ -54,15 +54,17 @@ def command(
     """Simulate a run's model on the inputs in DATA.
 
     The table has one row for each row of DATA, one column for each output, and last the time channel.
-    Outputs after the warm-up may be empty; if DATA has any, their RMSE is reported. The channels and
-    sample time default to the run's.
+    Outputs after the warm-up may be empty; if DATA has any, their RMSE is reported. The data options
+    default to the run's. Several experiments follow each other, with a column that names them.
     """
+    from msgspec.structs import asdict
+
     from ctsid.data.files import is_text_table
     from ctsid.data.locations import same_file
     from ctsid.data.replacing import replace_file, require_replaceable
     from ctsid.data.writing import csv_text
     from ctsid.pipelines.destinations import require_free
-    from ctsid.results.simulation import simulation
+    from ctsid.pipelines.simulating import responses
 
     result = ctsid.load(run)
     if out is not None:
@@ -74,17 +76,18 @@ def command(
         require_free(out, result)
     if click.get_current_context().get_parameter_source("warmup") is ParameterSource.DEFAULT:
         options["warmup"] = None  # Only the default gives way to a short record.
-    table = simulation(result, data, level=0.9 if bands else None, **options)
+    table = responses(result, data, level=0.9 if bands else None, **options)
     if out is not None:
         replace_file(out, csv_text(table.columns).encode(), force=force)
     if as_json:
-        figures = {"run": run, "rows": table.rows, "fit": table.fit, "warnings": table.warnings}
+        fits = [asdict(fit) | ({"experiment": name} if name else {}) for name, fit in table.fit]
+        figures = {"run": run, "rows": table.rows, "fit": fits, "warnings": table.warnings}
         print_json(figures | ({"columns": table.columns} if out is None else {"out": out}))
         return
     if out is None:
         print_bytes(csv_text(table.columns).encode())
-    for fit in table.fit:
-        print_text(str(fit), err=out is None)
+    for name, fit in table.fit:
+        print_text(f"Experiment {name}, {fit}" if name else str(fit), err=out is None)
     if out is not None:
         print_text(f"The table is in {out}")
     for warning in table.warnings:

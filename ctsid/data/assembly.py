@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ctsid.data.cells import Cells, Column
+from ctsid.data.cells import Cells, Column, where
 from ctsid.data.missing import NO_CODES, Codes, suspected_code
-from ctsid.data.pooling import refuse_long_form, refuse_pooling
+from ctsid.data.pooling import refuse_long_form, refuse_pooling, refuse_stacking
 from ctsid.data.records import Record
 from ctsid.data.request import Request
 from ctsid.data.table import Table
@@ -17,7 +17,7 @@ from ctsid.errors import InputError
 
 def build_record(table: Table, request: Request, *, checked: bool = False) -> Record:
     """`checked` columns come from a `Dataset`, whose values were accepted when it was read."""
-    numbers = _row_numbers(table.columns, request.rows)
+    numbers = row_numbers(table.require_rows(), request.rows)
     if not checked:
         refuse_long_form(table, request)
     chosen = {name: column[request.rows] for name, column in table.columns.items()}
@@ -25,6 +25,8 @@ def build_record(table: Table, request: Request, *, checked: bool = False) -> Re
         _matrix(chosen, names, numbers, request.codes, checked) for names in (request.inputs, request.outputs)
     )
     if request.time not in chosen:
+        if not checked:
+            refuse_stacking(table, request, timed=False)
         return Record(np.arange(len(numbers)) * (request.dt or 1.0), inputs, outputs)
     name, column = request.time, chosen[request.time]
     stamps = parse_stamps(column, name) if holds_time_stamps(column) else None
@@ -38,10 +40,11 @@ def build_record(table: Table, request: Request, *, checked: bool = False) -> Re
     if len(kept) < len(time):
         time, inputs, outputs = time[kept], inputs[kept], outputs[kept]
         stamps = None if stamps is None else stamps[kept]
-    channel = TimeChannel(name, time, stamps, lambda at: _cell(column, int(kept[at]), numbers))
+    channel = TimeChannel(name, time, stamps, lambda at: where(column, int(kept[at]), numbers.start))
     channel.require_present()
     if not checked:
         refuse_pooling(table, request, kept, time, outputs)
+        refuse_stacking(table, request, timed=True)
         channel.refuse_disguises(inputs, outputs)
     channel.require_order()
     return whole if len(kept) == len(whole) else _with_bare_rows(whole, kept)
@@ -60,13 +63,7 @@ def _with_bare_rows(record: Record, timed: np.ndarray) -> Record:
     return Record(np.interp(np.flatnonzero(kept), timed, time), record.inputs[kept], record.outputs[kept])
 
 
-def _row_numbers(columns: dict[str, Column], rows: slice) -> range:
-    lengths = {name: len(column) for name, column in columns.items()}
-    if len(set(lengths.values())) > 1:
-        listed = ", ".join(f"{name} has {length:,}" for name, length in lengths.items())
-        raise InputError(f"The channels differ in length: {listed}.")
-    if not (count := max(lengths.values(), default=0)):
-        raise InputError("There are no rows of data in these channels.")
+def row_numbers(count: int, rows: slice) -> range:
     if rows.start >= count or (rows.stop or 0) > count:
         raise InputError(
             f"The row range {rows.start}:{rows.stop or ''} reaches past the {count} rows of data."
@@ -93,8 +90,8 @@ def _values(name: str, column: Column, numbers: range, codes: Codes) -> np.ndarr
     values = codes.blanked(values)
     if (infinite := np.isinf(values)).any():
         row = int(infinite.argmax())
-        where = column.describe(row) if isinstance(column, Cells) else f"row {numbers[row]}"
-        raise InputError(f"The channel {name!r} is infinite: {where}. Write NaN if the value is missing.")
+        place = column.describe(row) if isinstance(column, Cells) else f"row {numbers[row]}"
+        raise InputError(f"The channel {name!r} is infinite: {place}. Write NaN if the value is missing.")
     return values
 
 
@@ -111,7 +108,3 @@ def _refuse_code(name: str, values: np.ndarray, column: Column, numbers: range) 
             f"values and looks like a code for a missing sample. If it is one, give --missing {code}. "
             f"If it was measured, give --missing {NO_CODES}."
         )
-
-
-def _cell(column: Column, row: int, numbers: range) -> str:
-    return column.describe(row) if isinstance(column, Cells) else f"{column[row]} in row {numbers[row]}"

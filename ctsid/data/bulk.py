@@ -25,10 +25,11 @@ def regular_columns(
     if len(first) != len(header) or not indices:
         return None
     body = _without_asides(text.split("\n", lines_above)[-1], separator, layout.pattern)
+    labels = wanted.label_columns(header)  # As text, since the subject 007 is not the subject 7.
     if separator == SPACES:
-        columns = _parse_aligned(body, len(header)) if layout.mark != "," else None
+        columns = _parse_aligned(body, len(header)) if layout.mark != "," and not labels else None
     else:
-        is_text = {at: is_time_stamp(first[at]) or at in layout.pattern.worded for at in indices}
+        is_text = {at: is_time_stamp(first[at]) or at in layout.pattern.worded | labels for at in indices}
         columns = _parse_separated(body, len(header), is_text, separator, layout.mark or ".")
     return {index: columns[index] for index in indices} if columns else None
 

@@ -85,8 +85,12 @@ class Cells(Struct, frozen=True):
     def __len__(self) -> int:
         return len(self.texts)
 
-    def __getitem__(self, rows: slice) -> "Cells":
-        return Cells(self.texts[rows], self.lines[rows], self.unit, self.table_mark)
+    def __getitem__(self, rows: slice | np.ndarray) -> "Cells":
+        if isinstance(rows, slice):
+            return Cells(self.texts[rows], self.lines[rows], self.unit, self.table_mark)
+        chosen = rows.tolist()
+        texts, lines = [self.texts[at] for at in chosen], [self.lines[at] for at in chosen]
+        return Cells(texts, lines, self.unit, self.table_mark)
 
     def describe(self, row: int) -> str:
         return f"{self.texts[row].strip()[:40]!r} in {self.unit} {self.lines[row]}"
@@ -126,6 +130,11 @@ class Cells(Struct, frozen=True):
 
 
 Column = np.ndarray | Cells
+
+
+def where(column: Column, row: int, first: int = 0) -> str:
+    """A cell and its place, for messages. `first` is the number of the column's first row."""
+    return column.describe(row) if isinstance(column, Cells) else f"{column[row]} in row {first + row}"
 
 
 def same_values(one: Column, other: Column) -> bool:

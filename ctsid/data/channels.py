@@ -64,6 +64,9 @@ class Wanted(Struct, frozen=True):
     """The channel that is neither an input nor an output."""
     codes: tuple[str, ...] = ()
     """Words that stand for a missing sample."""
+    labels: tuple[str, ...] = ()
+    """Those of the columns that name each row's experiment or channel."""
+    long_form: bool = False
 
     def columns_of(self, name: str, header: Sequence[str]) -> list[int]:
         """A channel that may be absent does not take another's column: the output T is not the time t."""
@@ -75,7 +78,11 @@ class Wanted(Struct, frozen=True):
     @property
     def signals(self) -> list[str]:
         """The inputs and the outputs."""
-        return [name for name in dict.fromkeys((*self.required, *self.optional)) if name != self.time]
+        names = dict.fromkeys((*self.required, *self.optional))
+        return [name for name in names if name != self.time and name not in self.labels]
+
+    def label_columns(self, header: Sequence[str]) -> frozenset[int]:
+        return frozenset(index for name in self.labels for index in self.columns_of(name, header))
 
     def is_signal(self, index: int, header: Sequence[str]) -> bool:
         return any(index in self.columns_of(name, header) for name in self.signals)

@@ -21,7 +21,7 @@ LONG_CHARACTERS = 1_000_000
 
 
 def read_text_table(content: bytes, wanted: Wanted) -> Table:
-    text = _decoded(content)
+    text = decoded_text(content)
     separator, layout = find_dialect(text, wanted)
     if has_channels_in_rows((row for _, row in numbered_rows(text, separator)), layout, wanted):
         return transposed_table([row for _, row in numbered_rows(text, separator)], wanted)
@@ -38,7 +38,7 @@ def read_text_table(content: bytes, wanted: Wanted) -> Table:
     return layout.table(take, wanted)
 
 
-def _decoded(content: bytes) -> str:
+def decoded_text(content: bytes) -> str:
     if not content or content.isspace():
         raise InputError("The file is empty.")
     decoded = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"])

@@ -5,37 +5,48 @@ import os
 import re
 import zipfile
 from collections.abc import Callable
+from functools import partial
 from pathlib import PurePath
 
 import numpy as np
 
 from ctsid.data.arrays import arrow_columns, mapping_columns, matrix_columns
 from ctsid.data.channels import Wanted
-from ctsid.data.delimited import read_text_table
+from ctsid.data.delimited import decoded_text, read_text_table
+from ctsid.data.instruments.mdf import read_mdf
+from ctsid.data.instruments.tdms import read_tdms
+from ctsid.data.instruments.uff import read_uff
+from ctsid.data.instruments.wav import read_wav
+from ctsid.data.json_records import json_variables
 from ctsid.data.locations import MAX_FILE_BYTES, Location, read_file
 from ctsid.data.matlab import read_variables
 from ctsid.data.table import Table
 from ctsid.data.variables import tables_among
 from ctsid.data.workbooks import read_workbook
-from ctsid.errors import InputError, unknown_name
+from ctsid.errors import CtsidError, InputError, unknown_name
 
 
 def tables_in_file(location: Location, wanted: Wanted) -> list[Table]:
-    """One for each experiment. `FILE::PART` chooses a workbook's sheet, or among a file's variables."""
+    """One for each experiment. `FILE::PART` chooses a sheet, a group or a variable."""
     path, _, part = os.fspath(location).partition("::")
     suffix = PurePath(path).suffix.lower()
-    if suffix not in _READERS_OF_PARTS:
+    if suffix not in {*_READERS_OF_PARTS, *_JSON}:
         path, suffix = os.fspath(location), PurePath(location).suffix.lower()
     content = read_file(path)
-    _refuse_unread_format(suffix, content)
-    if is_text_table(path):
+    if name := _UNREAD.get(suffix):
+        raise InputError(f"{name} is not read. Save the channels as CSV, Parquet, MAT or a workbook.")
+    if content.startswith(_MDF):
+        suffix = ".mdf"  # Its version 3 often ends in .dat.
+    elif is_text_table(path) and not _holds_json(suffix, content):
         return [read_text_table(content, wanted)]
     try:
         _refuse_huge_archive(content)
         if suffix in _READERS:
             return [_READERS[suffix](content, wanted)]
+        if suffix in _JSON:
+            return tables_among(json_variables(decoded_text(content)), part, wanted)
         return _READERS_OF_PARTS[suffix](content, part, wanted)
-    except (InputError, ImportError):
+    except (CtsidError, ImportError):
         raise
     except Exception as error:
         # The formats' libraries share no exception type for a damaged file.
@@ -46,11 +57,9 @@ def is_text_table(location: Location) -> bool:
     return PurePath(location).suffix.lower() not in {*_READERS, *_READERS_OF_PARTS}
 
 
-def _refuse_unread_format(suffix: str, content: bytes) -> None:
-    name = _UNREAD.get(suffix)
-    # A text table may have any extension, and JSON opens with a bracket.
-    if name and (name != "JSON" or re.match(rb"\W*[\[{]", content)):
-        raise InputError(f"{name} is not read. Save the channels as CSV, Parquet, MAT or a workbook.")
+def _holds_json(suffix: str, content: bytes) -> bool:
+    """A text table may have any extension, and JSON opens with a bracket, perhaps after a stray line."""
+    return suffix in _JSON and bool(re.match(rb"(.*\n)?\W*[\[{]", content))
 
 
 def _refuse_huge_archive(content: bytes) -> None:
@@ -95,17 +104,17 @@ _READERS: dict[str, Callable[[bytes, Wanted], Table]] = {
     ".npy": _npy,
     ".parquet": _parquet,
     ".pq": _parquet,
+    ".wav": read_wav,
 }
 _READERS_OF_PARTS: dict[str, Callable[[bytes, str, Wanted], list[Table]]] = {
     ".mat": _mat,
     ".npz": _npz,
     **dict.fromkeys((".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"), _workbook),
+    ".tdms": read_tdms,
+    **dict.fromkeys((".mf4", ".mdf"), partial(read_mdf, refuse_huge=_refuse_huge)),
+    **dict.fromkeys((".uff", ".unv", ".uff58"), read_uff),
 }
-_UNREAD = {
-    **dict.fromkeys((".json", ".jsonl", ".ndjson"), "JSON"),
-    **dict.fromkeys((".h5", ".hdf5"), "HDF5"),
-    **dict.fromkeys((".mf4", ".mdf"), "MDF"),
-    **dict.fromkeys((".uff", ".unv"), "UFF"),
-    **{suffix: suffix[1:].upper() for suffix in (".tdms", ".wav", ".xml")},
-}
+_MDF = (b"MDF     ", b"UnFinMF ")
+_JSON = (".json", ".jsonl", ".ndjson")
+_UNREAD = {".h5": "HDF5", ".hdf5": "HDF5", ".xml": "XML"}
 """Formats that would otherwise be taken for a text table."""

@@ -82,8 +82,32 @@ def _counts(cells: list[str]) -> bool:
     return whole and bool(np.median(np.diff([*map(int, cells)])) == 1)
 
 
-def sample_time(table: Table, request: Request, earlier: Sequence[float | None]) -> float | None:
-    """For a table without a time channel. `earlier` are those of the experiments before it."""
+def with_time_settled(
+    table: Table, request: Request, earlier: Sequence[float | None]
+) -> tuple[Table, Request]:
+    """The request names the table's time channel or, if it has none, gives its sample time.
+
+    `earlier` are the sample times of the experiments before it.
+    """
+    if table.time_base and request.time is None:
+        if request.dt is None or (table.clocks and request.dt_assumed):
+            return table, replace(request, time=table.time_base)
+        if table.clocks:
+            raise InputError(
+                "The channels have clocks of their own, so --dt cannot be the sample time of all. "
+                "Leave it out, or give --resample to put them on one grid."
+            )
+        columns = dict(table.columns)
+        steps = np.diff(np.asarray(columns.pop(table.time_base), float))
+        increment = ("sample time", float(np.median(steps))) if len(steps) else None
+        units = {name: unit for name, unit in table.units.items() if name in columns}
+        table = replace(table, columns=columns, units=units, increment=increment)
+    if table.clocks or request.time in table.columns:
+        return table, request
+    return table, replace(request, dt=_sample_time(table, request, earlier))
+
+
+def _sample_time(table: Table, request: Request, earlier: Sequence[float | None]) -> float | None:
     if request.dt and not request.dt_assumed:
         return request.dt
     name, step = table.increment or ("", request.dt)

@@ -57,6 +57,7 @@ def find_layout(head: Sequence[Row], wanted: Wanted) -> Layout:
         first, names = at + 1, titles[at]
     if pattern.clock is not None and wanted.is_signal(pattern.clock, names):
         pattern = replace(pattern, clock=None)
+    pattern = replace(pattern, labels=wanted.label_columns(names))
     start = first + pattern.preamble_length(head[first:])
     body = head[start : len(head) - pattern.footer_length(reversed(head[start:]))]
     samples = [row for row in body if any(map(is_value, row)) and not pattern.is_aside(row)]

@@ -18,7 +18,7 @@ _NINES = [10**digits - part for digits in range(3, 10) for part in (1, 0.1, 0.01
 _SEVENS_AND_EIGHTS = [int(digit * digits) for digit in "78" for digits in (3, 4, 5)]
 _INTEGER_LIMITS = [2**15 - 1, 2**15, 2**16 - 1, 2**31 - 1, 2**31, 2**32 - 1]
 _SIZES = np.array([*_NINES, *_SEVENS_AND_EIGHTS, *_INTEGER_LIMITS, 999.25, 6999, 7999, 1e20])
-_CUSTOMARY = (*_SIZES, *-_SIZES, -99, -99.9, -99.99)
+_CUSTOMARY = np.array([*_SIZES, *-_SIZES, -99, -99.9, -99.99])
 _OVERFLOW = 1e30
 """Instruments and file formats mark a lost sample with a number near the top of single precision."""
 
@@ -50,7 +50,8 @@ def parse_codes(missing: Missing | None) -> Codes:
 def suspected_code(values: np.ndarray) -> int | None:
     """The first row with a customary code that is further from the other values than they spread."""
     extremes = np.array([np.fmin.reduce(values), np.fmax.reduce(values)])
-    if not _is_customary(extremes).any():
+    # At once, since a fleet has thousands of short records.
+    if not (np.abs(extremes) >= _OVERFLOW).any() and not _close(extremes[:, None], _CUSTOMARY).any():
         return None
     customary = _is_customary(values)
     others = values[~customary & ~np.isnan(values)]
@@ -68,5 +69,9 @@ def _among(values: np.ndarray, codes: Iterable[float]) -> np.ndarray:
     """Equal up to single precision, in which the file may have been kept."""
     found = np.zeros(len(values), dtype=bool)
     for code in codes:
-        found |= np.isclose(values, code, rtol=1e-7, atol=0)
+        found |= _close(values, code)
     return found
+
+
+def _close(values: np.ndarray, codes: np.ndarray | float) -> np.ndarray:
+    return np.isclose(values, codes, rtol=1e-7, atol=0)

@@ -1,8 +1,7 @@
 """From files, frames and arrays to a `Dataset`."""
 
-import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections import Counter
+from collections.abc import Sequence
 from itertools import compress
 from typing import Any
 
@@ -10,17 +9,15 @@ import numpy as np
 from msgspec import UNSET
 from msgspec.structs import replace
 
-from ctsid.data.arrays import columns_in_memory
-from ctsid.data.assembly import build_record
-from ctsid.data.channels import Wanted
-from ctsid.data.increments import sample_time
+from ctsid.data.increments import with_time_settled
 from ctsid.data.missing import Codes, Missing, parse_codes
 from ctsid.data.other_clocks import refuse_other_clock
+from ctsid.data.preparation import Periods, Preparation, parse_preparation
+from ctsid.data.recording import record_of
 from ctsid.data.records import Dataset, Record
 from ctsid.data.request import Names, Request, Rows, name_tuple, parse_request
 from ctsid.data.sampling import even_out
-from ctsid.data.table import Table
-from ctsid.data.timestamps import holds_time_stamps
+from ctsid.data.sources import experiments_in, labelled
 from ctsid.data.units import same_unit
 from ctsid.errors import InputError
 
@@ -38,6 +35,11 @@ def read(
     names: Names | None = None,
     rows: Rows | None = None,
     missing: Missing | None = None,
+    by: str | None = None,
+    tags: str | None = None,
+    values: str | None = None,
+    unwrap: Periods | None = None,
+    resample: float | None = None,
     error_bars: Names = (),
     partly_measured: bool = False,
 ) -> Dataset:
@@ -53,10 +55,16 @@ def read(
         names: All the columns' names, as a list or as "u,y", for a file or matrix without any.
         rows: The rows to use of each experiment, 0-based and half-open: "100:500" or (100, 500).
         missing: A number or word that stands for a missing sample, such as -999, or a list of them.
+        by: The column whose values split a table into experiments, and name them.
+        tags: In a long form, the column that names each row's channel.
+        values: In a long form, the column of values.
+        unwrap: The period of each angle or counter that wraps, such as {"y": 360}.
+        resample: The step of an even grid of time to put all the channels on.
         error_bars: The columns that a model file's noises name.
         partly_measured: An experiment may lack outputs that another one has.
     """
     sources, codes = _sources(data), parse_codes(missing)
+    preparation, nothing = parse_preparation(by, tags, values, unwrap, resample), Preparation()
     if isinstance(first := sources[0], Dataset):
         options = (
             time,
@@ -68,7 +76,7 @@ def read(
             *name_tuple(output),
             *name_tuple(input),
         )
-        if len(sources) == 1 and all(option is None for option in options):
+        if len(sources) == 1 and preparation == nothing and all(option is None for option in options):
             return first
         error_bars = name_tuple(error_bars) or (
             () if first.error_bar_names is UNSET else first.error_bar_names
@@ -79,15 +87,15 @@ def read(
             time, dt = (first.time_name, None) if first.time_name else (None, first.dt)
     if not name_tuple(output):
         # Asking for no channel at all gets a refusal that lists the data's own.
-        input, time = (), None
+        input, time = (), time if tags else None
     # Error bars are read as further outputs, since they are missing where those are.
     bars = name_tuple(error_bars) if name_tuple(output) else ()
-    request = parse_request((*name_tuple(output), *bars), input, time, dt, names, rows, codes)
-    partly = partly_measured and len(sources) > 1
+    request = parse_request((*name_tuple(output), *bars), input, time, dt, names, rows, codes, preparation)
+    partly = partly_measured and (len(sources) > 1 or bool(preparation.splits_by and preparation.tags))
     try:
-        found = _read(sources, replace(request, optional=request.outputs) if partly else request, {})
+        found = _read(sources, replace(request, optional=request.outputs) if partly else request, {}, nothing)
         if partly and np.all([_unmeasured(record) for record in found.records], axis=0).any():
-            found = _read(sources, request, {})  # For its refusal of a name that no experiment has.
+            found = _read(sources, request, {}, nothing)  # For its refusal of a name that no experiment has.
     except InputError as error:
         for name in (name for name in bars if f"channel {name!r}" in str(error)):
             reason = f"A noise under [outputs] names {name!r}, which can only be a column of error bars."
@@ -103,7 +111,10 @@ def _unmeasured(record: Record) -> np.ndarray:
 def _with_error_bars(data: Dataset, names: tuple[str, ...]) -> Dataset:
     """The last outputs become the error bars."""
     parts = (map(np.ascontiguousarray, np.hsplit(record.outputs, [-len(names)])) for record in data.records)
-    records = tuple(Record(r.time, r.inputs, *own) for r, own in zip(data.records, parts, strict=True))
+    records = tuple(
+        replace(record, outputs=outputs, error_bars=bars)
+        for record, (outputs, bars) in zip(data.records, parts, strict=True)
+    )
     return replace(
         data, records=records, output_names=data.output_names[: -len(names)], error_bar_names=names
     )
@@ -120,9 +131,14 @@ def read_like(
     names: Names | None = None,
     rows: Rows | None = None,
     missing: Missing | None = None,
+    by: str | None = None,
+    tags: str | None = None,
+    values: str | None = None,
+    unwrap: Periods | None = None,
+    resample: float | None = None,
     outputs_optional: bool = False,
 ) -> Dataset:
-    """Read data for a model that was fitted to `fitted`, whose channels, timing and codes are the defaults.
+    """Read data for a model that was fitted to `fitted`, whose data options are the defaults.
 
     The options are those of `read`. With `outputs_optional`, an absent output is all missing.
     Units that differ from the fitted ones are refused.
@@ -143,18 +159,38 @@ def read_like(
         names,
         rows,
         parse_codes(missing),
+        parse_preparation(by, tags, values, unwrap, resample),
     )
     if time is None and dt is None:
         timing = given if given.timed else fitted
-        request = replace(request, time=timing.time_name, dt=timing.dt, dt_assumed=True)
-        optional += (timing.time_name,) if timing.time_name and timing.dt else ()
+        # The step that the model's data was resampled to says nothing of a new file's.
+        resampled = (
+            sources[0] is not given and fitted.preparation is not UNSET and fitted.preparation.resample
+        )
+        step = None if resampled else timing.dt
+        request = replace(request, time=timing.time_name, dt=step, dt_assumed=True)
+        optional += (timing.time_name,) if timing.time_name and step else ()
     if names is None:
         request = replace(request, column_names=fitted.column_names, renames=False)
     if request.codes == Codes() and fitted.codes is not UNSET:
         request = replace(request, codes=fitted.codes)
     _require_channels_of(fitted, request)
+    earlier = _preparation_of(fitted, request)
+    # A table without the column that told the experiments apart is a single one.
+    optional += (earlier.splits_by,) if earlier.splits_by and by is None else ()
     request = replace(request, optional=optional, open_ended=not request.inputs)
-    return _read(sources, request, _units_of(fitted, request))
+    return _read(sources, request, _units_of(fitted, request), earlier)
+
+
+def _preparation_of(fitted: Dataset, request: Request) -> Preparation:
+    """With the periods under the names that their channels have now."""
+    if fitted.preparation is UNSET:
+        return Preparation()
+    now = dict(
+        zip((*fitted.input_names, *fitted.output_names), (*request.inputs, *request.outputs), strict=True)
+    )
+    periods = {now[name]: period for name, period in fitted.preparation.unwrap.items() if name in now}
+    return replace(fitted.preparation, unwrap=periods)
 
 
 def _require_channels_of(fitted: Dataset, request: Request) -> None:
@@ -191,39 +227,55 @@ def _sources(data: Any) -> list[Any]:
     return sources
 
 
-def _read(sources: Sequence[Any], request: Request, stated: Stated) -> Dataset:
-    wanted, codes = request.wanted(), request.codes
-    records, steps, clocked = [], list[float | None](), False
-    for label, table, origin in _tables(sources, wanted):
-        with _labelled(label):
-            stated = _agreed(stated, _units(table, request, origin), label)
-            if request.time in table.columns:
-                clocked, step = True, request.dt
+def _read(sources: Sequence[Any], request: Request, stated: Stated, earlier: Preparation) -> Dataset:
+    """`earlier` is the preparation of a model's data, which stands wherever the request has none."""
+    codes, kept = request.codes, request.preparation.or_else(earlier)
+    records, steps, time_name, untimed = [], list[float | None](), None, []
+    for label, table, own, name, origin in experiments_in(sources, request, earlier):
+        with labelled(label):
+            table, own = with_time_settled(table, own, steps)
+            record, units = record_of(table, own, checked=origin is not None)
+            if origin is not None and origin.units is not UNSET:
+                units = {name: unit for name, unit in origin.units.items() if name in table.columns}
+            stated = _agreed(stated, units, label)
+            if own.time and (table.clocks or own.time in table.columns):
+                time_name = time_name or own.time
             else:
-                steps.append(step := sample_time(table, request, steps))
-            records.append(build_record(table, replace(request, dt=step), checked=origin is not None))
-            if request.time and request.time not in table.columns and request.dt and not table.increment:
-                refuse_other_clock(table, request.time, request.dt)
-        if codes == Codes() and origin is not None and origin.codes is not UNSET:
-            codes = origin.codes
+                steps.append(own.dt)
+                untimed += [label] * (own.dt is None)
+                if own.time and request.dt and not table.increment:
+                    refuse_other_clock(table, own.time, request.dt)
+        records.append(replace(record, name=name))
+        if origin is not None:
+            codes = origin.codes if codes == Codes() and origin.codes is not UNSET else codes
+            kept = kept if origin.preparation is UNSET else kept.or_else(origin.preparation)
+    if time_name and untimed:
+        raise InputError(
+            f"{untimed[0]} has no time, unlike the other experiments. Name its column with --time."
+        )
     dt = steps[0] if steps else request.dt
-    if clocked:
+    if time_name or kept.resample:
         times, dt = even_out([record.time for record in records])
         records = [replace(record, time=time) for record, time in zip(records, times, strict=True)]
     return Dataset(
-        *(tuple(records), request.inputs, request.outputs, request.time if clocked else None, dt),
+        *(_named_apart(records), request.inputs, request.outputs, time_name, dt),
         column_names=request.column_names,
         units={name: unit for name, (unit, _) in stated.items()} or UNSET,
         codes=UNSET if codes == Codes() else codes,
+        preparation=UNSET if kept == Preparation() else kept,
     )
 
 
-def _units(table: Table, request: Request, origin: Dataset | None) -> dict[str, str]:
-    if origin is not None and origin.units is not UNSET:
-        return {name: unit for name, unit in origin.units.items() if name in table.columns}
-    if request.time in table.columns and holds_time_stamps(table.columns[request.time]):
-        return table.units | {request.time: "s"}
-    return table.units
+def _named_apart(records: Sequence[Record]) -> tuple[Record, ...]:
+    """Where files repeat a label, the later experiments become 7 #2, 7 #3 and so on."""
+    seen, named = Counter[str](), []
+    for record in records:
+        if record.name is not UNSET:
+            seen[record.name] += 1
+            count = seen[record.name]
+            record = replace(record, name=record.name + f" #{count}" * (count > 1))
+        named.append(record)
+    return tuple(named)
 
 
 def _agreed(stated: Stated, units: dict[str, str], label: str) -> Stated:
@@ -235,42 +287,3 @@ def _agreed(stated: Stated, units: dict[str, str], label: str) -> Stated:
                 "Convert it, since ctsid does not. If the two are the same unit, spell them alike."
             )
     return {name: (unit, label) for name, unit in units.items()} | stated
-
-
-def _experiments(sources: Sequence[Any]) -> Iterator[tuple[Any, Dataset | None]]:
-    """Each with the `Dataset` that it is part of, if any."""
-    for source in sources:
-        if not isinstance(source, Dataset):
-            yield source, None
-            continue
-        for record in source.records:
-            channels = dict(zip(source.input_names, record.inputs.T, strict=True))
-            channels |= dict(zip(source.output_names, record.outputs.T, strict=True))
-            if source.error_bar_names is not UNSET and record.error_bars is not UNSET:
-                channels |= dict(zip(source.error_bar_names, record.error_bars.T, strict=True))
-            yield channels | ({source.time_name: record.time} if source.time_name else {}), source
-
-
-def _tables(sources: Sequence[Any], wanted: Wanted) -> Iterator[tuple[str, Table, Dataset | None]]:
-    """Each experiment's, after its name in messages. A file may hold several."""
-    for number, (source, origin) in enumerate(_experiments(sources), start=1):
-        is_file = isinstance(source, str | os.PathLike)
-        label = os.fspath(source) if is_file else f"Experiment {number}" * (len(sources) > 1)
-        with _labelled(label):
-            tables = _in_file(source, wanted) if is_file else [columns_in_memory(source, wanted)]
-        for own, table in enumerate(tables, start=1):
-            yield label + f", experiment {own}" * (len(tables) > 1), table, origin
-
-
-def _in_file(location: Any, wanted: Wanted) -> list[Table]:
-    from ctsid.data.files import tables_in_file
-
-    return tables_in_file(location, wanted)
-
-
-@contextmanager
-def _labelled(label: str) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{label}: {error}" if label else str(error)) from error.__cause__

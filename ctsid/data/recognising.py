@@ -3,15 +3,19 @@
 A run keeps its data and not the data's path, and both may have moved since. So the values decide.
 """
 
+from collections.abc import Iterator
+from contextlib import suppress
+
 import numpy as np
+from msgspec import UNSET
 from msgspec.structs import replace
 
 from ctsid.data.cells import Cells, Column, is_number
 from ctsid.data.channels import Wanted
-from ctsid.data.delimited import read_text_table
-from ctsid.data.locations import read_file
+from ctsid.data.files import tables_in_file
 from ctsid.data.overlaps import phrases
-from ctsid.data.records import Dataset
+from ctsid.data.reading import read_like
+from ctsid.data.records import Dataset, Record
 from ctsid.errors import InputError
 
 _PHRASE = 8
@@ -25,12 +29,30 @@ _LOOSE_BITS = 12
 def holds_a_record_of(location: str, data: Dataset) -> bool:
     """Whether one of the experiments is among the file's rows."""
     names = (*data.input_names, *data.output_names)
-    try:
-        found = read_text_table(read_file(location), Wanted(names, column_names=data.column_names))
-        columns = [_numbers(found[name], name) for name in names]
-    except InputError:
-        return False
-    return any(all(map(_holds, columns, (*record.inputs.T, *record.outputs.T))) for record in data.records)
+    # An unwrapped channel's values depend on the row at which the reading began.
+    wrapping = () if data.preparation is UNSET else data.preparation.unwrap
+    telling = [at for at, name in enumerate(names) if name not in wrapping] or range(len(names))
+    return any(
+        all(_holds(columns[at], own[at]) for at in telling)
+        for columns in _readings(location, data)
+        for own in map(_channels, data.records)
+    )
+
+
+def _readings(location: str, data: Dataset) -> Iterator[list[np.ndarray]]:
+    """The channels as they stand in the file, and then as the data's options would prepare them."""
+    names = (*data.input_names, *data.output_names)
+    with suppress(InputError):
+        for table in tables_in_file(location, Wanted(names, column_names=data.column_names)):
+            yield [_numbers(table[name], name) for name in names]
+    if data.preparation is not UNSET:
+        with suppress(InputError):
+            parts = map(_channels, read_like(location, data).records)
+            yield [*map(np.concatenate, zip(*parts, strict=True))]
+
+
+def _channels(record: Record) -> list[np.ndarray]:
+    return [*record.inputs.T, *record.outputs.T]
 
 
 def _numbers(column: Column, name: str) -> np.ndarray:

@@ -4,6 +4,7 @@ import numpy as np
 from msgspec import UNSET, Struct, UnsetType, structs
 
 from ctsid.data.missing import Codes
+from ctsid.data.preparation import Preparation
 
 
 class Record(Struct, frozen=True, eq=False):
@@ -17,6 +18,8 @@ class Record(Struct, frozen=True, eq=False):
     """(rows, outputs). NaN marks a missing value."""
     error_bars: np.ndarray | UnsetType = UNSET
     """(rows, columns), where a model file's noises name any."""
+    name: str | UnsetType = UNSET
+    """Its label in the column that split a table into experiments."""
 
     def __len__(self) -> int:
         return len(self.time)
@@ -25,7 +28,9 @@ class Record(Struct, frozen=True, eq=False):
         """The half-open range of rows, as an experiment of its own."""
         part = slice(start, stop)
         bars = UNSET if self.error_bars is UNSET else self.error_bars[part]
-        return Record(self.time[part], self.inputs[part], self.outputs[part], bars)
+        return structs.replace(
+            self, time=self.time[part], inputs=self.inputs[part], outputs=self.outputs[part], error_bars=bars
+        )
 
     def with_inputs_advanced(self, leads: tuple[int, ...]) -> "Record":
         """Each input so many rows earlier."""
@@ -53,6 +58,8 @@ class Dataset(Struct, frozen=True, eq=False):
     codes: Codes | UnsetType = UNSET
     """What stood for a missing sample."""
     error_bar_names: tuple[str, ...] | UnsetType = UNSET
+    preparation: Preparation | UnsetType = UNSET
+    """How the rows became these records. Like the codes, it is kept for reading new data alike."""
 
     @property
     def timed(self) -> bool:

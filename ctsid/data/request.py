@@ -1,17 +1,17 @@
 """The data options as a user gives them, checked before any file is opened."""
 
-import math
 import re
 from collections.abc import Sequence
-from numbers import Real
 from typing import Any
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 
-from ctsid.data.channels import Wanted
+from ctsid.data.channels import Wanted, matching_columns
 from ctsid.data.missing import Codes
-from ctsid.errors import InputError
+from ctsid.data.preparation import Preparation, positive
+from ctsid.errors import InputError, unknown_name
 
 Names = str | Sequence[str]
 Rows = str | slice | range | tuple[int | None, int | None]
@@ -25,6 +25,7 @@ class Request(Struct, frozen=True, kw_only=True):
     column_names: tuple[str, ...] | None
     rows: slice
     codes: Codes
+    preparation: Preparation
     optional: tuple[str, ...] = ()
     """Channels that may be absent: such an output is all missing, and `dt` stands in for time."""
     dt_assumed: bool = False
@@ -38,15 +39,26 @@ class Request(Struct, frozen=True, kw_only=True):
         for name in channels:
             if channels.count(name) > 1:
                 raise InputError(f"The channel {name!r} is named twice. Give each channel one role.")
-        required = tuple(name for name in channels if name not in self.optional)
+        by, tags = self.preparation.splits_by, self.preparation.tags
+        labels = tuple(filter(None, (tags, by)))
+        if tags:
+            if not self.time:
+                raise InputError("A long form needs --time, which lines up its channels.")
+            channels = (str(self.preparation.values), self.time)
+        for name in (name for name in labels if (*labels, *channels).count(name) > 1):
+            raise InputError(f"The column {name!r} is named twice. Give each column one role.")
+        columns = (*labels, *channels) if self.outputs or tags else ()
+        optional = tuple(name for name in self.optional if name in columns and not (tags and name != by))
         return Wanted(
-            required,
-            self.optional,
+            tuple(name for name in columns if name not in optional),
+            optional,
             self.column_names,
             self.renames,
             self.open_ended,
             self.time,
             self.codes.words,
+            labels,
+            bool(tags),
         )
 
 
@@ -66,19 +78,24 @@ def parse_request(
     names: Names | None,
     rows: Rows | None,
     codes: Codes,
+    preparation: Preparation,
 ) -> Request:
     if time is not None and dt is not None:
         raise InputError("Give either a time channel (--time) or a sample time (--dt), not both.")
-    if dt is not None and not (isinstance(dt, Real) and math.isfinite(dt) and dt > 0):
-        raise InputError(f"The sample time must be a positive number, not {dt!r}.")
+    signals, periods = (*name_tuple(input), *name_tuple(output)), {}
+    for name, period in preparation.unwrap.items() if name_tuple(output) else ():
+        if not (found := matching_columns(name, signals)):
+            raise unknown_name("channel to unwrap", name, signals)
+        periods[signals[found[0]]] = period
     return Request(
         inputs=name_tuple(input),
         outputs=name_tuple(output),
         time=None if time is None else name_tuple(time)[0],
-        dt=None if dt is None else float(dt),
+        dt=None if dt is None else positive("The sample time", dt),
         column_names=name_tuple(names.split(",") if isinstance(names, str) else names) or None,
         rows=_row_range(rows),
         codes=codes,
+        preparation=replace(preparation, unwrap=periods),
     )
 
 

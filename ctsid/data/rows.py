@@ -38,6 +38,10 @@ def is_comment(row: Row) -> bool:
     return bool(row and COMMENT.match(row[0])) and not re.fullmatch(r"#(?:\d+|[A-Z/0]+[!?]|N/A)", row[0])
 
 
+def is_statistic(label: str) -> bool:
+    return bool(_STATISTIC.fullmatch(plain(label)))
+
+
 def _first_cell(row: Row) -> tuple[int, str]:
     return next(((index, plain(cell)) for index, cell in enumerate(row) if cell.strip()), (0, ""))
 
@@ -62,6 +66,8 @@ class Pattern(Struct, frozen=True):
     """The first numeric column, if it counts time or rows. A word there is a label, not a bad sample."""
     codes: tuple[str, ...]
     """The user's words for a missing sample."""
+    labels: frozenset[int] = frozenset()
+    """The columns that name each row's experiment or channel, which may well be Max or count."""
 
     @classmethod
     def of(cls, head: Sequence[Row], codes: tuple[str, ...]) -> "Pattern":
@@ -125,7 +131,7 @@ class Pattern(Struct, frozen=True):
 
         def is_sure(row: Row) -> bool:
             statistic = _STATISTIC.fullmatch(_first_cell(row)[1]) and not self._has_setting_beside(row)
-            return self._is_labelled(row) or bool(statistic)
+            return self._is_labelled(row) or bool(statistic and not self._is_named_sample(row))
 
         def is_bare(row: Row) -> bool:
             return is_comment(row) or not any(map(self._is_value, row))
@@ -143,7 +149,14 @@ class Pattern(Struct, frozen=True):
 
     def is_aside(self, row: Row) -> bool:
         """Whether a row among the samples is none: a comment, or a subtotal in place of a time."""
-        return is_comment(row) or (self.clock == 0 and bool(row and _STATISTIC.fullmatch(plain(row[0]))))
+        subtotal = self.clock == 0 and bool(row and _STATISTIC.fullmatch(plain(row[0])))
+        return is_comment(row) or (subtotal and not self._is_named_sample(row))
+
+    def _is_named_sample(self, row: Row) -> bool:
+        measured = self.numeric - self.labels
+        return _first_cell(row)[0] in self.labels and all(
+            at < len(row) and self._is_value(row[at]) for at in measured
+        )
 
     def _is_value(self, cell: str) -> bool:
         return is_value(cell) or (bool(cell.strip()) and plain(cell) in self.codes)
@@ -158,7 +171,8 @@ class Pattern(Struct, frozen=True):
         index, text = _first_cell(row)
         misplaced = index not in self.worded and index <= min(self.numeric, default=0)
         is_word = _LETTER.match(text) and not self._is_value(text)
-        return text if misplaced and is_word and not self._has_setting_beside(row) else ""
+        is_label = misplaced and is_word and not self._has_setting_beside(row)
+        return text if is_label and not self._is_named_sample(row) else ""
 
     def _has_setting_beside(self, row: Row) -> bool:
         """An oscilloscope lists its settings left of the samples. Such a label has a value of its own."""

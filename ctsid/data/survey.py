@@ -227,4 +227,5 @@ def _thinned(record: Record, factor: int) -> Record:
             return np.nansum(blocks, axis=1) / np.sum(~np.isnan(blocks), axis=1)
 
     bars = UNSET if record.error_bars is UNSET else means(record.error_bars) / math.sqrt(factor)
-    return Record(means(record.time), means(record.inputs), means(record.outputs), bars)
+    time, inputs, outputs = map(means, (record.time, record.inputs, record.outputs))
+    return structs.replace(record, time=time, inputs=inputs, outputs=outputs, error_bars=bars)

@@ -8,13 +8,17 @@ from typing import Any
 from ctsid.data.cells import is_value, plain
 from ctsid.data.channels import Wanted, matching_columns
 from ctsid.errors import InputError
+from ctsid.quoting import command_line
 
 _TAGS = r"_?(tag|entity|channel|sensor|signal|variable|parameter|metric|field|series|topic)s?[ _]?(name|id)?"
 _VAGUE = r"_?(name|id|key|item|point|type|label|description)[ _]?(name|id)?"
 _VALUES = r"_?(val|values?|state|reading|measurement|result)"
 _TAGS_NAMED = 4
 
-PIVOT = "give each channel a column of its own, as pandas' pivot does: this version has no --tags to do that"
+
+def tags_advice(heading: str, values: str | None) -> str:
+    options = command_line("--tags", heading.strip(), "--values", values or "COLUMN")
+    return f"give {options} and --time, and name the channels by their tags"
 
 
 def heads_tags(heading: str, first: Iterable[Any], signal: str | None = None) -> bool:
@@ -29,20 +33,21 @@ def listed(tags: Iterable[Any]) -> str:
     return ", ".join(names[:_TAGS_NAMED]) + ", ..." * (len(names) > _TAGS_NAMED)
 
 
-def long_form(heading: str, tags: Iterable[Any]) -> InputError:
+def long_form(heading: str, tags: Iterable[Any], values: str | None) -> InputError:
     return InputError(
         f"The table is in long form: the column {heading.strip()!r} says which channel each row holds "
-        f"({listed(tags)}). To read it, {PIVOT}."
+        f"({listed(tags)}). To read it, {tags_advice(heading, values)}."
     )
 
 
 def refuse_tags_as_channels(header: Sequence[str], first: Callable[[int], Any], wanted: Wanted) -> None:
     """For a header that lacks some channels, which may be among a column's `first` values instead."""
     lacking = [name for name in wanted.signals if not matching_columns(name, header) and not is_value(name)]
-    for index, heading in enumerate(header if lacking else ()):
+    for index, heading in enumerate(header if lacking and not wanted.long_form else ()):
         tags = []
         with suppress(ValueError, TypeError):
             tags = [cell for cell in first(index) if isinstance(cell, str) and cell.strip()]
         distinct = list(set(tags))
         if 2 * len(distinct) <= len(tags) and any(matching_columns(name, distinct) for name in lacking):
-            raise long_form(heading, tags)
+            values = [name.strip() for name in header if re.fullmatch(_VALUES, plain(name))]
+            raise long_form(heading, tags, values[0] if len(values) == 1 else None)

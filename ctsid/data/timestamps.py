@@ -5,11 +5,12 @@ names, and dateutil swaps day and month from row to row, so each order of a date
 """
 
 import re
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ctsid.data.cells import MISSING, STAMP, Cells, Column, is_number, is_time_stamp
+from ctsid.data.cells import MISSING, STAMP, Cells, Column, is_number, is_time_stamp, plain
 from ctsid.data.zones import zone_offsets
 from ctsid.errors import InputError
 
@@ -31,26 +32,46 @@ def holds_time_stamps(column: Column) -> bool:
     return is_time_stamp(next((text for text in column.texts if is_number(text) or is_time_stamp(text)), ""))
 
 
-def parse_stamps(column: Column, channel: str) -> np.ndarray:
+def parse_stamps(column: Column, channel: str, lengths: Sequence[int] = ()) -> np.ndarray:
     """datetime64 for what a local clock showed, and timedelta64 for time that no change of clocks affects.
 
-    A missing stamp is NaT.
+    A missing stamp is NaT. `lengths` are those of the column's parts, if its time starts again in each.
     """
     if isinstance(column, np.ndarray):
         coarse = np.datetime_data(column.dtype)[0] in ("Y", "M")
         return column.astype(f"{column.dtype.kind}8[s]") if coarse else column
     texts = [text.strip() for text in column.texts]
     given = np.array([text.lower() not in MISSING for text in texts])
-    readings = _readings(texts, given)
+    series = np.repeat(np.arange(len(lengths) or 1), lengths or len(texts))
+    readings = _readings(texts, given, series)
     unread = min((np.isnat(stamps) & given for stamps in readings), key=np.sum)
     if unread.any():
         raise InputError(
             f"The time channel {channel!r} cannot be read: {column.describe(int(unread.argmax()))}. "
             "Write stamps like 2024-01-31 14:05:00.25 or 14:05:00.25, or give the sample time with --dt."
         )
-    likeliest = _likeliest([stamps for stamps in readings if not np.isnat(stamps[given]).any()], given)
+    complete = [stamps for stamps in readings if not np.isnat(stamps[given]).any()]
+    likeliest = _likeliest(complete, given, series)
     _refuse_ambiguity(likeliest, column, channel, int(given.argmax()))
     return likeliest[0]
+
+
+def stamps_of_parts(parts: Sequence[Column], channel: str, *, related: bool) -> list[np.ndarray]:
+    """Several series of stamps, read alike. Those that are `related` must share their zero."""
+    texts = [part for part in parts if isinstance(part, Cells)]
+    if len(texts) < len(parts):
+        return [parse_stamps(part, channel) for part in parts]
+    whole = Cells([t for p in texts for t in p.texts], [n for p in texts for n in p.lines], texts[0].unit)
+    lengths = [len(part) for part in parts]
+    stamps = parse_stamps(whole, channel, lengths)
+    first = STAMP.fullmatch(plain(next(filter(is_time_stamp, whole.texts), "")))
+    undated = stamps.dtype.kind == "M" and first and not first["date"]
+    if related and undated and np.nanmax(stamps) >= _EPOCH + _DAY:
+        raise InputError(
+            f"The time channel {channel!r} passes midnight, and has no dates to line up the channels by. "
+            "Write stamps like 2024-01-31 14:05:00."
+        )
+    return np.split(stamps, np.cumsum(lengths)[:-1])
 
 
 def elapsed_seconds(stamps: np.ndarray) -> np.ndarray:
@@ -58,11 +79,11 @@ def elapsed_seconds(stamps: np.ndarray) -> np.ndarray:
     return (stamps - stamps[np.isnat(stamps).argmin()]) / np.timedelta64(1, "s")
 
 
-def _likeliest(readings: list[np.ndarray], given: np.ndarray) -> list[np.ndarray]:
+def _likeliest(readings: list[np.ndarray], given: np.ndarray, series: np.ndarray) -> list[np.ndarray]:
     """Those that run backwards least, and then those that do not make a log skip a year overnight."""
 
     def faults(stamps: np.ndarray) -> tuple[int, bool]:
-        days = np.diff(stamps[given]) / _DAY
+        days = (np.diff(stamps[given]) / _DAY)[np.diff(series[given]) == 0]
         return int(np.sum(days < 0)), bool(len(days) and days.max() >= 365 and np.median(days) < 1)
 
     least = min(map(faults, readings))
@@ -81,7 +102,7 @@ def _refuse_ambiguity(readings: list[np.ndarray], column: Cells, channel: str, r
         )
 
 
-def _readings(texts: list[str], given: np.ndarray) -> list[np.ndarray]:
+def _readings(texts: list[str], given: np.ndarray, series: np.ndarray) -> list[np.ndarray]:
     """The stamps under each order of day, month and year, with NaT where one does not fit."""
     import pandas as pd
 
@@ -95,7 +116,7 @@ def _readings(texts: list[str], given: np.ndarray) -> list[np.ndarray]:
     parts = _parts(texts)
     clock = _clock(parts)
     if (parts["date"] == "").all():
-        days = [_days_of_undated(parts, clock)]
+        days = [_days_of_undated(parts, clock, series)]
     else:
         numbers, dates = pd.factorize(parts["date"])
         spaced = [re.sub(r"\W+", " ", date) for date in dates]
@@ -130,14 +151,15 @@ def _clock(parts: "pd.DataFrame") -> np.ndarray:
     return since.mask(half == "a", since % noon).mask(half == "p", since % noon + noon).to_numpy()
 
 
-def _days_of_undated(parts: "pd.DataFrame", clock: np.ndarray) -> np.ndarray:
+def _days_of_undated(parts: "pd.DataFrame", clock: np.ndarray, series: np.ndarray) -> np.ndarray:
     """A duration's whole days, or the midnights that times of day have passed."""
     known = ~np.isnat(clock)
     if (parts["days"] != "").any() or (clock[known] >= _DAY).any():
         return parts["days"].replace("", "0").astype(float).to_numpy().astype(int) * _DAY
     midnights = np.zeros(len(clock), dtype=int)
     midnights[np.flatnonzero(known)[1:]] = np.diff(clock[known]) / _DAY < -0.5
-    return _EPOCH + midnights.cumsum() * _DAY
+    passed = midnights.cumsum()
+    return _EPOCH + (passed - passed[np.searchsorted(series, series)]) * _DAY
 
 
 def _without_zones(stamps: np.ndarray, zones: "pd.Series") -> np.ndarray:

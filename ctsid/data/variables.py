@@ -94,10 +94,8 @@ def _holders(node: _Node, wanted: Wanted) -> list[_Node]:
 
     def has_channels(nodes: list[_Node]) -> bool:
         series = [each for each in nodes if each.is_series]
-        found = [
-            name for name in (*wanted.signals, wanted.time) if any(s.answers_to(name or "") for s in series)
-        ]
-        return wanted.named_in([*filter(None, found), *_outer_time(node, wanted)])
+        found = [n for n in (*wanted.required, *wanted.optional) if any(s.answers_to(n) for s in series)]
+        return wanted.named_in([*found, *_outer_time(node, wanted)])
 
     if not isinstance(node.value, dict) and node.is_series:
         return [node] * has_channels([node])

@@ -74,7 +74,7 @@ def _common_step(per_record: list[np.ndarray], name: str | None) -> tuple[float,
     ):
         raise InputError(
             f"The time channel {name!r} is uneven: its steps run from {steps.min():g} to {steps.max():g}. "
-            "A NARMAX model's lags count samples, so it needs one sample time. Resample the data, "
+            "A NARMAX model's lags count samples, so it needs one sample time. Give --resample, "
             "leave missing samples in as empty cells, or fit a differential equation with `identify`."
         )
     return step, 3 * scatter / np.sqrt(len(regular))

@@ -115,7 +115,8 @@ def require_rows(rows: int, lag: int, needed: int = MIN_ROWS // 2) -> None:
     if rows < needed:
         raise InputError(
             f"Too few rows: a lag of {lag} leaves {rows} to predict, and at least {needed} are needed. "
-            "Lags never cross a gap or the edge of a record. Lower the lags, or give more data."
+            "Lags never cross a gap or the edge of a record. Lower the lags, or give more data. "
+            "For channels at different rates, give --resample."
         )
 
 

@@ -69,7 +69,9 @@ def fingerprint(value: object) -> str:
 
 def _without_labels(value: object) -> object:
     if isinstance(value, Dataset):
-        return msgspec.structs.replace(value, units=msgspec.UNSET, codes=msgspec.UNSET)
+        return msgspec.structs.replace(
+            value, units=msgspec.UNSET, codes=msgspec.UNSET, preparation=msgspec.UNSET
+        )
     return tuple(map(_without_labels, value)) if isinstance(value, tuple) else value
 
 

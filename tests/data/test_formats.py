@@ -112,7 +112,7 @@ def test_a_sheet_may_have_its_channels_in_rows(tmp_path):
     assert_same(read(tmp_path / "book.xlsx", input="u", output="y"))
 
 
-@pytest.mark.parametrize("name", ["json", "tdms"])
+@pytest.mark.parametrize("name", ["xml", "hdf5"])
 def test_a_format_that_is_not_read_is_named(tmp_path, name):
     (tmp_path / f"log.{name}").write_text("[\n1,\n2,\n3\n]\n")
     with pytest.raises(InputError, match=f"{name.upper()} is not read"):

@@ -37,7 +37,9 @@ def source(request, tmp_path, monkeypatch):
 @pytest.mark.parametrize("by_time", [False, True])
 @pytest.mark.parametrize("options", [{"time": "t"}, {"dt": 1}, {"time": "t", "input": "u", "output": "y"}])
 def test_long_form_is_named(source, by_time, options):
-    with pytest.raises(InputError, match=r"long form: the column 'TagName' .*\(u.*pivot"):
+    with pytest.raises(
+        InputError, match=r"long form: the column 'TagName' .*\(u.*--tags TagName --values Value"
+    ):
         read(source(long("TagName", "Value", by_time)), **{"output": "Value"} | options)
 
 
@@ -66,7 +68,7 @@ def test_an_input_that_is_logged_only_when_it_changes_is_not_mixed_in(source):
 def test_stacked_experiments_are_named(source, by_time):
     frame = pd.concat([wide().assign(unit=1), wide(2 * STEPS[::-1]).assign(unit=2)])
     frame = frame.sort_values("t", kind="stable") if by_time else frame
-    with pytest.raises(InputError, match=r"each value of 'unit' \(1.*, 2.*\).*file of its own"):
+    with pytest.raises(InputError, match=r"each value of 'unit' \(1.*, 2.*\).*--by unit"):
         read(source(frame), time="t", input="u", output="y")
 
 

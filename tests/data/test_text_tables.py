@@ -131,7 +131,7 @@ def test_names_serve_a_table_without_them(table, content):
         ("t\tu\ty\n0\t1,234\t5\n1\t17\t6\n", "ambiguous: '1,234' in line 2"),
         ("t u y\n0 1 2\n1 3\n2 4 5\n", "line 3 has 2.*NaN"),
         ('t,u,y,note\n0,1,2,"5 inch\n1,2,3,\n2,3,4,\n', "quote is never closed"),
-        ("t,u,t,y\n0,1,0,2\n1,2,2,3\n", "'t' is ambiguous: .* which differ.*clocks of their own"),
+        ("u,t,y,t\n1,0,2,0\n2,1,3,2\n", "'t' is ambiguous: .* which differ.*clocks of their own"),
         (CLEAN.replace("2.5", "<0.5"), "censored sample.*'<0.5' in line 4.*--missing '<0.5'"),
         (CLEAN.replace("1.25,0.125", "BLQ,> 10"), "censored sample.*'BLQ' in line 2"),
         (CLEAN + CLEAN, "is not a number: '[uyt]' in line 6"),

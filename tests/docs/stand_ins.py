@@ -5,6 +5,7 @@ from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from scipy.integrate import odeint
 from scipy.interpolate import CubicSpline
 from scipy.io import savemat
@@ -32,6 +33,11 @@ def _csv(path, header="t,u,y", seed=0, rows=1000):
     np.savetxt(path, table, fmt="%.6f", delimiter=",", header=header, comments="")
 
 
+def _historian(path):
+    wide = pd.DataFrame(dict(zip("tuy", oscillator(0, 200), strict=True)))
+    wide.melt("t", var_name="tag").to_csv(path, index=False)
+
+
 def _unnamed_columns(path):
     np.savetxt(path, np.column_stack(oscillator(0, 1000)[1:]))
 
@@ -52,6 +58,7 @@ WRITERS = {
     "test.csv": partial(_csv, seed=1, rows=200),
     "new.csv": partial(_csv, seed=1, rows=200),
     "shaker.csv": partial(_csv, header="Time (s),Force (N),Position (mm)"),
+    "historian.csv": _historian,
     "arm.dat": _unnamed_columns,
     "run1.mat": partial(_matlab, seed=0),
     "run2.mat": partial(_matlab, seed=1),

@@ -38,6 +38,11 @@ class _Source(_Table, frozen=True, kw_only=True):
     names: Texts | None = None
     rows: str | None = None
     missing: float | str | tuple[float | str, ...] | None = None
+    by: str | None = None
+    tags: str | None = None
+    values: str | None = None
+    unwrap: dict[str, float | str] | None = None
+    resample: float | None = None
 
     def options(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in _Source.__struct_fields__ if name != "path"}
