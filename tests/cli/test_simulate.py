@@ -143,9 +143,10 @@ def test_bad_options_are_refused_and_the_data_is_kept(simulate, arguments, cause
     assert Path("record.csv").read_bytes() == before
 
 
-def test_one_of_a_files_experiments_must_be_chosen(simulate, record):
+def test_a_files_experiments_are_simulated_in_turn_unless_one_is_chosen(simulate, record):
     parts = [{"u": u, "y": y} for u, y in zip(*(np.split(each, [100]) for each in record), strict=True)]
     savemat("several.mat", {"runs": np.array(parts, dtype=object)})
-    assert "holds 2 experiments" in simulate("several.mat", "--out", "free.csv", status=2).stderr
-    assert not Path("free.csv").exists()
+    both = table(simulate("several.mat"))
+    assert both["y"].to_numpy() == pytest.approx(record[1], abs=0.06)
+    assert [*both["experiment"]] == [1] * 100 + [2] * 200
     assert table(simulate("several.mat::2"))["y"].to_numpy() == pytest.approx(record[1][100:], abs=0.06)
