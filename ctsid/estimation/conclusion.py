@@ -14,6 +14,7 @@ from ctsid.estimation.untried import disagreement
 from ctsid.numerics.bands import Bend
 from ctsid.numerics.correlation import Correlations
 from ctsid.numerics.scores import FitFigures
+from ctsid.quoting import command_line
 from ctsid.results.verdicts import FAILURES, CandidateScore, Finding, OutputVerdict, shown
 from ctsid.selection.choice import Choice, Standing
 from ctsid.selection.diagnostics import patternless, size_varies
@@ -194,9 +195,8 @@ def _doubts(
         # A jump that the model follows is the plant's own.
         if verdict.codes != ("free_run", "fits") and (period := wrapping_period(values)):
             text = f"{name} jumps by {period:g} between its extremes, like an angle or a counter that wraps."
-            yield Finding(
-                "wraps", f"{text} Undo that first, as with numpy.unwrap(values, period={period:g})."
-            )
+            option = command_line("--unwrap", f"{name}={'2pi' if period == math.tau else f'{period:g}'}")
+            yield Finding("wraps", f"{text} Undo that with {option}.")
     if selected.ignores_inputs:
         text = "The inputs explain nothing: a model that ignores them predicts as well."
         yield Finding(
@@ -239,7 +239,7 @@ def _listed(standing: Standing, probability: float, chosen: bool) -> CandidateSc
     return CandidateScore(
         candidate.form,
         candidate.structure,
-        last.complexity.parameters,
+        round(last.complexity.parameters),
         shown(candidate.free_run_error),
         shown(last.error),
         float(standing.behind) if np.isfinite(standing.behind) else None,

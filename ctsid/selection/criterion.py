@@ -21,7 +21,7 @@ _ROUNDING = 1e-26
 
 
 class Complexity(Struct, frozen=True):
-    parameters: int
+    parameters: float
     cost: float = 0.0
     """Minus twice the log prior odds of its structure: the price of naming it among its kind."""
     rank: int = 0
@@ -74,9 +74,10 @@ class Score(Struct, frozen=True, eq=False):
     def diverged(self) -> bool:
         return not self.error**2 < _DIVERGED
 
-    def pooled(self, other: "Score") -> "Score":
-        """Half by these errors and half by the other's, as if on this one's rows."""
-        return Score(np.vstack([self.blocks, other.blocks]) / 2, self.rows, self.complexity)
+    def pooled(self, held_out: "Score") -> "Score":
+        """Half by these errors, and half by those on `held_out` rows, which need no penalty."""
+        halved = Complexity(self.complexity.parameters / 2, self.complexity.cost / 2)
+        return Score(np.vstack([self.blocks, held_out.blocks]) / 2, self.rows, halved)
 
     def lead_over(self, other: "Score") -> float:
         """On the scale of a deviance. Both count as the geometric mean of their independent rows."""

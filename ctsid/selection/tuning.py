@@ -60,13 +60,13 @@ class Tuning(NamedTuple):
     rival_draws: int = 128
     least_probability: float = 0.01
     """A rival that is less probable has no part in the bands."""
-    bent_share: float = 1 / 3
+    bent_share: float = 0.5
     """How probable it is that an input acts through a curve, where the record cannot tell."""
-    bend: float = 0.12
+    bend: float = 0.2
     """The prior deviation of a static curve from a straight line, as a share of its input's range."""
-    polynomial_bend: float = 0.36
+    polynomial_bend: float = 0.3
     """The same for NARMAX. No polynomial rival has a rail or friction, so the bend must stand for those."""
-    open_bend: float = 1 / 3
+    open_bend: float = 0.2
     """A level is untried if the record leaves this share of that deviation."""
     knots: int = 9
     left_out: float = 0.9

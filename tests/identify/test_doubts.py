@@ -98,7 +98,7 @@ def test_an_angle_that_wraps_is_pointed_out(rng):
     inputs = 0.5 + levels(rng)
     angle = DT * np.cumsum(lag(inputs)) + 0.005 * rng.normal(size=ROWS)
     result = fit(inputs, angle % (2 * np.pi), order=1, degree=1)
-    assert "period=6.28319" in dict(zip(result.codes[2:], result.warnings, strict=True))["wraps"]
+    assert "--unwrap y=2pi" in dict(zip(result.codes[2:], result.warnings, strict=True))["wraps"]
 
 
 @pytest.mark.parametrize("rows", [110, 135])

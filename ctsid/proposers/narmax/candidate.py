@@ -137,9 +137,7 @@ class NarmaxCandidate:
     def _score(self, horizon: int) -> Score:
         lags = sum(map(len, self._colours))
         rank = (self.form != "linear") + bool(self.hold.ranges) + self.hold.linear_terms
-        # The terms were picked on all the rows, so their cost would swamp the few that count far ahead.
-        cost = self.cost * (horizon == 1) + lags * TUNING.margin
-        complexity = Complexity(len(self.bare.terms) + lags, cost, rank)
+        complexity = Complexity(len(self.bare.terms) + lags, self.cost + lags * TUNING.margin, rank)
         return Score.of(self.prediction_errors(horizon), complexity)
 
     @cached_property
