@@ -74,7 +74,11 @@ def _holds(context: click.Context, parameter: click.Parameter, texts: tuple[str,
     "--bound", "bound", "NAME=LOW:HIGH", options.bounds, "Bounds on one; either side may be left out."
 )
 @options.assignments(
-    "--prior", "prior", "NAME=LAW", str, "normal(mean, sd), lognormal(median, sd) or uniform(low, high)."
+    "--prior",
+    "prior",
+    "NAME=LAW",
+    str,
+    "normal(mean, sd), uniform(low, high) or laplace(median, scale); lognormal and so on for the logarithm.",
 )
 @options.assignments(
     "--parameter", "parameters", "NAME=GUESS", float, "A parameter to use inside terms: tanh(k*y')."

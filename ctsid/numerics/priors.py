@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Sequence
-from typing import Literal
+from typing import Literal, cast
 
 import numpy as np
 from msgspec import Struct
@@ -14,15 +14,25 @@ from ctsid.errors import InputError
 LARGEST = 1e100
 """No guess, bound or prior may be larger: its square must be a number."""
 
-Family = Literal["broad", "normal", "lognormal", "uniform"]
+Family = Literal["broad", "normal", "lognormal", "uniform", "loguniform", "laplace", "loglaplace"]
+_LAWS: dict[Family, str] = {
+    "normal": "mean, sd",
+    "lognormal": "median, sd of the logarithm",
+    "uniform": "low, high",
+    "loguniform": "low, high",
+    "laplace": "median, scale",
+    "loglaplace": "median, scale of the logarithm",
+}
+_ROUNDED_PEAK = 0.25
+"""Within this many scales of its peak, a fitter takes Laplace's prior for a parabola, or it would stall."""
 
 
 class Prior(Struct, frozen=True, omit_defaults=True):
     """A distribution cut off at `low` and `high`.
 
     `broad` is Student's t with two degrees of freedom. Its tails fall so slowly that the data overrule a
-    scale that is wrong by orders of magnitude, so it cannot exclude the truth. For `lognormal`, `centre`
-    is the median and `scale` the deviation of the logarithm.
+    scale that is wrong by orders of magnitude, so it cannot exclude the truth. In the families whose names
+    begin with `log`, `centre` is the median and `scale` is that of the logarithm.
     """
 
     centre: float
@@ -32,46 +42,61 @@ class Prior(Struct, frozen=True, omit_defaults=True):
     high: float = math.inf
 
     @classmethod
+    def loguniform(cls, low: float, high: float) -> "Prior":
+        half = (math.log(high) - math.log(low)) / 2
+        return cls(math.sqrt(low) * math.sqrt(high), half, "loguniform", low, high)
+
+    @classmethod
     def uniform(cls, low: float, high: float) -> "Prior":
         return cls((low + high) / 2, (high - low) / 2, "uniform", low, high)
 
     @classmethod
     def parse(cls, text: str) -> "Prior":
-        """`normal(mean, sd)`, `lognormal(median, sd of the logarithm)` or `uniform(low, high)`."""
-        match = re.fullmatch(r"\s*(normal|lognormal|uniform)\s*\(([^,]+),([^,]+)\)\s*", text)
+        """One of the `_LAWS`, such as `normal(1, 0.5)`."""
+        match = re.fullmatch(rf"\s*({'|'.join(_LAWS)})\s*\(([^,]+),([^,]+)\)\s*", text)
         try:
             family, first, second = (match[1], float(match[2]), float(match[3])) if match else ("", 0, 0)
         except ValueError:
             family = ""
         if not family or not abs(first) + abs(second) < LARGEST:
-            raise InputError(
-                f"Cannot read the prior {text[:80]!r}. Write normal(mean, sd), "
-                "lognormal(median, sd of the logarithm) or uniform(low, high), with numbers."
-            )
+            laws = ", ".join(f"{name}({arguments})" for name, arguments in _LAWS.items())
+            raise InputError(f"Cannot read the prior {text[:80]!r}. Write one of {laws}, with numbers.")
         if family == "uniform" and first < second:
             return cls.uniform(first, second)
-        if family == "normal" and second > 0:
-            return cls(first, second, "normal")
-        if family == "lognormal" and first > 0 and 0 < second <= 15:
-            return cls(first, second, "lognormal", low=first * math.exp(-min(40 * second, 200)))
+        if family == "loguniform" and 1 / LARGEST <= first < second * (1 - 1e-9):
+            return cls.loguniform(first, second)
+        if family in ("normal", "laplace") and second > 0:
+            return cls(first, second, cast(Family, family))
+        if family in ("lognormal", "loglaplace") and first > 0 and 0 < second <= 15:
+            return cls(first, second, cast(Family, family), low=first * math.exp(-min(40 * second, 200)))
         raise InputError(
-            f"The prior {text!r} is unusable: it needs a positive deviation and median, or low below high."
+            f"The prior {text!r} is unusable: it needs a positive deviation, or low below high. "
+            "One in the logarithm needs positive numbers."
         )
+
+    @property
+    def logarithmic(self) -> bool:
+        return self.family.startswith("log")
+
+    @property
+    def shape(self) -> str:
+        """Of the parameter's distribution, or of its logarithm's."""
+        return self.family.removeprefix("log")
 
     @property
     def unit(self) -> float:
         """A typical change of the parameter, in its own units."""
-        return self.centre * self.scale if self.family == "lognormal" else self.scale
+        return self.centre * self.scale if self.logarithmic else self.scale
 
     def below(self, value: float) -> float:
         """The probability below `value`, before the cut."""
         if math.isinf(value):
             return float(value > 0)
-        z = (
-            math.log(value / self.centre) if self.family == "lognormal" else value - self.centre
-        ) / self.scale
-        if self.family == "uniform":
+        z = (math.log(value / self.centre) if self.logarithmic else value - self.centre) / self.scale
+        if self.shape == "uniform":
             return min(max(0.5 + z / 2, 0.0), 1.0)
+        if self.shape == "laplace":
+            return math.exp(z) / 2 if z < 0 else 1 - math.exp(-z) / 2
         return 0.5 + z / (2 * math.hypot(z, 2**0.5)) if self.family == "broad" else math.erfc(-z / 2**0.5) / 2
 
     def quantiles(self, levels: np.ndarray) -> np.ndarray:
@@ -79,18 +104,16 @@ class Prior(Struct, frozen=True, omit_defaults=True):
         shares = np.clip(low + levels * (high - low), 1e-16, 1 - 1e-16)
         if self.family == "broad":
             z = (2 * shares - 1) / np.sqrt(2 * shares * (1 - shares))
+        elif self.shape == "laplace":
+            z = np.sign(0.5 - shares) * np.log(2 * np.minimum(shares, 1 - shares))
         else:
-            z = 2 * shares - 1 if self.family == "uniform" else ndtri(shares)
-        values = (
-            self.centre * np.exp(z * self.scale)
-            if self.family == "lognormal"
-            else self.centre + z * self.scale
-        )
+            z = 2 * shares - 1 if self.shape == "uniform" else ndtri(shares)
+        values = self.centre * np.exp(z * self.scale) if self.logarithmic else self.centre + z * self.scale
         return np.clip(values, self.low, self.high)
 
     @property
     def log_normaliser(self) -> float:
-        spread = {"broad": 8**0.5, "uniform": 2.0}.get(self.family, math.tau**0.5) * self.unit
+        spread = {"broad": 8**0.5, "uniform": 2.0, "laplace": 2.0}.get(self.shape, math.tau**0.5) * self.unit
         return math.log(spread * max(self.below(self.high) - self.below(self.low), 1e-300))
 
 
@@ -103,9 +126,10 @@ class PriorVector:
             np.array([getattr(prior, field) for prior in priors], dtype=float)
             for field in ("centre", "scale", "unit", "low", "high", "log_normaliser")
         )
-        self.broad, self.logarithmic, self._flat = (
-            np.array([prior.family == family for prior in priors], dtype=bool)
-            for family in ("broad", "lognormal", "uniform")
+        self.logarithmic = np.array([prior.logarithmic for prior in priors], dtype=bool)
+        self.broad, self._flat, self._peaked = (
+            np.array([prior.shape == shape for prior in priors], dtype=bool)
+            for shape in ("broad", "uniform", "laplace")
         )
 
     def draw(self, rng: np.random.Generator, count: int) -> np.ndarray:
@@ -123,7 +147,8 @@ class PriorVector:
         penalty = 3 * np.log1p(0.5 * z * z)
         if (other := ~self.broad).any():
             z = z[..., other]
-            penalty[..., other] = z * (z * ~self._flat[other] + 2 * (self.logarithmic * self.scale)[other])
+            rise = np.where(self._peaked[other], 2 * np.sign(z), z * ~self._flat[other])
+            penalty[..., other] = z * (rise + 2 * (self.logarithmic * self.scale)[other])
         return penalty
 
     def log_density(self, theta: np.ndarray) -> np.ndarray:
@@ -136,6 +161,7 @@ class PriorVector:
         """Half the penalties' derivative by each parameter in its `unit`, and a positive second one."""
         z = self._standardised(theta)
         weight = np.where(self.broad, 3 / (2 + z * z), 1.0)
+        weight = np.where(self._peaked, 1 / np.maximum(np.abs(z), _ROUNDED_PEAK), weight)
         stretch = np.exp(-self.scale * z * self.logarithmic)
-        slope = (weight * z + self.logarithmic * self.scale) * stretch * ~self._flat
+        slope = (weight * z * ~self._flat + self.logarithmic * self.scale) * stretch
         return slope, weight * stretch**2

@@ -19,6 +19,7 @@ from ctsid.inference.objective import Fit
 from ctsid.model.family import Family, Kind, Parameter, Side, parameter_names
 from ctsid.model.state_space import InputNoise, Limit, Load, NoiseShape, Sensor, StateSpace
 from ctsid.model.wiring import Wiring
+from ctsid.numerics.priors import Family as Law
 from ctsid.numerics.priors import Prior
 
 Formula = Any
@@ -33,7 +34,7 @@ class StoredParameter(Struct, frozen=True):
     kind: Kind
     estimate: float
     estimated: bool
-    prior: tuple[Literal["broad", "normal", "lognormal", "uniform"], float, float, float, float]
+    prior: tuple[Law, float, float, float, float]
     """Its family, centre, scale and bounds."""
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from scipy import integrate
+from scipy import integrate, stats
 
 from ctsid.data import survey
 from ctsid.data.records import Dataset, Record
@@ -16,6 +16,9 @@ PRIORS = [
     Prior.parse("normal(1, 0.5)"),
     Prior.parse("lognormal(2, 0.4)"),
     Prior.parse("uniform(-1, 3)"),
+    Prior.parse("loguniform(0.01, 30)"),
+    Prior.parse("laplace(1, 0.5)"),
+    Prior.parse("loglaplace(1, 0.4)"),
 ]
 
 
@@ -33,7 +36,16 @@ def test_priors_integrate_to_one_and_know_their_slope(prior):
 
 
 @pytest.mark.parametrize(
-    "text", ["normal(1)", "normal(a, 1)", "normal(1, 0)", "uniform(2, 1)", "gamma(1, 1)"]
+    "text",
+    [
+        "normal(1)",
+        "normal(a, 1)",
+        "normal(1, 0)",
+        "uniform(2, 1)",
+        "gamma(1, 1)",
+        "loguniform(0, 1)",
+        "laplace(1, 0)",
+    ],
 )
 def test_bad_priors_are_refused(text):
     with pytest.raises(InputError, match="prior"):
@@ -45,6 +57,22 @@ def test_a_priors_quantiles_follow_its_density(prior):
     vector, edge = PriorVector([prior]), prior.quantiles(np.array([0.3]))[0]
     mass = integrate.quad(lambda x: np.exp(vector.log_density(np.array([x]))), prior.low, edge)[0]
     assert mass == pytest.approx(0.3, abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("text", "law"),
+    [
+        ("loguniform(1e-5, 1e5)", stats.loguniform(1e-5, 1e5)),
+        ("laplace(1, 0.5)", stats.laplace(1, 0.5)),
+        ("loglaplace(2, 0.4)", stats.loglaplace(1 / 0.4, scale=2)),
+    ],
+)
+def test_a_prior_is_scipys(text, law):
+    prior, levels = Prior.parse(text), np.linspace(0.01, 0.99, 9)
+    np.testing.assert_allclose(values := prior.quantiles(levels), law.ppf(levels))
+    np.testing.assert_allclose(
+        PriorVector([prior]).log_density(values[:, None]), law.logpdf(values), atol=1e-9
+    )
 
 
 def test_the_smoother_differentiates_uneven_noisy_samples():
