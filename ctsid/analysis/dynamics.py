@@ -85,6 +85,8 @@ class Dynamics:
     """Where the search for an equilibrium starts, unless the user says."""
     scales: np.ndarray
     region: Region
+    jumps: bool = False
+    """Whether the model has events too."""
 
     @property
     def channels(self) -> tuple[str, ...]:

@@ -14,7 +14,8 @@ import numpy as np
 from ctsid.errors import InputError
 from ctsid.expr.derivatives import derivative
 from ctsid.expr.expressions import (
-    FUNCTIONS,
+    CONDITIONS,
+    OPERATIONS,
     ZERO,
     Call,
     Expr,
@@ -26,6 +27,7 @@ from ctsid.expr.expressions import (
     Variable,
     evaluate,
 )
+from ctsid.expr.lookup import places_and_values, table, table_slope
 
 Jet = dict[int, Any]
 
@@ -55,12 +57,22 @@ def expanded(expressions: Sequence[Expr], leaf: Callable[[Variable], Jet], smoot
                 return _composed(Power(_X, exponent), jet(base))
             case Power(base, exponent):
                 return jet(Call("exp", (Product((exponent, Call("log", (base,)))),)))
+            case Call(function, (left, right)) if function in CONDITIONS:
+                a, b = jet(left), jet(right)
+                require_smooth("a condition", a[0] - b[0], a, b)
+                return {0: OPERATIONS[function](a[0], b[0])}
+            case Call("where", (condition, chosen, other)):
+                return _either(jet(condition)[0], jet(chosen), jet(other))
+            case Call("table", (argument, *points)):
+                x, (places, values) = jet(argument), places_and_values(list(map(jet, points)))
+                for place in places:
+                    require_smooth("a table", x[0] - place[0], x)
+                return _looked_up(x, [place[0] for place in places], values)
             case Call(function, (left, right)):
                 a, b = jet(left), jet(right)
                 require_smooth(function, a[0] - b[0], a, b)
                 first = a[0] > b[0] if function == "max" else a[0] < b[0]
-                chosen = {mask: np.where(first, a.get(mask, 0.0), b.get(mask, 0.0)) for mask in a | b}
-                return chosen | {0: FUNCTIONS[function](a[0], b[0])}
+                return _either(first, a, b) | {0: OPERATIONS[function](a[0], b[0])}
             case Call(function, (argument,)):
                 if function in ("abs", "sign"):
                     require_smooth(function, jet(argument)[0], jet(argument))
@@ -73,6 +85,20 @@ def expanded(expressions: Sequence[Expr], leaf: Callable[[Variable], Jet], smoot
 def coefficients(jets: Sequence[Jet], mask: int, shape: tuple[int, ...]) -> np.ndarray:
     """(jets, *shape)."""
     return np.array([np.broadcast_to(jet.get(mask, 0.0), shape) for jet in jets]).reshape(len(jets), *shape)
+
+
+def _either(first: Any, a: Jet, b: Jet) -> Jet:
+    return {mask: np.where(first, a.get(mask, 0.0), b.get(mask, 0.0)) for mask in a | b}
+
+
+def _looked_up(x: Jet, places: Sequence[float], values: Sequence[Jet]) -> Jet:
+    """A table is linear in its values, and on each piece in its argument too."""
+    masks = sorted({mask for value in values for mask in value})
+    level, slope = (
+        {mask: function(x[0], *places, *(value.get(mask, 0.0) for value in values)) for mask in masks}
+        for function in (table, table_slope)
+    )
+    return _sum([level, _product(slope, {mask: value for mask, value in x.items() if mask})])
 
 
 def _sum(jets: Iterable[Jet]) -> Jet:

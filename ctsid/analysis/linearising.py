@@ -18,7 +18,8 @@ from ctsid.errors import InputError
 from ctsid.expr.expressions import Role, variables, walk
 from ctsid.model.state_space import is_switch
 
-_SWITCHING = "A sign function has no slope, so the linear model leaves its switching out."
+_SWITCHING = "A sign function or a condition has no slope, so the linear model leaves its switching out."
+_JUMPING = "The linear model leaves the events out."
 
 
 @np.errstate(all="ignore")
@@ -52,7 +53,7 @@ def linearised(dynamics: Dynamics, at: Points) -> Linear:
         for n in np.flatnonzero(finite)
     )
     switches = any(is_switch(node) for side in (*dynamics.rates, *dynamics.outputs) for node in walk(side))
-    warnings = [_SWITCHING] * switches
+    warnings = [_SWITCHING] * switches + [_JUMPING] * dynamics.jumps
     if beyond := "; ".join(outside(dynamics, at)):
         warnings.append(f"The point lies outside the training data, so the model is extrapolated: {beyond}.")
     return replace(estimate, draws=tuple(draws), warnings=tuple(warnings))

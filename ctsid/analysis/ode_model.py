@@ -239,6 +239,7 @@ class OdeModel:
             guess=guess,
             scales=np.array(scales[: len(guess)]),
             region=region,
+            jumps=bool(space.events),
         )
 
     def initial_states(self, data: Dataset, warmup: int) -> np.ndarray:

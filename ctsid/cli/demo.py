@@ -36,8 +36,8 @@ def command(
     """Identify a known system from a noisy simulated record.
 
     The system is the ABC paper's example, or the model file NAME of the gallery: motor, two_mass,
-    reactor, battery, building, oral_dose or bouc_wen. The job goes through Prefect, Dask and Zarr,
-    and ends in a report.
+    reactor, battery, building, oral_dose, bouc_wen, arm or ball. The job goes through Prefect, Dask and
+    Zarr, and ends in a report.
     """
     from ctsid.pipelines.catalogue import default_run
     from ctsid.pipelines.demo import PAPER_EQUATION, job

@@ -5,10 +5,12 @@ Each is good to about 1e-15 and passes NaN on, which is how a divergence gets no
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
-from ctsid.expr.expressions import FUNCTIONS
+from ctsid.expr.expressions import COMPARISONS, OPERATIONS
+from ctsid.expr.lookup import TABLES, pieces, places_and_values
 from ctsid.tracing.program import Program, Real, Value
 
 _LN2_HIGH, _LN2_LOW = 6.93147180369123816490e-01, 1.90821492927058770002e-10
@@ -28,7 +30,16 @@ def call(program: Program, function: str, *arguments: Real) -> Real:
     """Any function that an expression may use."""
     if not any(isinstance(argument, Value) for argument in arguments):
         with np.errstate(all="ignore"):
-            return float(FUNCTIONS[function](*arguments))
+            return float(OPERATIONS[function](*arguments))
+    if function in COMPARISONS:
+        left, right = (each if isinstance(each, Value) else float(each) for each in arguments)
+        return program.where(program.compared(function, left, right), 1.0, 0.0)
+    if function == "where":
+        return program.where(arguments[0] > 0.0, *arguments[1:])
+    if function in TABLES:
+        return _looked_up(program, function, *arguments)
+    if function in ("and", "or"):
+        return call(program, "min" if function == "and" else "max", *arguments)
     if function in ("min", "max"):
         first, second = sorted(arguments, key=lambda argument: not isinstance(argument, Value))
         chosen = (program.at_most if function == "min" else program.at_least)(first, second)
@@ -42,6 +53,19 @@ def polynomial(coefficients: Sequence[Real], x: Real) -> Real:
     for coefficient in reversed(coefficients):
         total = total * x + coefficient
     return total
+
+
+def _looked_up(program: Program, function: str, x: Real, *points: Real) -> Real:
+    """Every piece is looked at, since each lane may be on another."""
+    places = places_and_values(points)[0]
+    within = program.at_most(program.at_least(x, places[0]), places[-1])
+    (place, _, value, slope), *later = pieces(points)
+    for left, _, own_value, own_slope in later:
+        begun, new = x >= left, (left, own_value, own_slope)
+        place, value, slope = map(partial(program.where, begun), new, (place, value, slope))
+    if function == "table":
+        return value + slope * (within - place)
+    return program.where(abs(within - x) > 0.0, 0.0, slope)
 
 
 def _floor(x: Value) -> Value:

@@ -19,8 +19,8 @@ from ctsid.engine.inputs import Input, stage_inputs
 from ctsid.engine.solvers import Matrix, identity
 from ctsid.engine.stepping import Stepper
 from ctsid.expr.derivatives import derivative
-from ctsid.expr.expressions import ZERO, Expr, Role, Variable, variables, walk
-from ctsid.model.state_space import StateSpace, is_switch
+from ctsid.expr.expressions import ZERO, Expr, Role, Variable, variables
+from ctsid.model.state_space import StateSpace
 from ctsid.tracing.program import Cell, Program, Value
 
 _TERMS, _LARGEST_NORM, _MOST_HALVINGS = 12, 0.25, 60
@@ -34,7 +34,7 @@ CUBIC = 3
 def modes_of(space: StateSpace, holds: tuple[Hold, ...]) -> tuple[tuple[int, ...], ...]:
     """The groups of coupled states. Empty unless there are several, and the exact step serves."""
     plain = not (space.disturbed or space.limits or "impulse" in holds)
-    if not plain or len(space.drift) < 3 or any(is_switch(n) for rate in space.drift for n in walk(rate)):
+    if not plain or len(space.drift) < 3 or space.switches:
         return ()
     coupled = np.eye(len(space.drift), dtype=bool)
     for row, rate in zip(coupled, space.drift, strict=True):

@@ -32,6 +32,10 @@ class Input:
     def after(self, row: Value, order: int) -> Real:
         return self._piece(row, 0.0, order)
 
+    def at_start(self, first: Value, order: int) -> Real:
+        """When the initial state applies, in the record whose first row that is."""
+        return self._piece(first - 1, 0.0, order)
+
     def _piece(self, row: Real, elapsed: Real, order: int) -> Real:
         first = ((row + self._record + 1) * self._inputs + self._index) * 4
         powers = range(order, self.degree + 1)

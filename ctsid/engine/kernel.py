@@ -1,6 +1,6 @@
 """The kernel: a state space's likelihood along the records, for many parameter vectors at once."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from enum import IntEnum
 from functools import partial
 from typing import NamedTuple
@@ -9,16 +9,18 @@ import numpy as np
 from msgspec import Struct
 
 from ctsid.data.holds import Hold
+from ctsid.engine.crossings import Course, Locator, Sides, rate_of, thresholds_in
 from ctsid.engine.elementary import call
 from ctsid.engine.exact import CUBIC, ExactStepper
 from ctsid.engine.filter import Augmented, Covariance
 from ctsid.engine.formulas import Scope
 from ctsid.engine.impulses import Impulses
 from ctsid.engine.inputs import DelayedInput, Input, stage_inputs
+from ctsid.engine.jumps import Jumps
 from ctsid.engine.likelihood import Tally
 from ctsid.engine.pacing import Pace
 from ctsid.engine.solvers import STAGE_TIMES, STEPS, Field, Method, Step, Vector
-from ctsid.engine.stepping import Accept, Attempt, Control, Stepper
+from ctsid.engine.stepping import Accept, Attempt, Control, Locate, Stepper
 from ctsid.engine.sticking import Sticking
 from ctsid.expr.expressions import ZERO, Expr, Role, Variable, variables
 from ctsid.model.state_space import StateSpace
@@ -119,6 +121,7 @@ def memory_rows(space: StateSpace, holds: tuple[Hold, ...]) -> int:
         + 3 * len(model.drift)
         + covariances
         + holds.count("impulse")
+        + len(space.events)
     )
 
 
@@ -238,6 +241,12 @@ class _Segment:
         self._noises = [impulses.between(sensor.noise) for sensor in space.sensors]
         self._driving = _inputs_in([*self._drift, *model.diffusion])
         self._striking = [*impulses.used, *impulses.gains]
+        self._jumping = [expr for event in space.events for expr in (event.condition, *event.values)]
+        self._jumps = Jumps(program, space.events, self._drift, self._limited, self._carried_cell)
+        self._thresholds = thresholds_in(
+            [*self._drift, *(each.condition for each in space.events)], design.holds
+        )
+        self._locator = Locator(program, given.interval)
         control = Control(given.tolerance, given.least_steps, given.budget, given.interval)
         self.stepper = Stepper(program, control, len(model.drift), self._carried_cell)
         self._exact = ExactStepper(parameters, space, design.holds, self._driving) if design.exact else None
@@ -257,6 +266,10 @@ class _Segment:
             impulses.deliver(dict.fromkeys(impulses.used, 0.0))
             self.stepper.reset(self._limited(fresh.vector(model.initial)), scales)
             self._covariance.reset(fresh)
+            at_start: dict[Expr, Real] = {
+                v: self._inputs[v.index].at_start(first, v.shift) for v in _inputs_in(self._jumping)
+            }
+            self._jumps.reset(self._values | at_start, self.stepper.state)
         self._slope = self._first_slope(program.at_least(self.start - 1, first))
 
     def advance(self, row: Value) -> None:
@@ -265,7 +278,8 @@ class _Segment:
             self._exact.advance(self.stepper, self._inputs, row, given.intervals[row], given.least_steps)
         else:
             cut = partial(self._paced, self._pace, row) if self._pace else None
-            self.stepper.advance(given.time[row], given.intervals[row], *self._step_towards(row), stiff, cut)
+            attempt, accept, locate = self._step_towards(row)
+            self.stepper.advance(given.time[row], given.intervals[row], attempt, accept, stiff, cut, locate)
 
     def _paced(self, pace: Pace, row: Value, elapsed: Value, h: Value, alive: Value) -> tuple[Value, Value]:
         inputs = stage_inputs(self._inputs, _inputs_in(pace.functions), row, (elapsed, h), [0])[0]
@@ -273,41 +287,75 @@ class _Segment:
         return pace.step(start, h, self._given.intervals[row], alive)
 
     def leap(self, row: Value) -> None:
-        self.stepper.leap(self._given.intervals[row], self._design.sprint_steps, *self._step_towards(row))
+        self.stepper.leap(self._given.intervals[row], self._design.sprint_steps, *self._step_towards(row)[:2])
 
-    def _step_towards(self, row: Value) -> tuple[Attempt, Accept]:
-        method, stepper = self._design.method, self.stepper
-        # The stiff solver also needs the inputs' rates of change.
-        rates = [Variable(Role.INPUT, v.index, v.shift + 1) for v in self._driving if method == "stiff"]
-        needed, scopes = (
-            list(dict.fromkeys([*self._driving, *rates, *_inputs_in(self._striking)])),
-            dict[float, Scope](),
-        )
+    def _step_towards(self, row: Value) -> tuple[Attempt, Accept, Locate | None]:
+        program, method, stepper = self._program, self._design.method, self.stepper
+        # The stiff solver also needs the inputs' rates of change, and so does a threshold.
+        changing = _inputs_in([each.comparisons[0] for each in self._thresholds])
+        rates = map(rate_of, [*self._driving * (method == "stiff"), *changing])
+        needed = list(dict.fromkeys([*self._driving, *rates, *_inputs_in([*self._striking, *self._jumping])]))
+        scopes, known = dict[float, Scope](), dict[float, dict[Expr, Real]]()
+        field: Field
+        start: Vector
+
+        def resolved(outer: Scope, x: Vector, held: Mapping[Expr, Real]) -> Scope:
+            return Sticking(program, self._drift, self._space.sticking, start, held).scope(outer, x)
 
         def attempt(elapsed: Value, h: Value) -> Step:
-            for time, values in stage_inputs(
+            nonlocal field, start
+            for time, own in stage_inputs(
                 self._inputs, needed, row, (elapsed, h), STAGE_TIMES[method]
             ).items():
-                scopes[time] = Scope(self._program, self._values | values)
-            state = self._struck(scopes[0])
-            sticking = Sticking(self._program, self._drift, self._space.sticking, state)
-            field = Field(self._drift, scopes, self._driving, self._limited, sticking)
-            known = np.array([cell.value for cell in self._slope], dtype=object) if self._slope else None
-            step = STEPS[method](field, state, h, known)
+                known[time] = self._values | own
+                scopes[time] = Scope(program, known[time])
+            start = self._struck(scopes[0])
+            sides = Sides(
+                self._thresholds, self._drift, resolved, scopes[0], start, self._given.intervals[row]
+            )
+            for scope in scopes.values():
+                scope.known |= sides.held
+            sticking = Sticking(program, self._drift, self._space.sticking, start, sides.held)
+            field = Field(self._drift, scopes, self._driving, self._limited, sticking, sides)
+            slope = np.array([cell.value for cell in self._slope], dtype=object) if self._slope else None
+            step = STEPS[method](field, start, h, slope)
             return step._replace(state=sticking.landed(scopes[1], step.state, h, self._limited))
 
-        def accept(step: Step, h: Value) -> None:
+        def locate(step: Step, h: Value, alive: Value) -> tuple[Value, Value]:
+            ends = field.within_limits(0, start), field.within_limits(1, step.state)
+            slopes = [end.vector(self._drift) for end in ends]
+            free = start + (slopes[0] + slopes[1]) * (h * 0.5)
+            unlimited = [
+                x if held is own else program.where(held.equals(x), own, x)
+                for x, own, held in zip(step.state, free, self._limited(free), strict=True)
+            ]
+            beyond = field.within_limits(1, np.array(unlimited, dtype=object))
+            courses = [
+                Course(
+                    field.sides,
+                    each,
+                    each.gap(ends[1]),
+                    each.gap(beyond),
+                    [each.speed(*pair) * h for pair in zip(ends, slopes, strict=True)],
+                )
+                for each in self._thresholds
+            ]
+            return self._locator.aim(courses, h, self._given.intervals[row], alive)
+
+        def accept(step: Step, h: Value) -> Vector:
             self._covariance.propagate(step, h, scopes[0].at(stepper.state))
             self._impulses.deliver(scopes[0].known)
             for cell, value in zip(self._slope, () if step.slope is None else step.slope, strict=False):
                 cell.value = value
+            return self._jumps.after_step(known[1], step.state, field.sides)
 
-        return attempt, accept
+        return attempt, accept, locate if self._thresholds else None
 
     def observe(self, row: Value, blind: Value | None = None) -> None:
         program, given, space = self._program, self._given, self._space
-        known = self._values | self._inputs_after(row, [*self._outputs, *self._noises, *self._striking])
-        state = self._struck(Scope(program, known))
+        read = [*self._outputs, *self._noises, *self._striking, *self._jumping]
+        known = self._values | self._inputs_after(row, read)
+        state = self._jumps.applied(known, self._struck(Scope(program, known)))
         self._impulses.deliver(known)
         for index, size in self._model.errors.items():
             state[index] = 0.0

@@ -12,6 +12,7 @@ from operator import or_
 from ctsid.engine.formulas import Scope
 from ctsid.engine.ranges import Range, Ranges, as_exponential
 from ctsid.expr.expressions import Call, Number, Power, Variable
+from ctsid.expr.lookup import places_and_values
 from ctsid.model.timing import CORNERS, MOST_CYCLES
 from ctsid.tracing.program import Kind, Program, Value
 
@@ -83,7 +84,11 @@ class Pace:
         """The lanes in which a function changes too much, and those in which one has a corner."""
         rough, cornered = [alive & ~alive], [alive & ~alive]
         for node in self.functions:
-            if isinstance(node, Call) and node.function in CORNERS:
+            if isinstance(node, Call) and node.function == "table":
+                low, high = self._in_lanes(ranges(node.arguments[0]))
+                places = (ranges(place).low for place in places_and_values(node.arguments[1:])[0])
+                cornered += [(low <= place) & (high >= place) & (low < high) for place in places]
+            elif isinstance(node, Call) and node.function in CORNERS:
                 first, second = (*map(ranges, node.arguments), Range(0.0, 0.0))[:2]
                 low, high = self._in_lanes(Range(first.low - second.high, first.high - second.low))
                 cornered.append((low <= 0.0) & (high >= 0.0) & (low < high))

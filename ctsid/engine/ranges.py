@@ -8,7 +8,7 @@ import numpy as np
 from ctsid.engine.elementary import call
 from ctsid.engine.formulas import Scope
 from ctsid.expr.derivatives import derivative
-from ctsid.expr.expressions import Call, Expr, Number, Power, Product, Sum, Variable, variables
+from ctsid.expr.expressions import Call, Expr, Number, Power, Product, Sum, Variable, is_condition, variables
 from ctsid.tracing.program import Real
 
 
@@ -18,7 +18,7 @@ class Range(NamedTuple):
 
 
 class Ranges:
-    """The `clock` covers `times`, and all else keeps its value in `scope`."""
+    """The `clock` covers `times`, and all else keeps its value in `scope`, conditions too."""
 
     def __init__(self, scope: Scope, clock: Variable, times: Range) -> None:
         self._program, self._scope, self._clock = scope.program, scope, clock
@@ -26,7 +26,7 @@ class Ranges:
 
     def __call__(self, expr: Expr) -> Range:
         if expr not in self._known:
-            moves = self._clock in variables(expr)
+            moves = self._clock in variables(expr) and not is_condition(expr)
             self._known[expr] = self._computed(expr) if moves else Range(*[self._scope(expr)] * 2)
         return self._known[expr]
 
@@ -56,6 +56,9 @@ class Ranges:
                 return self._sizes(self(argument))
             case Call("sin" | "cos" as function, (argument,)):
                 return self._wave(function, self(argument))
+            case Call("table", arguments):  # The step is cut at its points, so it is straight.
+                ends = zip(*map(self, arguments), strict=True)
+                return self._spanning(*(call(self._program, "table", *end) for end in ends))
             case Call(function, arguments):  # The others never fall as an argument rises.
                 ends = zip(*map(self, arguments), strict=True)
                 return Range(*(call(self._program, function, *end) for end in ends))

@@ -146,6 +146,7 @@ class Simulator:
             and self._memory_rows <= _SMALL_MODEL
             and self.space.size <= _SPRINT_NODES
             and not self._is_exact
+            and not self.space.compares
             and self._clock is None
         )
 

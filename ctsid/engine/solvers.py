@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
+from ctsid.engine.crossings import Sides
 from ctsid.engine.formulas import Scope
 from ctsid.engine.sticking import Sticking
 from ctsid.expr.expressions import Expr, Role, Variable
@@ -26,9 +27,13 @@ class Field(NamedTuple):
     inputs: Sequence[Variable]
     limited: Callable[[Vector], Vector]
     sticking: Sticking
+    sides: Sides
 
     def at(self, fraction: float, x: Vector) -> Scope:
-        return self.sticking.scope(self.stages[fraction], self.limited(x))
+        return self.within_limits(fraction, self.limited(x))
+
+    def within_limits(self, fraction: float, x: Vector) -> Scope:
+        return self.sides.scope(self.stages[fraction], x)
 
     @property
     def states(self) -> list[Variable]:
@@ -66,7 +71,7 @@ def runge_kutta(field: Field, x: Vector, h: Real, k1: Vector | None) -> Step:
     guess = field.at(1, x + k3 * h)
     k4 = guess.vector(field.drift)
     state = field.limited(x + (k1 + (k2 + k3) * 2.0 + k4) * (h / 6))
-    k5 = _with_switches(field, field.sticking.scope(field.stages[1], state), guess).vector(field.drift)
+    k5 = _with_switches(field, field.within_limits(1, state), guess).vector(field.drift)
 
     def averaged(block: Sequence[int]) -> tuple[Matrix, Matrix]:
         jacobian = middle.jacobian([field.drift[i] for i in block], [field.states[i] for i in block])
@@ -105,13 +110,14 @@ RODAS = (
 
 def rosenbrock(field: Field, x: Vector, h: Real, _: Vector | None) -> Step:
     """Linearly implicit, so every lane does the same work whatever its stiffness."""
-    start, moving = field.sticking.scope(field.stages[0], x), field.sticking.moving(field.stages[0], x)
+    start, moving = field.within_limits(0, x), field.sticking.moving(field.stages[0], x)
     slope, per_time = start.vector(field.drift), 1.0 / h
     jacobian = start.jacobian(field.drift, field.states) * _free(start.program, field, x, x + slope * h)
-    jacobian *= moving[:, None]
+    jacobian = field.sides.confined(jacobian * moving[:, None])
     solved = _solver(identity(len(x)) * (per_time / GAMMA) - jacobian)
     speeds = start.vector([Variable(Role.INPUT, v.index, v.shift + 1) for v in field.inputs])
     rate_of_change = start.jacobian(field.drift, field.inputs) @ speeds * moving if field.inputs else x * 0.0
+    rate_of_change = field.sides.confined(rate_of_change) if field.inputs else rate_of_change
     stages: list[Vector] = []
     for fraction, forcing, moves, couplings in RODAS:
         state = sum((k * weight for k, weight in zip(stages, moves, strict=True)), x)

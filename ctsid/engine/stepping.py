@@ -24,9 +24,12 @@ SHORTEST_STEP = 1e-14
 
 Attempt = Callable[[Real, Value], Step]
 """Takes the time elapsed within an interval, and a step's length."""
-Accept = Callable[[Step, Value], None]
+Accept = Callable[[Step, Value], Vector]
+"""Returns the state from which to go on."""
 Cut = Callable[[Value, Value, Value], tuple[Value, Value]]
 """From the time elapsed, a step's length and the live lanes: a length that suits, and lanes to give up."""
+Locate = Callable[[Step, Value, Value], tuple[Value, Value]]
+"""From a step, its length and the live lanes: a length to try instead, or infinity; and lanes to give up."""
 
 
 class Control(NamedTuple):
@@ -70,31 +73,37 @@ class Stepper:
         accept: Accept,
         always_judge: bool,
         cut: Cut | None = None,
+        locate: Locate | None = None,
     ) -> None:
         """The interval ends at the time `now`."""
         program, left = self._program, self._program.scalar_cell(interval)
-        natural = interval / self._control.least_steps
+        natural, aim = interval / self._control.least_steps, program.scalar_cell(np.inf)
         with program.repeat_while(lambda: left.value > 0.0):
             longest, length = self._longest.value, program.scalar_cell(left.value)
             with program.when(program.at_most(longest, natural) < left.value):
                 parts = -program.unary("floor", 1e-9 - left.value / program.at_most(longest, natural))
                 length.value = left.value / parts
+            if locate:
+                length.value = program.at_most(length.value, aim.value)
             if cut:
                 length.value, spent = cut(interval - left.value, length.value, self._alive)
-                self.state = np.array([program.where(spent, np.nan, x) for x in self.state], dtype=object)
+                self._give_up(spent)
             h = length.value
             step = attempt(interval - left.value, h)
             sizes = [abs(each * step.weight) for each in step.discrepancy]
             accepted = program.count_cell(1)
             # Most samples take one step with room to spare, and need none of the judging.
-            with program.when(
-                (h > 0.0) if always_judge else self._excess(sizes) | (longest < natural), False
-            ):
+            doubtful = (h > 0.0) if always_judge else self._excess(sizes) | (longest < natural)
+            if locate:
+                aim.value, spent = locate(step, h, self._alive)
+                self._give_up(spent)
+                accepted.value = program.where((aim.value < h) | program.any(spent), 0, 1)
+                doubtful = doubtful & (accepted.value > 0)
+            with program.when(doubtful, False):
                 accepted.value = self._judged(step, sizes, h, now - left.value, h < interval * SHORTEST_STEP)
                 self._judgements.value += 1
             with program.when(accepted.value > 0, True):
-                accept(step, h)
-                self.state = step.state
+                self.state = accept(step, h)
                 left.value -= h
 
     def leap(self, interval: Value, steps: int, attempt: Attempt, accept: Accept) -> None:
@@ -102,8 +111,7 @@ class Stepper:
         program, h = self._program, interval / steps
         for taken in range(steps):
             step = attempt(taken * h, h)
-            accept(step, h)
-            self.state = step.state
+            self.state = accept(step, h)
             for cell, value in zip(self._worst, step.discrepancy, strict=True):
                 cell.value = program.at_least(cell.value, abs(value))
             self._heaviest.value = program.at_least(self._heaviest.value, step.weight)
@@ -120,6 +128,9 @@ class Stepper:
     @property
     def _alive(self) -> Value:
         return reduce(and_, (x.is_number() for x in self.state))
+
+    def _give_up(self, lanes: Value) -> None:
+        self.state = np.array([self._program.where(lanes, np.nan, x) for x in self.state], dtype=object)
 
     def _excess(self, sizes: list[Value]) -> Value:
         over = (size > cell.value for size, cell in zip(sizes, self._allowed, strict=True))
@@ -152,6 +163,6 @@ class Stepper:
                 cell.value = value
         spent = alive & (debt > control.budget * _BURST) | failing & stalled
         with program.when(program.any(spent), False):
-            self.state = np.array([program.where(spent, np.nan, x) for x in self.state], dtype=object)
+            self._give_up(spent)
             self._longest.value = np.inf
         return program.where(rejected | program.any(spent), 0, 1)

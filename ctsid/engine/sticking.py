@@ -4,7 +4,7 @@ A step keeps each sign as it was at its start, so that the solver sees a smooth 
 zero is then put right: it stays there for as long as the rates on both sides push it back.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
@@ -19,8 +19,15 @@ class Sticking:
     """For one step from the state `start`."""
 
     def __init__(
-        self, program: Program, drift: Sequence[Expr], states: Sequence[int], start: np.ndarray
+        self,
+        program: Program,
+        drift: Sequence[Expr],
+        states: Sequence[int],
+        start: np.ndarray,
+        held: Mapping[Expr, Real],
     ) -> None:
+        """`held` has the truths that the step keeps for its comparisons."""
+        self._held = held
         self._program, self._drift, self.states, self._start = program, drift, states, start
         self.signs = {own_sign(state) for state in states}
 
@@ -79,7 +86,7 @@ class Sticking:
 
         def given(values: dict[Expr, Real]) -> Scope:
             scope = outer.at(x)
-            scope.known |= values
+            scope.known |= {**self._held, **values}
             return scope
 
         for state in self.states:

@@ -61,17 +61,19 @@ def described(fitted: Fitted, study: Study, selected: Selected, **fields: Any) -
         rows = (estimates[i] for i in np.flatnonzero(family.of_kind(*kinds)).tolist() if i in estimates)
         return tuple(structs.replace(r, name=r.name.partition("(")[2][:-1]) if bare else r for r in rows)
 
+    written = family.written
+    computed = ((s.lhs, "" if s.known == ZERO else to_text(s.known, family.vocabulary)) for s in family.sides)
     equations = tuple(
         Equation(
-            side.lhs,
+            lhs,
             tuple(
                 structs.replace(estimates[i], name=to_text(t, family.vocabulary))
                 for i, t in side.terms
                 if i in estimates
             ),
-            None if side.known == ZERO else to_text(side.known, family.vocabulary),
+            known or None,
         )
-        for side in family.sides
+        for side, (lhs, known) in zip(family.sides, written.equations if written else computed, strict=True)
     )
     centres = zip(family.vocabulary.inputs, family.input_centres, strict=True)
 
@@ -94,7 +96,8 @@ def described(fitted: Fitted, study: Study, selected: Selected, **fields: Any) -
         method=study.settings.method,
         document=document,
         equations=equations,
-        parameters=of_kind("named", bare=False),
+        definitions=written.assignments() if written else (),
+        parameters=of_kind("named", "table", bare=False),
         offsets=(*of_kind("offset"), *(Estimate(name, *[centre] * 3) for name, centre in centres if centre)),
         delays=of_kind("delay"),
         initial_states=of_kind("initial"),
@@ -151,6 +154,8 @@ def _acting_only_on(family: Family, fit: Fit, outputs: Sequence[bool]) -> set[in
                 pending += [
                     e for load in space.loads if load.state == state for e in (load.size, load.memory)
                 ]
+                jumps = (event for event in space.events if state in event.states)
+                pending += [e for event in jumps for e in (event.condition, *event.values)]
                 pending += [e for end in space.limits if end.state == state for e in (end.low, end.high) if e]
             elif variable.role is Role.INPUT:
                 pending += space.delays[variable.index : variable.index + 1]

@@ -78,7 +78,9 @@ def plant_of(model: OdeModel, rig: Rig) -> Plant:
 def plant_parameters(family: Family) -> tuple[str, ...]:
     """The estimated ones that the next experiment shares with the earlier ones, without the offsets."""
     shared = np.arange(len(family.parameters)) < family.space.shared
-    return family.names(family.of_kind("term", "named", "delay", "constant") & family.having("free") & shared)
+    return family.names(
+        family.of_kind("term", "named", "table", "delay", "constant") & family.having("free") & shared
+    )
 
 
 def doubts_of(model: OdeModel, data: Dataset, rig: Rig, request: Request, searched: bool) -> Doubts:

@@ -1,6 +1,7 @@
 """Symbolic derivatives of expressions."""
 
 from ctsid.expr.expressions import (
+    CONDITIONS,
     ONE,
     ZERO,
     Call,
@@ -16,13 +17,23 @@ from ctsid.expr.expressions import (
     negate,
     power,
 )
+from ctsid.expr.lookup import TABLES, places_and_values
 
 
 def derivative(expr: Expr, by: Variable) -> Expr:
-    """`sign` counts as flat. At a tie, `min` and `max` follow their second argument."""
+    """`sign` and conditions count as flat. At a tie, `min` and `max` follow their second argument."""
     if isinstance(expr, Variable):
         return ONE if expr == by else ZERO
     inner = [derivative(child, by) for child in children(expr)]
+    match expr:
+        case Call(function) if function in CONDITIONS:
+            return ZERO
+        case Call("where", (condition, _, _)):
+            return ZERO if inner[1] == inner[2] == ZERO else Call("where", (condition, *inner[1:]))
+        case Call(function, (x, *points)) if function in TABLES:
+            places, slopes = places_and_values(points)[0], places_and_values(inner[1:])[1]
+            along = multiply(Call("table_slope", (x, *points)), inner[0]) if function == "table" else ZERO
+            return along if set(slopes) == {ZERO} else add(along, Call(function, (x, *places, *slopes)))
     return add(
         *(multiply(_partial(expr, place), slope) for place, slope in enumerate(inner) if slope != ZERO)
     )

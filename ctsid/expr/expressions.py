@@ -16,6 +16,7 @@ import numpy as np
 from msgspec import Struct
 
 from ctsid.errors import InputError
+from ctsid.expr.lookup import table, table_slope
 
 
 class Role(IntEnum):
@@ -75,6 +76,25 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "max": np.maximum,
 }
 """The whitelist. `min` and `max` take two arguments, the others one."""
+
+COMPARISONS = ("<", "<=", ">", ">=")
+CONDITIONS = (*COMPARISONS, "and", "or")
+OPERATIONS: dict[str, Callable[..., Any]] = FUNCTIONS | {
+    "<": lambda a, b: 1.0 * np.less(a, b),
+    "<=": lambda a, b: 1.0 * np.less_equal(a, b),
+    ">": lambda a, b: 1.0 * np.greater(a, b),
+    ">=": lambda a, b: 1.0 * np.greater_equal(a, b),
+    "and": np.minimum,
+    "or": np.maximum,
+    "where": np.where,
+    "table": table,
+    "table_slope": table_slope,
+}
+"""With those that only a model file has. A condition's value is 1 or 0."""
+
+
+def is_condition(expr: Expr) -> bool:
+    return isinstance(expr, Call) and expr.function in CONDITIONS
 
 
 def add(*terms: Expr) -> Expr:
@@ -193,7 +213,7 @@ def evaluate(expr: Expr, value_of: Callable[[Variable], Any]) -> Any:
         case Power():
             return np.power(*parts)
         case Call(function):
-            return FUNCTIONS[function](*parts)
+            return OPERATIONS[function](*parts)
 
 
 def monomial_powers(expr: Expr) -> dict[Variable, int] | None:

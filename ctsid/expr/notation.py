@@ -4,6 +4,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from ctsid.expr.expressions import (
+    COMPARISONS,
+    CONDITIONS,
     Call,
     Expr,
     Number,
@@ -13,6 +15,7 @@ from ctsid.expr.expressions import (
     Variable,
     base_and_exponent,
     factors,
+    is_condition,
     negate,
     power,
     summands,
@@ -37,9 +40,13 @@ class Notation:
     call: str = "{}({})"
     special_calls: Mapping[str, str] = field(default_factory=dict)
     """By function, a pattern for its arguments that replaces `call`."""
+    operators: Mapping[str, str] = field(default_factory=dict)
+    """For a condition or `where`, a pattern with a place for each argument."""
+    function: Callable[[str], str] = str
+    """A function's name, which may be that of a user's table."""
 
     def text(self, expr: Expr) -> str:
-        return "".join(self.signed_terms(expr))
+        return self._call(expr) if isinstance(expr, Call) else "".join(self.signed_terms(expr))
 
     def signed_terms(self, expr: Expr) -> list[str]:
         """The summands, each after its sign, so that a line may break between any two."""
@@ -58,10 +65,8 @@ class Notation:
                 return self.variable(expr)
             case Sum():
                 return self.text(expr)
-            case Call(function, arguments):
-                listed = self.comma.join(map(self.text, arguments))
-                special = self.special_calls.get(function)
-                return special.format(listed) if special else self.call.format(function, listed)
+            case Call():
+                return self._operand(expr)
             case Power(base, exponent) if base_and_exponent(expr)[1] > 0:
                 return self.power.format(self._operand(base, Sum, Product, Power), self._raised(exponent))
         above = [factor for factor in factors(expr) if base_and_exponent(factor)[1] > 0]
@@ -70,6 +75,21 @@ class Notation:
             parts = (self.text(p[0]) if len(p) == 1 else self._product(p) for p in (above, below))
             return self.fraction.format(*parts)
         return "/".join([self._product(above), *(self._operand(part, Sum, Product) for part in below)])
+
+    def _call(self, expr: Call) -> str:
+        function, arguments = expr.function, expr.arguments
+        if function in CONDITIONS:
+            # A comparison binds more tightly than `and` and `or`. Other nestings get brackets.
+            loose = CONDITIONS if function in COMPARISONS else ("and", "or")
+            sides = (
+                self._operand(each) if isinstance(each, Call) and each.function in loose else self.text(each)
+                for each in arguments
+            )
+            return self.operators.get(function, f"{{}} {function} {{}}").format(*sides)
+        if function in self.operators:
+            return self.operators[function].format(*map(self.text, arguments))
+        listed, special = self.comma.join(map(self.text, arguments)), self.special_calls.get(function)
+        return special.format(listed) if special else self.call.format(self.function(function), listed)
 
     def _product(self, parts: list[Expr]) -> str:
         return self.times.join(self._operand(part, Sum) for part in parts) or self.number(1.0)
@@ -81,7 +101,8 @@ class Notation:
 
     def _operand(self, expr: Expr, *bracketed: type) -> str:
         text = self.text(expr)
-        return self.brackets.format(text) if isinstance(expr, bracketed) or _is_negative(expr) else text
+        loose = isinstance(expr, bracketed) or _is_negative(expr) or is_condition(expr)
+        return self.brackets.format(text) if loose else text
 
 
 def _is_negative(expr: Expr) -> bool:

@@ -8,6 +8,8 @@ import math
 import re
 import unicodedata
 from collections.abc import Callable, Mapping, Sequence
+from functools import reduce
+from itertools import pairwise
 from typing import NamedTuple, NoReturn
 
 from ctsid.errors import InputError, unknown_name
@@ -21,11 +23,13 @@ from ctsid.expr.expressions import (
     Variable,
     add,
     children,
+    is_condition,
     multiply,
     negate,
     power,
     walk,
 )
+from ctsid.expr.lookup import TABLES
 from ctsid.expr.vocabulary import Vocabulary
 
 MAX_DEPTH = 40
@@ -35,14 +39,21 @@ MAX_EXPONENT = 64
 
 _NUMBER = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
 # What word processors and PDF files make of typed formulas.
-_TYPOGRAPHY = str.maketrans("’′−–·×", "''--**")
+_TYPOGRAPHY = str.maketrans("’′−–·×", "''--**") | str.maketrans({"≤": "<=", "≥": ">="})
+_POINTS_PER_NODE = 16
+"""A table's points cost little, so this many count as one part of an expression."""
 
 
 class Extensions(NamedTuple):
     """What a model file may write beyond its variables."""
 
     names: Mapping[str, Callable[[], Expr]] = {}
-    delay: Callable[[Expr, Expr], Expr] | None = None
+    functions: Mapping[str, tuple[int, Callable[..., Expr]]] = {}
+    """Each with the number of its arguments."""
+    conditions: bool = False
+    """Comparisons, `and`, `or` and `where`."""
+    named_conditions: Sequence[Expr] = ()
+    """Variables that may stand for a condition."""
 
 
 _PLAIN = Extensions()
@@ -92,7 +103,8 @@ class _Parser:
         self.text = _normalised(text)
         self.position = 0
         self.discrete = vocabulary.discrete
-        self.delay = extensions.delay
+        self.conditions, self.named_conditions = extensions.conditions, extensions.named_conditions
+        self.functions = {**extensions.functions, **({"where": (3, self.where)} if self.conditions else {})}
         meanings: dict[str, Variable | Callable[[], Expr]] = {**extensions.names, **vocabulary.by_name()}
         self.known = {_normalised(name): meaning for name, meaning in meanings.items()}
         unquoted = [name for name in self.known if not re.fullmatch(_NUMBER, name)]
@@ -102,7 +114,7 @@ class _Parser:
     def terms(self, bare_sums: bool = False) -> list[Expr]:
         found = []
         while not self.take("$"):
-            found.append(self.checked(self.sum(0) if bare_sums else self.product(0)))
+            found.append(self.checked(self.expression(0) if bare_sums else self.product(0)))
             if self.take("[+-]"):
                 raise InputError(
                     f"Separate the terms of {self.text[:80]!r} with commas. "
@@ -113,10 +125,13 @@ class _Parser:
         return found
 
     def checked(self, expr: Expr) -> Expr:
-        for count, node in enumerate(walk(expr)):
-            if count >= MAX_NODES:
+        count = 0.0
+        for node in walk(expr):
+            if (count := count + 1) > MAX_NODES:
                 raise InputError(f"An expression may have at most {MAX_NODES:,} parts.")
             match node:
+                case Call(function, arguments) if function in TABLES:
+                    count -= len(arguments) * (1 - 1 / _POINTS_PER_NODE)
                 case Number(value) if not math.isfinite(value):
                     raise InputError(f"A number in {self.text[:80]!r} is too large.")
                 case Power(_, Number(value)) if abs(value) > MAX_EXPONENT:
@@ -137,6 +152,42 @@ class _Parser:
         rest = self.text[self.position :].strip()
         found = repr(rest[:20]) if rest else "the end"
         raise InputError(f"Expected {expected} after {before!r}, found {found}.")
+
+    def expression(self, depth: int) -> Expr:
+        if not self.conditions:
+            return self.sum(depth)
+        alternatives = [[self.comparison(depth)]]
+        while word := self.take(r"(?:and|or)\b"):
+            alternatives += [[]] if word[1] == "or" else []
+            alternatives[-1].append(self.comparison(depth))
+        if sum(map(len, alternatives)) > MAX_DEPTH:
+            raise InputError(f"A condition may have {MAX_DEPTH} parts.")
+        return self.joined("or", [self.joined("and", parts) for parts in alternatives])
+
+    def comparison(self, depth: int) -> Expr:
+        """`a < b < c` is `a < b and b < c`."""
+        sides, operators = [self.sum(depth)], []
+        while operator := self.take("[<>]=?"):
+            operators.append(operator[1])
+            sides.append(self.sum(depth))
+        if self.take(r"[=!~]?=|[&|]"):
+            raise InputError("A condition compares with <, <=, > or >=, and is joined by 'and' or 'or'.")
+        if len(operators) > 2:
+            raise InputError("At most three values can be compared in a row.")
+        return self.joined("and", list(map(Call, operators, pairwise(sides)))) if operators else sides[0]
+
+    def where(self, condition: Expr, chosen: Expr, other: Expr) -> Expr:
+        self.require_condition(condition, "The first argument of where")
+        return Call("where", (condition, chosen, other))
+
+    def joined(self, word: str, parts: Sequence[Expr]) -> Expr:
+        for part in parts if len(parts) > 1 else ():
+            self.require_condition(part, f"Each side of '{word}'")
+        return reduce(lambda first, second: Call(word, (first, second)), parts)
+
+    def require_condition(self, expr: Expr, what: str) -> None:
+        if not (is_condition(expr) or expr in self.named_conditions):
+            raise InputError(f"{what} must be a condition, such as x > 0.")
 
     def sum(self, depth: int) -> Expr:
         terms = [self.product(depth)]
@@ -177,25 +228,24 @@ class _Parser:
             return self.variable(f"{word[1]} {more[1].strip()}" if more else word[1])
         if not self.take(r"\("):
             self.fail("a name, a number or '('")
-        inner = self.sum(depth + 1)
+        inner = self.expression(depth + 1)
         return inner if self.take(r"\)") else self.fail("')'")
 
     def call(self, function: str, depth: int) -> Expr:
-        delay = self.delay if function == "delay" else None
-        if function in self.known and function not in FUNCTIONS and not delay:
+        wanted, special = self.functions.get(function, (2 if function in ("min", "max") else 1, None))
+        if function in self.known and function not in FUNCTIONS and not special:
             spelling = f"{function}[k-1]" if self.discrete else f"{function} or {function}'"
             raise InputError(f"{function} is not a function: write it as {spelling}, and products with *.")
-        if function not in FUNCTIONS and not delay:
-            raise unknown_name("function", function, FUNCTIONS)
-        arguments = [self.sum(depth + 1)]
+        if function not in FUNCTIONS and not special:
+            raise unknown_name("function", function, [*FUNCTIONS, *self.functions])
+        arguments = [self.expression(depth + 1)]
         while self.take(","):
-            arguments.append(self.sum(depth + 1))
+            arguments.append(self.expression(depth + 1))
         if not self.take(r"\)"):
             self.fail("')'")
-        wanted = 2 if function in ("min", "max", "delay") else 1
         if len(arguments) != wanted:
             raise InputError(f"{function} takes {wanted} argument(s), not {len(arguments)}.")
-        return delay(*arguments) if delay else Call(function, tuple(arguments))
+        return special(*arguments) if special else Call(function, tuple(arguments))
 
     def variable(self, name: str) -> Expr:
         if name not in self.known:

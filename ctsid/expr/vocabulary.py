@@ -4,6 +4,8 @@ from msgspec import Struct
 
 from ctsid.expr.expressions import Role, Variable
 
+TIME = "t"
+
 
 class Vocabulary(Struct, frozen=True):
     outputs: tuple[str, ...] = ()

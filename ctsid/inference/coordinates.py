@@ -17,7 +17,7 @@ _LEAST_BEND = 0.5
 class Coordinates:
     def __init__(self, family: Family) -> None:
         self._priors = priors = family.priors
-        self._unit = priors.unit
+        self._unit, self._coupled = priors.unit, bool(family.of_kind("table").any())
         self.by_variance = family.of_kind("noise", "growth", "disturbance", "load")
         named = family.of_kind("named")
         self.positive = (
@@ -44,6 +44,16 @@ class Coordinates:
         # In its logarithm, even a flat prior bends.
         bend = self.positive & ~self._priors.logarithmic
         return slope * stretch - self.positive, curvature * stretch**2 + bend * _LEAST_BEND
+
+    def prior_coupling(self, theta: np.ndarray, varied: np.ndarray) -> np.ndarray:
+        """The rest of that curvature's matrix, for the `varied` parameters."""
+        matrix = np.zeros((int(varied.sum()),) * 2)
+        if self._coupled:
+            tied, coupling = self._priors.coupling(theta)
+            own, stretch = varied[tied], (self.units(theta) / self._unit)[tied]
+            places = np.cumsum(varied)[tied[own]] - 1
+            matrix[np.ix_(places, places)] = (coupling * np.outer(stretch, stretch))[np.ix_(own, own)]
+        return matrix
 
     def by_ratios(self, theta: np.ndarray, trials: np.ndarray) -> np.ndarray:
         """The trials again, with named parameters of either sign moving as positive ones do. Perhaps none."""

@@ -198,7 +198,9 @@ class Objective:
         return Quadratic(
             float(value),
             gram[0, 1:] + (slope * share)[varied],
-            gram[1:, 1:] + np.diag((curvature * share)[varied]),
+            gram[1:, 1:]
+            + np.diag((curvature * share)[varied])
+            + self.coordinates.prior_coupling(theta, varied),
             np.sqrt(totals[1] / np.maximum(samples.counts, 1)) / self.family.spreads,
             parts,
         )

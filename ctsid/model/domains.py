@@ -1,7 +1,7 @@
 """Roots, logarithms and powers where their argument is negative."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 import numpy as np
 from msgspec import structs
@@ -50,12 +50,23 @@ def guarded(expr: Expr) -> Expr:
 
 def cut_offs(expressions: Iterable[Expr]) -> dict[Expr, Expr]:
     """Each guarded function in them as the user wrote it, with the argument that must not be negative."""
-    return {
-        _rewritten(node, lambda part: _bare(part) or part): argument
-        for expr in expressions
-        for node in walk(expr)
-        if isinstance(node, Call | Power) and (argument := _bare(children(node)[0]))
-    }
+    found: dict[Expr, Expr] = {}
+    for node, argument in (pair for expr in expressions for pair in _guarded_in(expr)):
+        own = _rewritten(node, lambda part: _bare(part) or part)
+        found[own] = argument if found.get(own, argument) == argument else Call("min", (found[own], argument))
+    return found
+
+
+def _guarded_in(expr: Expr) -> Iterator[tuple[Expr, Expr]]:
+    """An argument counts as barely positive while a `where` passes its function by."""
+    if isinstance(expr, Call | Power) and (argument := _bare(children(expr)[0])):
+        yield expr, argument
+    for place, child in enumerate(children(expr)):
+        for node, argument in _guarded_in(child):
+            if isinstance(expr, Call) and expr.function == "where" and place:
+                branches = (argument, _TINY) if place == 1 else (_TINY, argument)
+                argument = Call("where", (expr.arguments[0], *branches))
+            yield node, argument
 
 
 def whole_powers(expr: Expr, values: Mapping[int, float]) -> Expr:

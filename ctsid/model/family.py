@@ -18,10 +18,11 @@ from ctsid.expr.notation import Notation
 from ctsid.expr.vocabulary import Vocabulary
 from ctsid.model.state_space import StateSpace
 from ctsid.model.wiring import Wiring
+from ctsid.model.written import Written
 from ctsid.numerics.priors import Prior, PriorVector
 
 Kind = Literal[
-    "term", "named", "offset", "constant", "delay", "initial",
+    "term", "named", "table", "offset", "constant", "delay", "initial",
     "noise", "colour", "freedom", "growth", "quietest", "disturbance", "load", "memory",
 ]  # fmt: skip
 Status = Literal["free", "optional", "fixed"]
@@ -75,6 +76,8 @@ class Family(Struct, frozen=True, kw_only=True, eq=False, dict=True):
     wiring: Wiring = Wiring()
     stationary: bool = False
     """The initial states' priors are the states' own spread, so they hold for a new record too."""
+    written: Written | None = None
+    """A model file's own words."""
 
     @property
     def label(self) -> str:
@@ -248,7 +251,7 @@ def order_label(orders: tuple[int, ...]) -> str:
 def parameter_names(parameters: Sequence[Parameter], shared: int) -> tuple[str, ...]:
     """By index, as expressions spell them: V for V(1), and "" for one that they cannot name."""
     own = takewhile(lambda parameter: parameter.kind == "named", parameters[shared:])
-    names = [parameter.name * (parameter.kind == "named") for parameter in parameters[:shared]]
+    names = [parameter.name * (parameter.kind in ("named", "table")) for parameter in parameters[:shared]]
     names += [parameter.name.removesuffix("(1)") for parameter in own]
     while names and not names[-1]:
         names.pop()

@@ -1,7 +1,7 @@
 """A model file's texts as expressions, with its definitions, the time and its delayed paths."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 
@@ -11,10 +11,11 @@ from ctsid.errors import InputError
 from ctsid.expr.expressions import Expr, Number, Role, Variable, variables
 from ctsid.expr.parsing import Extensions, parse, parse_terms
 from ctsid.expr.printing import to_text
-from ctsid.expr.vocabulary import Vocabulary
+from ctsid.expr.vocabulary import TIME, Vocabulary
 from ctsid.model.model_file import ModelFile
+from ctsid.model.tables import looked_up
+from ctsid.model.written import Grid
 
-TIME = "t"
 _MOST_PATHS = 64
 
 
@@ -38,14 +39,22 @@ def at_key(key: str) -> Iterator[None]:
 class FileExpressions:
     """The time and each delayed path become a further input of the model as they are met."""
 
-    def __init__(self, vocabulary: Vocabulary, definitions: Mapping[str, str | float]) -> None:
+    def __init__(
+        self, vocabulary: Vocabulary, definitions: Mapping[str, str | float], tables: Sequence[Grid] = ()
+    ) -> None:
         self._vocabulary, self._definitions = vocabulary, definitions
         self._defined: dict[str, Expr | None] = {}
         self.derived: list[tuple[int | None, Expr]] = []
         """Each one's channel, or None for the time, and its dead time."""
         names = {name: partial(self._definition, name) for name in definitions}
         clock = {} if TIME in vocabulary.by_name() else {TIME: partial(self._signal, None, Number(0.0))}
-        self._extensions = Extensions(clock | names, self._delayed)
+        self.unused_tables = [table.name for table in tables]
+        functions: dict[str, tuple[int, Callable[..., Expr]]] = {
+            table.name: (len(table.axes), partial(self._looked_up, table)) for table in tables
+        }
+        self._extensions = Extensions(
+            clock | names, functions | {"delay": (2, self._delayed)}, conditions=True
+        )
         for name in definitions:
             self._definition(name)
 
@@ -89,6 +98,12 @@ class FileExpressions:
             raise InputError(f"{name} is defined in terms of itself.")
         return expr
 
+    def _looked_up(self, table: Grid, *arguments: Expr) -> Expr:
+        self.unused_tables = [name for name in self.unused_tables if name != table.name]
+        named = self._vocabulary.by_name()
+        values: list[Expr] = [named[name] for name in table.parameter_names]
+        return looked_up(table.axes, values or list(map(Number, table.values)), *arguments)
+
     def _delayed(self, signal: Expr, lag: Expr) -> Expr:
         channels = len(self._vocabulary.inputs)
         if not (isinstance(signal, Variable) and signal.role is Role.INPUT and signal.index < channels):
@@ -117,7 +132,9 @@ def error_bar_names(model: ModelFile, channels: Iterable[str]) -> tuple[str, ...
     known = {*model.states, *model.parameters, *model.define, *channels, TIME, "pi"}
     spelt = "|".join(map(re.escape, sorted(known, key=len, reverse=True)))
     # Numbers, functions and known names are passed over. What is left is quoted, or a run of words.
-    tokens = rf"`((?:[^`]|``)+)`|[\d.]+(?:[eE][+-]?\d+)?|\w+\s*\(|(?:{spelt})(?! *\w)|(\w(?:[\w ]*\w)?)"
+    word = r"(?!(?:and|or)\b)\w+"
+    passed = rf"[\d.]+(?:[eE][+-]?\d+)?|\w+\s*\(|(?:and|or)\b|(?:{spelt})(?!\w| +{word})"
+    tokens = rf"`((?:[^`]|``)+)`|{passed}|(\w+(?: +{word})*)"
     noises = (output.noise for output in model.sensors.values() if isinstance(output.noise, str))
     found = (
         quoted.replace("``", "`") or bare for text in noises for quoted, bare in re.findall(tokens, text)

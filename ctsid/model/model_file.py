@@ -2,16 +2,18 @@
 
 import math
 import os
+import re
 import tomllib
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from ctsid.data.holds import Hold
 from ctsid.data.locations import read_file
 from ctsid.errors import InputError
+from ctsid.model.table_files import points_in_file
 
 
 class Unknown(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -59,8 +61,26 @@ class Output(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True
     """The sensor's deviation."""
 
 
+class Table(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    x: tuple[float | tuple[float, ...], ...] = ()
+    """The points' places or, for two arguments, a list of those for each."""
+    y: float | tuple[float | tuple[float, ...], ...] | None = None
+    """For two arguments, a row for each place of the first. One number serves all points."""
+    file: str | None = None
+    columns: tuple[str, ...] = ()
+    """The file's. `read_model` puts x and y in the place of both."""
+    fit: bool = False
+    min: float | None = None
+    max: float | None = None
+
+
+class Jump(Struct, frozen=True, forbid_unknown_fields=True):
+    when: str
+    set: dict[str, str | float]
+
+
 class ModelFile(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
-    states: dict[str, State | str]
+    states: dict[str, State | str] = {}
     """A bare text is the state's rate."""
     parameters: dict[str, float | Unknown] = {}
     outputs: dict[str, Output | str] = {}
@@ -69,6 +89,10 @@ class ModelFile(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=T
     define: dict[str, str | float] = {}
     start: float | Literal["first"] | None = None
     """When the initial states apply."""
+    equations: tuple[str, ...] = ()
+    """They give the rates that the states lack."""
+    tables: dict[str, Table] = {}
+    events: tuple[Jump, ...] = ()
 
     def __post_init__(self) -> None:
         if isinstance(self.start, float) and not math.isfinite(self.start):
@@ -107,6 +131,7 @@ _TABLES: dict[str, Any] = {
     "outputs": Output | str,
     "inputs": Input,
     "define": str | float,
+    "tables": Table,
 }
 
 
@@ -121,7 +146,25 @@ def _converted(content: Any) -> ModelFile:
                 msgspec.convert(entry, _TABLES[str(table)])
             except msgspec.ValidationError:
                 raise InputError(str(error).replace(f"$.{table}[...]", f"{table}.{name}")) from None
-        raise InputError(str(error).replace("$.", "")) from None
+        counted = re.sub(
+            r"(\$\.(?:events|equations))\[(\d+)", lambda m: f"{m[1]}[{int(m[2]) + 1}", str(error)
+        )
+        raise InputError(counted.replace("$.", "")) from None
+
+
+def _with_points(name: str, table: Table, model: str | None) -> Table:
+    """A run must hold all that decides it, so a table's file is read at once."""
+    try:
+        if table.file is None:
+            if table.columns:
+                raise InputError("columns are those of a file, and there is none")
+            return table
+        if table.x or table.y is not None:
+            raise InputError("give either a file, or x and y")
+        x, y = points_in_file(table.file, table.columns, model)
+    except InputError as error:
+        raise InputError(f"in tables.{name}, {error}") from None
+    return structs.replace(table, x=x, y=y, file=None, columns=())
 
 
 def read_model(source: "str | os.PathLike[str] | Mapping[str, Any] | ModelFile") -> ModelFile:
@@ -134,7 +177,13 @@ def read_model(source: "str | os.PathLike[str] | Mapping[str, Any] | ModelFile")
             if isinstance(source, str | os.PathLike)
             else source
         )
-        return _converted(content)
+        model, path = (
+            _converted(content),
+            os.fspath(source) if isinstance(source, str | os.PathLike) else None,
+        )
+        return structs.replace(
+            model, tables={n: _with_points(n, each, path) for n, each in model.tables.items()}
+        )
     except (
         tomllib.TOMLDecodeError,
         UnicodeDecodeError,

@@ -22,17 +22,21 @@ from ctsid.model.assembly import (
     right_hand_side,
 )
 from ctsid.model.domains import guarded, with_whole_powers
+from ctsid.model.events import stated_events
 from ctsid.model.experiments import per_experiment
 from ctsid.model.family import Family, Parameter, Side
 from ctsid.model.file_expressions import FileExpressions, at_key
+from ctsid.model.implicit import implied_rates, sides_of, with_implied_states
 from ctsid.model.knowledge import Knowledge, KnownTerms
 from ctsid.model.model_file import ModelFile, Output, State, Unknown
 from ctsid.model.noise import FULL_COVARIANCE_STATES, Observation, noise_fields
-from ctsid.model.state_space import Limit, StateSpace
+from ctsid.model.state_space import Event, Limit, StateSpace
 from ctsid.model.stated_noises import StatedNoises
+from ctsid.model.tables import grid_of, table_parameters
 from ctsid.model.timing import require_followable
 from ctsid.model.unknowns import initial_expression, initial_parameters, named_parameters
 from ctsid.model.wiring import Wiring
+from ctsid.model.written import Grid, Written, tidied
 from ctsid.numerics.priors import Prior
 
 MAX_STATES = 40
@@ -54,16 +58,19 @@ def physical_family(
 
     Candidates get a unit prior scale, which the search replaces once the physics is fitted.
     """
-    data, states = observation.data, model.full_states
-    unknowns = {**model.parameters, **knowledge.parameters}
-    texts = FileExpressions(_vocabulary(data, model, tuple(unknowns)), model.define)
+    data, unknowns = observation.data, {**model.parameters, **knowledge.parameters}
+    model = with_implied_states(model, (*data.input_names, *unknowns))
+    states, (grids, points) = model.full_states, _tables(model)
+    vocabulary = _vocabulary(data, model, (*unknowns, *(point.name for point in points)))
+    texts = FileExpressions(vocabulary, model.define, grids)
     for table, names, channels in (
         ("inputs", model.inputs, data.input_names),
         ("outputs", model.outputs, data.output_names),
     ):
         for name in set(names) - set(channels):
             raise unknown_name(f"{table[:-1]} channel in the model", name, channels)
-    equations = [_equation(name, state, texts) for name, state in states.items()]
+    equations, implied = _equations(model, texts)
+    events = list(stated_events(model, texts, holds))
     measurements = [_measurement(name, model, texts) for name in data.output_names]
     stated = StatedNoises(model, data, texts)
     vocabulary = texts.vocabulary
@@ -72,7 +79,7 @@ def physical_family(
     named = [
         named_parameters(f"parameters.{name}", name, own, len(data.records)) for name, own in unknowns.items()
     ]
-    assembly = Assembly(vocabulary, [each[0] for each in named], len(states))
+    assembly = Assembly(vocabulary, [*(each[0] for each in named), *points], len(states))
     sides = [
         _side(index, state.degree, *equation, assembly, known, holds)
         for index, (state, equation) in enumerate(zip(states.values(), equations, strict=True))
@@ -83,6 +90,8 @@ def physical_family(
         )
         for s in sides
     ]
+    for side in (sides[index] for index in implied if sides[index].terms):
+        raise InputError(f"The rate of {side.label} is implicit, so no terms can be added to it.")
     drift = tuple(map(right_hand_side, sides))
 
     spreads = np.nanstd(np.concatenate([record.outputs for record in data.records]), axis=0).tolist()
@@ -102,6 +111,7 @@ def physical_family(
         if not (isinstance(rate := drift[index], Variable) and rate.role is Role.STATE)
         and (len(states) <= FULL_COVARIANCE_STATES or any(index in block for block in blocks))
         and index not in stated.diffusion
+        and not events
     }
     delays = assembly.add_delays(data, observation.time_scale, _AMENDMENT_COST)
     noises = noise_fields(assembly, observation, outputs, disturbed, len(states), stated.sensors)
@@ -116,6 +126,10 @@ def physical_family(
             *(lag if isinstance(lag, Number) else Call("max", (lag, ZERO)) for _, lag in texts.derived),
         ),
         limits=_limits(states, texts),
+        events=tuple(
+            Event(stated.unbiased(e.condition), e.states, tuple(map(stated.unbiased, e.values)))
+            for e in events
+        ),
         **noises | stated.process_fields(noises["diffusion"], holds),
         blocks=blocks,
         shared=shared,
@@ -126,6 +140,8 @@ def physical_family(
     ).transformed(guarded)
     wiring = _wiring(model, data, texts, stated.typical_error_bars)
     _require_simulable(space, vocabulary, wiring.holds(holds))
+    for name in texts.unused_tables:
+        raise InputError(f"The table {name!r} appears in no equation. Use it as {name}(...).")
     assembly.require_used(space)
     family = Family(
         space=space,
@@ -140,6 +156,7 @@ def physical_family(
         holds=holds,
         input_centres=(0.0,) * len(holds),
         wiring=wiring,
+        written=_written(model, sides, implied, grids, data.output_names),
     )
     family = _with_knowledge(family, known)
     own = {
@@ -170,8 +187,8 @@ def _with_knowledge(family: Family, known: KnownTerms) -> Family:
     spare[family.of_kind("delay")] = [i not in read and i in family.wiring.derived for i in range(channels)]
     before = family.where(spare, lambda _: {"status": "fixed"})
     after = known.applied(before)
-    # These parameters only stand in for what the file states as an expression.
-    standing = np.zeros_like(spare)
+    # These parameters only stand in for what the file states as an expression, or are tied together.
+    standing = family.of_kind("table")
     standing[family.of_kind("noise")] = family.stated_noises
     stated = [not isinstance(expr, Variable) for expr in space.initial]
     standing[space.shared :] = np.resize(stated, len(spare) - space.shared)
@@ -183,12 +200,58 @@ def _with_knowledge(family: Family, known: KnownTerms) -> Family:
     return after
 
 
-def _equation(name: str, state: State, texts: FileExpressions) -> tuple[Expr, tuple[Expr, ...]]:
-    """The known part of its rate, and the listed candidates."""
-    listed = texts.terms(f"states.{name}.candidates", state.candidates)
-    if state.rate is None and not (listed or state.degree):
-        raise InputError(f'The state {name} has no rate. Give it one; a constant has the rate "0".')
-    return texts.expression(f"states.{name}.rate", state.rate or "0"), listed
+def _tables(model: ModelFile) -> tuple[list[Grid], list[Parameter]]:
+    """With the parameters of those that are fitted."""
+    grids, parameters = [], []
+    for name, table in model.tables.items():
+        with at_key(f"tables.{name}"):
+            grids.append(grid_of(name, table))
+            parameters += table_parameters(grids[-1], table)
+    return grids, parameters
+
+
+def _equations(
+    model: ModelFile, texts: FileExpressions
+) -> tuple[list[tuple[Expr, tuple[Expr, ...]]], list[int]]:
+    """The known part of each rate, with the listed candidates; and the states whose rates are implicit."""
+    rates, listed = {}, []
+    for index, (name, state) in enumerate(model.full_states.items()):
+        listed.append(texts.terms(f"states.{name}.candidates", state.candidates))
+        if state.rate is not None:
+            rates[index] = texts.expression(f"states.{name}.rate", state.rate or "0")
+    implied = implied_rates(model, texts, rates)
+    for index, (name, state) in enumerate(model.full_states.items()):
+        if not (index in rates or index in implied or listed[index] or state.degree):
+            raise InputError(f'The state {name} has no rate. Give it one; a constant has the rate "0".')
+    return [((rates | implied).get(index, ZERO), own) for index, own in enumerate(listed)], list(implied)
+
+
+def _written(
+    model: ModelFile,
+    sides: Sequence[Side],
+    implied: Sequence[int],
+    tables: Sequence[Grid],
+    outputs: Sequence[str],
+) -> Written:
+    equations = [
+        (side.lhs, state.rate or "") for side, state in zip(sides, model.full_states.values(), strict=True)
+    ]
+    for index, text in zip(implied, model.equations, strict=True):
+        equations[index] = sides_of(text)
+
+    def assignments(values: Mapping[str, str | float | None]) -> tuple[tuple[str, str], ...]:
+        return tuple(
+            (name, tidied(text)) for name, text in values.items() if text is not None and text != name
+        )
+
+    return Written(
+        tuple((tidied(left), tidied(right)) for left, right in equations),
+        assignments({name: model.sensors.get(name, Output()).value for name in outputs}),
+        assignments(model.define),
+        tuple((tidied(event.when), assignments(event.set)) for event in model.events),
+        assignments({name: each.bias or None for name, each in model.inputs.items()}),
+        tuple(tables),
+    )
 
 
 def _side(
@@ -240,11 +303,12 @@ def _vocabulary(data: Dataset, model: ModelFile, parameters: tuple[str, ...]) ->
     for kind, count in (("parameters", len(parameters)), ("definitions", len(model.define))):
         if count > MAX_CANDIDATES:
             raise InputError(f"A model may have {MAX_CANDIDATES} {kind}, not {count}.")
-    names = [*states, *parameters, *model.define, *data.input_names]
+    names = [*states, *parameters, *model.define, *model.tables, *data.input_names]
     for name in names:
         if not re.search(r"\S", name) or names.count(name) > 1:
             raise InputError(
-                f"The name {name!r} is empty, or is shared by two states, parameters, definitions or inputs."
+                f"The name {name!r} is empty, or is shared by two states, parameters, definitions, "
+                "tables or inputs."
             )
     return Vocabulary(inputs=data.input_names, states=states, parameters=parameters)
 

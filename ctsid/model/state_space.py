@@ -6,7 +6,18 @@ from typing import Any, Literal
 
 from msgspec import Struct, structs
 
-from ctsid.expr.expressions import ZERO, Call, Expr, Number, Role, Variable, substitute, variables, walk
+from ctsid.expr.expressions import (
+    COMPARISONS,
+    ZERO,
+    Call,
+    Expr,
+    Number,
+    Role,
+    Variable,
+    substitute,
+    variables,
+    walk,
+)
 
 NoiseShape = Literal["gaussian", "laplace", "uniform", "student"]
 
@@ -34,6 +45,14 @@ class InputNoise(Struct, frozen=True):
     size: Expr
 
 
+class Event(Struct, frozen=True):
+    """When the condition becomes true, these states take these values."""
+
+    condition: Expr
+    states: tuple[int, ...]
+    values: tuple[Expr, ...]
+
+
 class Sensor(Struct, frozen=True):
     """One output's g and v."""
 
@@ -53,6 +72,7 @@ class StateSpace(Struct, frozen=True, kw_only=True, cache_hash=True, dict=True):
     delays: tuple[Expr, ...] = ()
     """Each input's dead time."""
     limits: tuple[Limit, ...] = ()
+    events: tuple[Event, ...] = ()
     diffusion: tuple[Expr, ...] = ()
     """The diagonal of G. Empty for none."""
     loads: tuple[Load, ...] = ()
@@ -89,8 +109,14 @@ class StateSpace(Struct, frozen=True, kw_only=True, cache_hash=True, dict=True):
 
     @cached_property
     def switches(self) -> bool:
-        """Whether a rate jumps as the state moves."""
-        return any(is_switch(node) for rate in self.drift for node in walk(rate))
+        """Whether a rate or a state jumps as the state moves."""
+        return bool(self.events) or any(is_switch(node) for rate in self.drift for node in walk(rate))
+
+    @cached_property
+    def compares(self) -> bool:
+        """Whether the rates or events hold conditions, whose changes the solver locates."""
+        calls = (node for rate in self.drift for node in walk(rate) if isinstance(node, Call))
+        return bool(self.events) or any(node.function in COMPARISONS for node in calls)
 
     @cached_property
     def sticking(self) -> tuple[int, ...]:
@@ -141,7 +167,7 @@ def own_sign(state: int) -> Expr:
 
 
 def is_switch(node: Expr) -> bool:
-    return isinstance(node, Call) and node.function == "sign"
+    return isinstance(node, Call) and node.function in ("sign", *COMPARISONS)
 
 
 def _expressions_in(part: Any) -> Iterator[Expr]:

@@ -7,6 +7,7 @@ import numpy as np
 
 from ctsid.errors import InputError
 from ctsid.expr.expressions import (
+    COMPARISONS,
     Call,
     Expr,
     Number,
@@ -22,7 +23,7 @@ from ctsid.expr.expressions import (
 from ctsid.model.family import Family
 from ctsid.model.state_space import StateSpace
 
-CORNERS = ("sign", "abs", "min", "max")
+CORNERS = ("sign", "abs", "min", "max", "table", *COMPARISONS)
 MOST_CYCLES = 64
 """Of an oscillation between two samples. The solver follows each, so more would take too long."""
 
@@ -35,17 +36,23 @@ def timed_functions(space: StateSpace, clock: int | None) -> tuple[Call | Power,
     """
     if clock is None:
         return ()
-    nodes = dict.fromkeys(node for rate in (*space.drift, *space.diffusion) for node in walk(rate))
+    conditions = (event.condition for event in space.events)
+    nodes = dict.fromkeys(n for side in (*space.drift, *space.diffusion, *conditions) for n in walk(side))
     return tuple(
         node
         for node in nodes
         if isinstance(node, Call | Power)
-        and Variable(Role.INPUT, clock) in (used := variables(node))
+        and not (isinstance(node, Call) and node.function in ("where", "and", "or"))
+        and Variable(Role.INPUT, clock) in (used := variables(_bent_by(node)))
         and not (isinstance(node, Power) and isinstance(node.exponent, Number) and node.exponent.value > 0)
         and not (
             isinstance(node, Call) and node.function in CORNERS and any(v.role is Role.STATE for v in used)
         )
     )
+
+
+def _bent_by(node: Call | Power) -> Expr:
+    return node.arguments[0] if isinstance(node, Call) and node.function == "table" else node
 
 
 def require_followable(family: Family, clock: int | None, time: np.ndarray, intervals: np.ndarray) -> None:

@@ -7,6 +7,7 @@ from typing import Literal, cast
 
 import numpy as np
 from msgspec import Struct
+from scipy.linalg import solve_triangular
 from scipy.special import ndtri
 
 from ctsid.errors import InputError
@@ -40,6 +41,9 @@ class Prior(Struct, frozen=True, omit_defaults=True):
     family: Family = "broad"
     low: float = -math.inf
     high: float = math.inf
+    ties: tuple[tuple[int, float], ...] = ()
+    """In a vector, the centre moves with earlier parameters: by each one's place back from this, the share
+    of its departure from its own centre that carries over."""
 
     @classmethod
     def loguniform(cls, low: float, high: float) -> "Prior":
@@ -118,7 +122,7 @@ class Prior(Struct, frozen=True, omit_defaults=True):
 
 
 class PriorVector:
-    """Independent priors, evaluated on (..., parameters) arrays."""
+    """Priors, evaluated on (..., parameters) arrays. They are independent but for their `ties`."""
 
     def __init__(self, priors: Sequence[Prior]) -> None:
         self._priors = priors
@@ -131,11 +135,32 @@ class PriorVector:
             np.array([prior.shape == shape for prior in priors], dtype=bool)
             for shape in ("broad", "uniform", "laplace")
         )
+        ties = [(i, i - back, share) for i, prior in enumerate(priors) for back, share in prior.ties]
+        self._tied = np.unique(np.array([pair[:2] for pair in ties], dtype=int))
+        self._freeing = np.eye(len(self._tied))
+        """From the tied parameters' departures to their independent parts, both in their scales."""
+        for own, other, share in ties:
+            row, column = np.searchsorted(self._tied, [own, other])
+            self._freeing[row, column] = -share * self.scale[other] / self.scale[own]
 
     def draw(self, rng: np.random.Generator, count: int) -> np.ndarray:
-        return np.array([prior.quantiles(rng.random(count)) for prior in self._priors]).T
+        theta = np.array([prior.quantiles(rng.random(count)) for prior in self._priors]).T
+        if len(tied := self._tied):
+            parts = self._departures(theta)[:, tied].T
+            moves = solve_triangular(self._freeing, parts, lower=True).T * self.scale[tied]
+            centre, ratios = self.centre[tied], np.exp(np.minimum(moves, 100))
+            values = np.where(self.logarithmic[tied], centre * ratios, centre + moves)
+            theta[:, tied] = np.clip(values, self.low[tied], self.high[tied])
+        return theta
 
-    def _standardised(self, theta: np.ndarray) -> np.ndarray:
+    def _independent(self, departures: np.ndarray) -> np.ndarray:
+        if not len(self._tied):
+            return departures
+        z = departures.copy(order="K")
+        z[..., self._tied] = departures[..., self._tied] @ self._freeing.T
+        return z
+
+    def _departures(self, theta: np.ndarray) -> np.ndarray:
         z = (theta - self.centre) / self.scale
         if (log := self.logarithmic).any():
             z[..., log] = np.log(np.maximum(theta, self.low)[..., log] / self.centre[log]) / self.scale[log]
@@ -143,12 +168,16 @@ class PriorVector:
 
     def penalties(self, theta: np.ndarray) -> np.ndarray:
         """Minus twice each parameter's log density, up to a constant, ignoring the cut."""
-        z = self._standardised(theta)
+        z = self._independent(departures := self._departures(theta))
         penalty = 3 * np.log1p(0.5 * z * z)
         if (other := ~self.broad).any():
             z = z[..., other]
             rise = np.where(self._peaked[other], 2 * np.sign(z), z * ~self._flat[other])
             penalty[..., other] = z * (rise + 2 * (self.logarithmic * self.scale)[other])
+            if len(self._tied):  # A logarithm's density changes with the value itself.
+                penalty[..., other] += (
+                    2 * (departures[..., other] - z) * (self.logarithmic * self.scale)[other]
+                )
         return penalty
 
     def log_density(self, theta: np.ndarray) -> np.ndarray:
@@ -159,9 +188,20 @@ class PriorVector:
 
     def slope_and_curvature(self, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Half the penalties' derivative by each parameter in its `unit`, and a positive second one."""
-        z = self._standardised(theta)
+        z, weight, stretch = self._local(theta)
+        pull, tied = weight * z * ~self._flat, self._tied
+        pull[tied], weight[tied] = pull[tied] @ self._freeing, weight[tied] @ self._freeing**2
+        return (pull + self.logarithmic * self.scale) * stretch, weight * stretch**2
+
+    def coupling(self, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The tied parameters' indices, and their part of the curvature's matrix less its diagonal."""
+        _, weight, stretch = (part[self._tied] for part in self._local(theta))
+        slopes = self._freeing * stretch
+        return self._tied, slopes.T @ (weight[:, None] * slopes) * (1 - np.eye(len(slopes)))
+
+    def _local(self, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The independent parts, the weights of their squares, and each departure's slope by its `unit`."""
+        z = self._independent(departures := self._departures(theta))
         weight = np.where(self.broad, 3 / (2 + z * z), 1.0)
         weight = np.where(self._peaked, 1 / np.maximum(np.abs(z), _ROUNDED_PEAK), weight)
-        stretch = np.exp(-self.scale * z * self.logarithmic)
-        slope = (weight * z * ~self._flat + self.logarithmic * self.scale) * stretch
-        return slope, weight * stretch**2
+        return z, weight, np.exp(-self.scale * departures * self.logarithmic)

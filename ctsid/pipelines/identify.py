@@ -14,6 +14,7 @@ from ctsid.errors import InputError
 from ctsid.estimation.deciding import decide
 from ctsid.estimation.ode import Searched, ode_result
 from ctsid.model.file_expressions import error_bar_names
+from ctsid.model.implicit import with_implied_states
 from ctsid.model.model_file import read_model
 from ctsid.model.unknowns import require_clear_start
 from ctsid.papers import stages as paper
@@ -56,8 +57,9 @@ def resolve(values: Mapping[str, Any]) -> Mapping[str, Any]:
 def reading(settings: Settings, inputs: tuple[str, ...]) -> dict[str, Any]:
     if settings.model is None:
         return {}
+    names = (*inputs, *settings.parameters)
     return {
-        "error_bars": error_bar_names(settings.model, (*inputs, *settings.parameters)),
+        "error_bars": error_bar_names(with_implied_states(settings.model, names), names),
         "partly_measured": True,
     }
 
@@ -85,6 +87,10 @@ def check(data: Dataset, settings: Settings) -> None:
             raise InputError(f"The {settings.form} form needs an input. Name one, or use the equation form.")
         study.holds  # noqa: B018  # It refuses a hold for an unknown input.
     elif settings.model:
+        if settings.model.events and settings.process_noise:
+            raise InputError(
+                "The filter cannot follow a jump, so a model with events takes no process noise."
+            )
         require_clear_start(study.physics(study.holds[0]), settings.model, data)
     else:
         study.require_few_candidates()

@@ -11,7 +11,7 @@ from markupsafe import Markup
 from ctsid.expr.equations import Estimate
 from ctsid.expr.expressions import variables
 from ctsid.numerics.scores import FitFigures
-from ctsid.report.formulas import data_of, printed_formulas
+from ctsid.report.formulas import data_of, printed
 from ctsid.report.parts import Overview, Table, Tone, described
 from ctsid.report.text import counted, templates
 from ctsid.report.typesetting import math_elements, mathml, right_side, rounded, short_names
@@ -59,11 +59,12 @@ def _ode(result: OdeResult) -> Overview:
         "dead time of": result.delays,
         "process noise": result.disturbances,
     }
+    typeset = result.definitions if result.document.written else ()
     return Overview(
         title="Differential equation",
         subtitle=f"{described(data_of(result))}. Method: {result.method}",
         equations=_equations(result),
-        notes=_symbol_notes(result) + [line.strip() for line in result.conventions()],
+        notes=_symbol_notes(result) + [line.strip() for line in result.conventions() if line not in typeset],
         verdict=_verdict(result),
         tone=_tone_of_codes(result.codes),
         tables=_term_tables(result)
@@ -178,10 +179,11 @@ def _tone(fits: Sequence[FitFigures], sound: bool) -> Tone:
 
 
 def _equations(result: ModelResult) -> list[list[Markup]]:
-    notation = mathml(result.model.vocabulary)
+    vocabulary, formulas, _ = printed(result)
+    notation = mathml(vocabulary)
     lines = [
         [notation.text(formula.lhs) + '<mo form="infix">=</mo>', *right_side(formula, notation)]
-        for formula in printed_formulas(result)
+        for formula in formulas
     ]
     lines += [
         ['<mo form="infix">≤</mo>'.join(map(notation.text, pair))] for pair in result.model.inequalities
@@ -190,21 +192,22 @@ def _equations(result: ModelResult) -> list[list[Markup]]:
 
 
 def _symbol_notes(result: ModelResult) -> list[str]:
-    vocabulary = result.model.vocabulary
-    sides = (side for formula in printed_formulas(result) for side in (formula.lhs, formula.rhs()))
+    vocabulary, formulas, _ = printed(result)
+    sides = (side for formula in formulas for side in (formula.lhs, formula.rhs()))
     used = {vocabulary.name(v) for side in chain(sides, *result.model.inequalities) for v in variables(side)}
     return [f"where {symbol} is {name}" for name, symbol in short_names(vocabulary).items() if name in used]
 
 
 def _term_tables(result: ModelResult) -> list[Table]:
-    notation = mathml(result.model.vocabulary)
+    vocabulary, formulas, _ = printed(result)
+    notation = mathml(vocabulary)
     return [
         _estimates(
             "term" if len(result.equations) == 1 else "term in " + math_elements(notation.text(formula.lhs)),
             [math_elements(notation.text(term)) for _, term in formula.terms],
             [row for row, _ in formula.terms],
         )
-        for formula in printed_formulas(result)
+        for formula in formulas
         if formula.terms
     ]
 

@@ -10,7 +10,7 @@ from itertools import chain, count
 from markupsafe import Markup
 
 from ctsid.expr.equations import Estimate
-from ctsid.expr.expressions import Role, Variable
+from ctsid.expr.expressions import COMPARISONS, Role, Variable
 from ctsid.expr.notation import Notation
 from ctsid.expr.printing import one_line
 from ctsid.expr.vocabulary import Vocabulary
@@ -135,6 +135,14 @@ def mathml(vocabulary: Vocabulary) -> Notation:
         fraction="<mfrac><mrow>{}</mrow><mrow>{}</mrow></mfrac>",
         power="<msup><mrow>{}</mrow><mrow>{}</mrow></msup>",
         call=f"<mi>{{}}</mi>{brackets}",
+        function=escape,
+        operators={
+            **{
+                own: f"{{}}<mo>{sign}</mo>{{}}"
+                for own, sign in zip(COMPARISONS, ("&lt;", "≤", "&gt;", "≥"), strict=True)
+            },
+            **{word: f"{{}}<mtext>&#160;{word}&#160;</mtext>{{}}" for word in ("and", "or")},
+        },
         special_calls={
             "sqrt": '<msqrt><mspace width="0.15em" height="0.85em"></mspace>{}</msqrt>',
             "abs": f"<mrow>{_tight('|')}{{}}{_tight('|')}</mrow>",
@@ -173,6 +181,8 @@ def latex(vocabulary: Vocabulary) -> Notation:
         fraction=r"\frac{{{}}}{{{}}}",
         power="{}^{{{}}}",
         call=r"\operatorname{{{}}}\left({}\right)",
+        function=lambda name: name.translate(_LATEX_ESCAPES),
+        operators={"<=": r"{} \le {}", ">=": r"{} \ge {}", "and": r"{} \land {}", "or": r"{} \lor {}"},
         special_calls={"sqrt": r"\sqrt{{{}}}", "abs": r"\left|{}\right|"},
     )
 

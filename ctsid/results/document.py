@@ -17,8 +17,9 @@ from ctsid.expr.expressions import ZERO, Call, Expr, Number, Power, Product, Rol
 from ctsid.expr.vocabulary import Vocabulary
 from ctsid.inference.objective import Fit
 from ctsid.model.family import Family, Kind, Parameter, Side, parameter_names
-from ctsid.model.state_space import InputNoise, Limit, Load, NoiseShape, Sensor, StateSpace
+from ctsid.model.state_space import Event, InputNoise, Limit, Load, NoiseShape, Sensor, StateSpace
 from ctsid.model.wiring import Wiring
+from ctsid.model.written import Written
 from ctsid.numerics.priors import Family as Law
 from ctsid.numerics.priors import Prior
 
@@ -36,6 +37,8 @@ class StoredParameter(Struct, frozen=True):
     estimated: bool
     prior: tuple[Law, float, float, float, float]
     """Its family, centre, scale and bounds."""
+    ties: tuple[tuple[int, float], ...] | UnsetType = UNSET
+    """A table's value follows earlier ones: each by its place back from this one, with its weight."""
 
 
 class StoredState(Struct, frozen=True, omit_defaults=True):
@@ -83,6 +86,12 @@ class StoredEquation(Struct, frozen=True):
     """Each with its coefficient's place among the parameters."""
 
 
+class StoredEvent(Struct, frozen=True):
+    condition: Formula
+    states: tuple[int, ...]
+    values: tuple[Formula, ...]
+
+
 class ModelDocument(Struct, frozen=True, kw_only=True, eq=False):
     version: Literal[2, 3]
     parameters: tuple[StoredParameter, ...]
@@ -115,6 +124,8 @@ class ModelDocument(Struct, frozen=True, kw_only=True, eq=False):
     whole_records: bool = False
     leads: tuple[int, ...] | UnsetType = UNSET
     """Unset rather than empty, so that a document without any keeps the digest that names a design."""
+    events: tuple[StoredEvent, ...] | UnsetType = UNSET
+    written: Written | UnsetType = UNSET
 
 
 def document_of(family: Family, fit: Fit, draws: np.ndarray, residual_quantiles: np.ndarray) -> ModelDocument:
@@ -187,6 +198,11 @@ def document_of(family: Family, fit: Fit, draws: np.ndarray, residual_quantiles:
         longest_lead=wiring.longest_lead,
         whole_records=wiring.whole,
         leads=wiring.leads or UNSET,
+        events=tuple(
+            StoredEvent(stored(e.condition), e.states, tuple(map(stored, e.values))) for e in space.events
+        )
+        or UNSET,
+        written=family.written or UNSET,
     )
 
 
@@ -195,7 +211,7 @@ def model_of(document: ModelDocument) -> OdeModel:
         Parameter(
             p.name,
             p.kind,
-            Prior(*p.prior[1:3], p.prior[0], *p.prior[3:]),
+            Prior(*p.prior[1:3], p.prior[0], *p.prior[3:], p.ties or ()),
             "free" if p.estimated else "fixed",
             p.estimate,
         )
@@ -233,6 +249,7 @@ def model_of(document: ModelDocument) -> OdeModel:
             document.leads or (),
         ),
         stationary=document.stationary,
+        written=document.written or None,
     )
     solver = Solver(
         document.tolerance, document.least_steps, ("stiff",) if document.stiff else Solver().methods
@@ -268,6 +285,9 @@ def _state_space(document: ModelDocument) -> StateSpace:
             for index, state in states
             if state.low is not None or state.high is not None
         ),
+        events=tuple(
+            Event(from_formula(e.condition), e.states, expressions(e.values)) for e in document.events or ()
+        ),
         diffusion=diffusion if set(diffusion) != {ZERO} else (),
         loads=tuple(Load(index, *expressions(state.load)) for index, state in states if state.load),
         blocks=document.blocks,
@@ -281,7 +301,7 @@ def _state_space(document: ModelDocument) -> StateSpace:
 def _stored_parameter(parameter: Parameter, estimate: float, estimated: bool) -> StoredParameter:
     prior = parameter.prior
     law = (prior.family, float(prior.centre), float(prior.scale), float(prior.low), float(prior.high))
-    return StoredParameter(parameter.name, parameter.kind, estimate, estimated, law)
+    return StoredParameter(parameter.name, parameter.kind, estimate, estimated, law, prior.ties or UNSET)
 
 
 def to_formula(expr: Expr, places: dict[int, int]) -> Formula:

@@ -15,6 +15,7 @@ from ctsid.analysis.ode_model import OdeModel
 from ctsid.analysis.prediction import predicted, prediction_edges
 from ctsid.analysis.states import States, estimated_states
 from ctsid.analysis.stretches import Followed
+from ctsid.analysis.tables import TableValues, table_values
 from ctsid.data.records import Dataset, Record
 from ctsid.expr.equations import Estimate, estimate_table
 from ctsid.expr.printing import to_text
@@ -81,7 +82,7 @@ class OdeResult(ModelResult, frozen=True, kw_only=True, eq=False, dict=True):
     contest: tuple[FormScore, ...] = ()
     """The best of each form, the chosen one first. Empty where only equations were asked for."""
     definitions: tuple[str, ...] = ()
-    """With hidden states: the equations of the signals between the blocks, and of the outputs."""
+    """With hidden states: the equations of the outputs, and of named signals or those between the blocks."""
     document: ModelDocument
     parameters: tuple[Estimate, ...]
     offsets: tuple[Estimate, ...]
@@ -129,6 +130,10 @@ class OdeResult(ModelResult, frozen=True, kw_only=True, eq=False, dict=True):
         read = self._given(data, options, outputs_optional=initial is not None)
         parts = self._followed(read, initial, lambda model, record: estimated_states(model, record, level))
         return States(self.model.family.state_names, level, *map(tuple, parts))
+
+    def table(self, name: str, level: float = 0.9) -> TableValues:
+        """One of the model file's tables: its points `x`, its values `y`, and their band `low` to `high`."""
+        return table_values(self.model, name, level)
 
     def _starting_at(self, initial: Levels) -> OdeModel:
         return self.model.starting_at(initial)
@@ -236,7 +241,8 @@ class OdeResult(ModelResult, frozen=True, kw_only=True, eq=False, dict=True):
         for smaller, larger in self.model.inequalities if self.document.orders else ():
             names = self.model.vocabulary
             lines.append(f"  where {to_text(smaller, names)} <= {to_text(larger, names)}")
-        return [*self.definitions, *lines] + [
+        notes = self.document.written.notes() if self.document.written else []
+        return [*self.definitions, *notes, *lines] + [
             f"  where {row.name} acts after a dead time of {row.estimate:.5g}" for row in self.delays
         ]
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import signal
-from scipy.integrate import odeint
+from scipy.integrate import odeint, solve_ivp
 from scipy.linalg import expm
 
 Columns = dict[str, np.ndarray]
@@ -124,6 +124,43 @@ def _bouc_wen(rng: np.random.Generator, p: Truth) -> list[Columns]:
     return [{"t": time, "force": force(time), "x": x + rng.normal(0, 1e-5, 500)}]
 
 
+def _arm(rng: np.random.Generator, p: Truth) -> list[Columns]:
+    def rates(state: np.ndarray, _: float, torques: np.ndarray) -> Sequence[float]:
+        (q1, q2), speeds = state[:2], state[2:]
+        bent, swung = p["coupling"] * np.cos(q2), p["coupling"] * np.sin(q2)
+        mass = [[p["J1"] + p["J2"] + 2 * bent, p["J2"] + bent], [p["J2"] + bent, p["J2"]]]
+        coriolis = swung * np.array([[-speeds[1], -speeds.sum()], [speeds[0], 0]])
+        gravity = p["weight2"] * np.sin(q1 + q2) + np.array([p["weight1"] * np.sin(q1), 0])
+        return *speeds, *np.linalg.solve(mass, torques - coriolis @ speeds - gravity - p["viscous"] * speeds)
+
+    time, states = 0.04 * np.arange(300), [np.zeros(4)]
+    torques = np.column_stack([steps(rng, 300, -size, size, 5, 25) for size in (6, 2)])
+    for row in range(299):
+        states.append(
+            odeint(rates, states[-1], time[row : row + 2], (torques[row],), rtol=1e-9, atol=1e-11)[1]
+        )
+    q1, q2 = np.transpose(states)[:2] + rng.normal(0, 0.005, (2, 300))
+    return [{"t": time, "torque1": torques[:, 0], "torque2": torques[:, 1], "q1": q1, "q2": q2}]
+
+
+def _ball(rng: np.random.Generator, p: Truth) -> list[Columns]:
+    def rates(_: float, state: np.ndarray) -> Sequence[float]:
+        return state[1], -9.81 - p["drag"] * state[1] * abs(state[1])
+
+    def lands(_: float, state: np.ndarray) -> float:
+        return float(state[0])
+
+    vars(lands).update(terminal=True, direction=-1)
+    time, height, now, state = 0.02 * np.arange(200), np.zeros(200), 0.0, [2.0, 0.0]
+    while now < time[-1]:
+        flight = solve_ivp(
+            rates, (now, time[-1]), state, events=lands, dense_output=True, rtol=1e-9, atol=1e-11
+        )
+        height = np.where(time >= now, flight.sol(time)[0], height)
+        now, state = flight.t[-1], [0.0, -p["restitution"] * flight.y[1, -1]]
+    return [{"t": time, "height": height + rng.normal(0, 0.01, 200)}]
+
+
 PLANTS = {
     "motor": Plant(_motor, ("voltage",), ("speed",), {"gain": 50, "viscous": 4, "coulomb": 25}),
     "two_mass": Plant(
@@ -153,4 +190,11 @@ PLANTS = {
         ("x",),
         {"m": 1.5, "c": 15, "k": 4e4, "alpha": 6e4, "gamma": 900, "delta": -700},
     ),
+    "arm": Plant(
+        _arm,
+        ("torque1", "torque2"),
+        ("q1", "q2"),
+        {"J1": 0.8, "J2": 0.2, "coupling": 0.22, "weight1": 15, "weight2": 4, "viscous": 0.6},
+    ),
+    "ball": Plant(_ball, (), ("height",), {"drag": 0.1, "restitution": 0.85}),
 }

@@ -7,13 +7,13 @@ import re
 from typing import Any, NamedTuple
 
 from ctsid.errors import InputError
-from ctsid.expr.expressions import Role, Variable, variables
+from ctsid.expr.expressions import COMPARISONS, Role, Variable, variables
 from ctsid.expr.notation import Notation
 from ctsid.expr.printing import to_text
 from ctsid.report.export.estimator import estimator_of
-from ctsid.report.export.parameters import Parameters, identifiers, right_sides
+from ctsid.report.export.parameters import Parameters, identifiers, refuse_events, right_sides
 from ctsid.report.export.plant import Plant
-from ctsid.report.formulas import data_of, switches
+from ctsid.report.formulas import data_of, functions_in
 from ctsid.report.text import templates
 from ctsid.results.base import ModelResult
 from ctsid.results.ode import OdeResult
@@ -27,6 +27,7 @@ _MATLAB_WORDS = (
     "spmd switch try until unwind_protect unwind_protect_cleanup while Inf NaN nargin"
 )
 """The keywords of MATLAB and Octave, and the functions that the templates call without brackets."""
+_JUNCTIONS = {"and": "{} && {}", "or": "{} || {}"}
 
 
 class _Language(NamedTuple):
@@ -53,7 +54,13 @@ _LANGUAGES = {
         {
             "power": "{}**{}",
             "call": "np.{}({})",
-            "special_calls": {"min": "np.minimum({})", "max": "np.maximum({})"},
+            "special_calls": {"min": "np.minimum({})", "max": "np.maximum({})", "table": "_table({})"},
+            "operators": {
+                **{each: f"1.0*({{}} {each} {{}})" for each in COMPARISONS},
+                "and": "np.minimum({}, {})",
+                "or": "np.maximum({}, {})",
+                "where": "np.where({}, {}, {})",
+            },
         },
     ),
     "casadi": _Language(
@@ -71,11 +78,24 @@ _LANGUAGES = {
                 "min": "ca.fmin({})",
                 "max": "ca.fmax({})",
                 "sign": "sign({})",
+                "table": "_table({})",
+            },
+            "operators": {
+                "and": "ca.logic_and({}, {})",
+                "or": "ca.logic_or({}, {})",
+                "where": "ca.if_else({}, {}, {})",
             },
         },
     ),
     "matlab": _Language(
-        "m", 1, "{letter}({index})", "{letter}({row}, {index})", "p.{identifier}", "Inf", {}, _MATLAB_WORDS
+        "m",
+        1,
+        "{letter}({index})",
+        "{letter}({row}, {index})",
+        "p.{identifier}",
+        "Inf",
+        {"special_calls": {"where": "model_where({})", "table": "model_table({})"}, "operators": _JUNCTIONS},
+        _MATLAB_WORDS,
     ),
     "c": _Language(
         "c",
@@ -84,7 +104,11 @@ _LANGUAGES = {
         "{letter}[({row}) * {width} + {index}]",
         "p[P_{identifier}]",
         "INFINITY",
-        {"power": "pow({}, {})", "special_calls": {"abs": "fabs({})", "min": "fmin({})", "max": "fmax({})"}},
+        {
+            "power": "pow({}, {})",
+            "special_calls": {"abs": "fabs({})", "min": "fmin({})", "max": "fmax({})", "table": "TABLE({})"},
+            "operators": _JUNCTIONS | {"where": "({} ? {} : {})"},
+        },
     ),
 }
 
@@ -114,6 +138,7 @@ def context(
     language, data, named = _LANGUAGES[to], data_of(result), parameters.named
     plant, estimator = None, None
     if isinstance(result, OdeResult):
+        refuse_events(result, "An FMU" if for_fmu else f"An export to {to}")
         plant = Plant(result, named, adaptive=for_fmu)
         estimator = estimator_of(plant, named) if to == "c" and not for_fmu else None
     sides = plant.space.expressions if plant else right_sides(result)
@@ -147,7 +172,7 @@ def context(
         "parameters": list(spelt.values())[: len(named)],
         "noises": list(spelt.values())[len(named) :],
         "draws": parameters.draws,
-        "switches": switches((*sides, *noises, *(pace["markers"] if pace else ()))),
+        "called": functions_in((*sides, *noises, *(pace["markers"] if pace else ()))),
         "terms": notation.signed_terms,
         "text": notation.text,
         "listed": lambda sides, between=", ": between.join(map(notation.text, sides)),

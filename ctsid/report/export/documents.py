@@ -12,10 +12,10 @@ from ctsid.expr.expressions import Expr, Number, Role, Variable, substitute
 from ctsid.expr.notation import Notation
 from ctsid.expr.printing import to_text
 from ctsid.expr.vocabulary import Vocabulary
-from ctsid.model.state_space import StateSpace
+from ctsid.model.state_space import Event, StateSpace
 from ctsid.report.export.parameters import Parameters, parameters_of, right_sides
 from ctsid.report.export.plant import Plant
-from ctsid.report.formulas import data_of, formulas
+from ctsid.report.formulas import data_of, formulas, printed
 from ctsid.report.typesetting import latex, right_side, rounded
 from ctsid.results.base import ModelResult, Result
 from ctsid.results.narmax import NarmaxResult
@@ -27,9 +27,17 @@ _LINE_WIDTH = 75
 
 def latex_text(result: ModelResult) -> str:
     """An `align*` block, for amsmath. It lists the parameters, offsets and dead times too."""
-    vocabulary = result.model.vocabulary
+    vocabulary, shown, events = printed(result)
+    if not isinstance(result, OdeResult):  # Nothing else here states a held model's limits.
+        shown = formulas(result)
     notation = latex(vocabulary)
-    lines = [f"{notation.text(f.lhs)} &= {_broken(right_side(f, notation))}" for f in formulas(result)]
+    lines = [f"{notation.text(f.lhs)} &= {_broken(right_side(f, notation))}" for f in shown]
+    lines += [
+        rf"{notation.text(f.lhs)} &\leftarrow {notation.text(f.known)} "
+        rf"\quad\text{{when }} {notation.text(when)}"
+        for when, jumps in events
+        for f in jumps
+    ]
     lines += [r" &\le ".join(map(notation.text, pair)) for pair in result.model.inequalities]
     lines += _quantities(result, notation)
     return "\\begin{align*}\n" + " \\\\\n".join(lines) + "\n\\end{align*}\n"
@@ -96,6 +104,10 @@ def _ode(result: OdeResult, parameters: Parameters) -> dict[str, Any]:
     inputs = tuple(f"u{index + 1}" for index in range(len(model.delays)))
     table, text = _named(parameters, Vocabulary(inputs=inputs, states=states))
 
+    def event_of(event: Event) -> dict[str, Any]:
+        jumps = zip(event.states, event.values, strict=True)
+        return {"when": text(event.condition), "set": {states[state]: text(value) for state, value in jumps}}
+
     def equations(space: StateSpace) -> dict[str, Any]:
         return {
             "rates": list(map(text, space.drift)),
@@ -108,6 +120,7 @@ def _ode(result: OdeResult, parameters: Parameters) -> dict[str, Any]:
                 }
                 for limit in space.limits
             ],
+            **({"events": list(map(event_of, space.events))} if space.events else {}),
         }
 
     wiring = model.family.wiring

@@ -26,6 +26,7 @@ from ctsid.expr.expressions import (
     variables,
     walk,
 )
+from ctsid.expr.lookup import places_and_values
 from ctsid.model.timing import CORNERS
 
 STRIDE = 0.125
@@ -50,6 +51,8 @@ def even_step(function: Call | Power, clock: Variable, theta: np.ndarray) -> flo
 
 def _markers(node: Call | Power, clock: Variable) -> Iterator[Expr]:
     match node:
+        case Call("table", (argument, *points)):
+            yield add(*(_sign_change(add(argument, negate(x))) for x in places_and_values(points)[0]))
         case Call(function, (argument, *others)) if function in CORNERS:
             argument = add(argument, *map(negate, others))
             yield _sign_change(argument)
@@ -64,6 +67,8 @@ def _markers(node: Call | Power, clock: Variable) -> Iterator[Expr]:
             return
     # An argument that does not turn within a step does nothing there that its two ends do not show.
     while clock in variables(argument := derivative(argument, clock)):
+        if any(isinstance(part, Call) and part.function == "table_slope" for part in walk(argument)):
+            break  # A table is straight between its own markers.
         yield _sign_change(argument)
         if not _is_polynomial(argument, clock):
             break  # The functions within it have markers of their own.

@@ -10,6 +10,7 @@ import numpy as np
 
 from ctsid.analysis.narmax_model import FittedNarmax
 from ctsid.analysis.ode_model import OdeModel
+from ctsid.errors import InputError
 from ctsid.expr.expressions import Expr, Number, Role, Variable, add, multiply, substitute, variables
 from ctsid.inference.objective import filled
 from ctsid.report.formulas import formulas
@@ -92,6 +93,11 @@ def right_sides(result: ModelResult) -> list[Expr]:
         add(tree.known, *(multiply(Variable(Role.PARAMETER, next(coefficients)), t) for _, t in tree.terms))
         for tree in trees
     ]
+
+
+def refuse_events(result: ModelResult, export: str) -> None:
+    if isinstance(result.model, OdeModel) and result.model.family.space.events:
+        raise InputError(f"{export} cannot hold the model's [[events]]. Those to json and latex do.")
 
 
 def with_only(expr: Expr, named: Sequence[Parameter], theta: np.ndarray) -> Expr:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from msgspec import structs
 
+from ctsid.engine.crossings import thresholds_in
 from ctsid.engine.kernel import Keep
 from ctsid.engine.pacing import INSTANT, ROUNDING, STEPS_PER_CYCLE
 from ctsid.engine.samples import Samples
@@ -142,8 +143,10 @@ class Plant:
             return (np.log(values) if model.family.space.logarithmic else values) / spreads
 
         with np.errstate(all="ignore"):
-            # The kernel finds where a state sticks. The exported code chatters there instead.
-            steps = _MOST_STEPS if space.sticking else 1
+            # The kernel locates sticking and every condition. Exported code locates only those on the time.
+            compared = (v for each in thresholds_in(space.drift, self.holds) for v in each.signals)
+            unfollowed = any((v.role, v.index) != (Role.INPUT, self.clock) for v in compared)
+            steps = _MOST_STEPS if space.sticking or unfollowed else 1
             coarse = outputs(steps)
             while steps < _MOST_STEPS:
                 if np.abs((fine := outputs(2 * steps)) - coarse).max() < _TOLERANCE:

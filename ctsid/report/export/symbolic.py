@@ -4,8 +4,21 @@ from collections.abc import Callable, Mapping
 from functools import singledispatch
 from typing import Any
 
-from ctsid.expr.expressions import Call, Expr, Number, Power, Product, Role, Sum, Variable, children
-from ctsid.report.export.parameters import Parameters, parameters_of, right_sides
+from ctsid.expr.expressions import (
+    COMPARISONS,
+    Call,
+    Expr,
+    Number,
+    Power,
+    Product,
+    Role,
+    Sum,
+    Variable,
+    children,
+    is_condition,
+)
+from ctsid.expr.lookup import pieces, places_and_values
+from ctsid.report.export.parameters import Parameters, parameters_of, refuse_events, right_sides
 from ctsid.report.formulas import formulas
 from ctsid.results.base import ModelResult
 from ctsid.results.ode import OdeResult
@@ -17,16 +30,31 @@ def to_sympy(result: ModelResult, named: bool = False) -> list[Any]:
     """One `Eq` for each equation, then an inequality for each limit. Signals are functions of t, or of k."""
     import sympy
 
+    refuse_events(result, "An export to sympy")
     symbols = _symbols(result, parameters_of(result, 0)) if named else {}
     signal = _signals(result, symbols)
 
+    def condition(expr: Expr) -> Any:
+        assert isinstance(expr, Call)
+        if expr.function in COMPARISONS:
+            return sympy.Rel(*map(converted, expr.arguments), expr.function)
+        return (sympy.And if expr.function == "and" else sympy.Or)(*map(condition, expr.arguments))
+
     def converted(expr: Expr) -> Any:
+        if is_condition(expr):
+            return sympy.Piecewise((1, condition(expr)), (0, True))
         parts = [converted(child) for child in children(expr)]
         match expr:
             case Number(value):
                 return sympy.Integer(value) if value.is_integer() and abs(value) < 1e6 else sympy.Float(value)
             case Variable():
                 return symbols[expr] if expr in symbols else signal(expr, converted)
+            case Call("where", arguments):
+                return sympy.Piecewise((parts[1], condition(arguments[0])), (parts[2], True))
+            case Call("table"):
+                x, (places, values) = parts[0], places_and_values(parts[1:])
+                lines = ((y + slope * (x - left), x < right) for left, right, y, slope in pieces(parts[1:]))
+                return sympy.Piecewise((values[0], x < places[0]), *lines, (values[-1], True))
             case Call(function):
                 return getattr(sympy, _SPELLING.get(function, function))(*parts)
         return {Sum: sympy.Add, Product: sympy.Mul, Power: sympy.Pow}[type(expr)](*parts)
@@ -122,7 +150,7 @@ def _signals_in_time(result: OdeResult, symbols: Mapping[Variable, Any]) -> _Sig
     by_name = {family.parameters[variable.index].name: symbol for variable, symbol in symbols.items()}
     offsets = {row.name: by_name.get(f"offset({row.name})", row.estimate) for row in result.offsets}
     # A state that is an output under the same name is that output, less its offset.
-    modelled = {vocabulary.name(f.lhs) for f in formulas(result)[len(result.equations) :]}
+    modelled = {vocabulary.name(tree.lhs) for tree in result.model.trees[len(result.equations) :]}
 
     def signal(variable: Variable, converted: Callable[[Expr], Any]) -> Any:
         if variable.role is Role.PARAMETER:

@@ -17,6 +17,7 @@ from ctsid.report.plots.selection import (
     quantile_tests,
 )
 from ctsid.report.plots.signals import channel, comparison, fit, one_step, residuals, states
+from ctsid.report.plots.tables import table
 from ctsid.report.plots.validation import correlation, histogram, residuals_against
 
 __all__ = [
@@ -49,4 +50,5 @@ __all__ = [
     "states",
     "static_curve",
     "step",
+    "table",
 ]

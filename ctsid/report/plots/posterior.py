@@ -36,8 +36,9 @@ def generations(ax: Axes, result: OdeResult, parameter: Choice = 0, *, truth: fl
     reached = np.concatenate([curve[:, 0] for curve in (*earlier, last)])
     values = np.linspace(reached.min(), reached.max(), 120)
     own = result.model.family.parameters[np.flatnonzero(result.model.fit.free)[column]]
-    heights = np.exp(PriorVector([own.prior]).log_density(values[:, None]))
-    ax.plot(values, heights, ":", color=INK, linewidth=1.3, label="prior", zorder=3, clip_on=False)
+    if not own.prior.ties:  # Such a prior depends on the neighbours' values.
+        heights = np.exp(PriorVector([own.prior]).log_density(values[:, None]))
+        ax.plot(values, heights, ":", color=INK, linewidth=1.3, label="prior", zorder=3, clip_on=False)
     if earlier:
         shades = [(GREY, alpha) for alpha in np.linspace(1, 0.35, len(earlier))[::-1]]
         ax.add_collection(LineCollection(earlier, colors=shades, linewidths=1, label="earlier"))

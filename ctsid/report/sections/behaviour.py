@@ -1,4 +1,4 @@
-"""The sections on what a model does: its frequency response, steps, static curves and hidden states."""
+"""The sections on what a model does: its frequency response, steps, curves, tables and hidden states."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -22,6 +22,7 @@ from ctsid.results.ode import OdeResult
 _MOST_PAIRS = 4
 _MOST_POLES = 12
 _MOST_STATES = 6
+_MOST_TABLES = 12
 
 
 def response_sections(result: ModelResult) -> Iterator[Section]:
@@ -36,6 +37,24 @@ def response_sections(result: ModelResult) -> Iterator[Section]:
     if pairs:
         yield _frequency_response(result, linear, pairs, cut)
     yield _dynamics(result, linear, pairs, cut)
+
+
+def table_sections(result: OdeResult) -> Iterator[Section]:
+    tables = (
+        [each for each in result.document.written.tables if each.fitted] if result.document.written else []
+    )
+    charts = [
+        Chart(
+            f"The table {each.name}"
+            + ", with a curve for each value of its second argument" * (len(each.axes) > 1)
+            + ".",
+            partial(plots.table, result=result, name=each.name),
+        )
+        for each in tables[:_MOST_TABLES]
+    ]
+    text = "The bands hold 90% of the posterior. Where data are lacking, a table keeps its guess's shape."
+    if charts:
+        yield Section("Fitted tables", text + first_of(len(tables), _MOST_TABLES, "tables"), charts)
 
 
 def state_sections(result: OdeResult) -> Iterator[Section]:

@@ -18,7 +18,7 @@ from ctsid.report.plots.posterior import CORNER
 from ctsid.report.plots.selection import MOST_ROWS, by_clarity, changes
 from ctsid.report.plots.signals import BANDED_ROWS, CLOSE_UP_ROWS
 from ctsid.report.posterior import sample_of
-from ctsid.report.sections.behaviour import response_sections, state_sections
+from ctsid.report.sections.behaviour import response_sections, state_sections, table_sections
 from ctsid.report.typesetting import short_names
 from ctsid.results.base import ModelResult
 from ctsid.results.narmax import NarmaxResult
@@ -39,6 +39,7 @@ def ode_sections(result: OdeResult) -> Iterator[Section]:
     elif result.disturbances:
         caveat = " It does not know the disturbances, which the error here therefore includes."
     yield _free_run(result, caveat)
+    yield from table_sections(result)
     yield from response_sections(result)
     yield from state_sections(result)
     if result.posterior:
@@ -141,7 +142,8 @@ def _one_step(result: NarmaxResult) -> Section:
 def _of_the_system(result: OdeResult) -> list[Parameter]:
     parameters = list(compress(result.model.family.parameters, result.model.fit.free))
     # The initial states and the sensors' noise belong to the experiment, not to the system.
-    incidental = {"initial", *NOISE_MODEL} - {*PROCESS_NOISE}
+    # Tables have their own charts.
+    incidental = {"initial", "table", *NOISE_MODEL} - {*PROCESS_NOISE}
     return [parameter for parameter in parameters if parameter.kind not in incidental] or parameters
 
 
