@@ -5,14 +5,19 @@ zero is then put right: it stays there for as long as the rates on both sides pu
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache, reduce
+from itertools import permutations
+from operator import or_
 
 import numpy as np
 
 from ctsid.engine.elementary import call
 from ctsid.engine.formulas import Scope
-from ctsid.expr.expressions import Expr
+from ctsid.expr.expressions import Expr, walk
 from ctsid.model.state_space import own_sign
 from ctsid.tracing.program import Program, Real, Value
+
+_SWEEPS, _AGREED = 200, 1e-10
 
 
 class Sticking:
@@ -89,8 +94,11 @@ class Sticking:
             scope.known |= {**self._held, **values}
             return scope
 
+        at_rest = {state: abs(signs[own_sign(state)]) <= 0.0 for state in self.states}
+        if coupled := _coupled(tuple(self._drift), tuple(self.states)):
+            signs |= self._shared(given, signs, {state: at_rest[state] for state in coupled})
         for state in self.states:
-            sign, resting = own_sign(state), abs(signs[own_sign(state)]) <= 0.0
+            sign, resting = own_sign(state), at_rest[state]
             above, below = (
                 program.cell(given(signs | {sign: side})(self._drift[state])).value for side in (1.0, -1.0)
             )
@@ -103,3 +111,35 @@ class Sticking:
         rates = {self._drift[i]: program.where(stuck[i], 0.0, scope(self._drift[i])) for i in self.states}
         scope.known |= rates
         return scope, stuck
+
+    def _shared(
+        self, given: Callable[[dict[Expr, Real]], Scope], signs: dict[Expr, Real], resting: dict[int, Value]
+    ) -> dict[Expr, Real]:
+        """The signs of frictions that act on each other's states, as through a mass matrix.
+
+        Each takes the share that the others leave to it, in turn, until they agree.
+        """
+        program, shares = (
+            self._program,
+            {own_sign(i): self._program.cell(signs[own_sign(i)]) for i in resting},
+        )
+        sweeps = program.count_cell(program.where(program.any(reduce(or_, resting.values())), _SWEEPS, 0))
+        rates = [self._drift[state] for state in resting]
+        base = given(signs).vector(rates)
+        effects = np.array([given(signs | {s: signs[s] + 1.0}).vector(rates) - base for s in shares]).T
+        with program.repeat_while(lambda: sweeps.value > 0):
+            moved = 0.0
+            for place, (share, rests) in enumerate(zip(shares.values(), resting.values(), strict=True)):
+                rate = base[place] + effects[place] @ [cell.value - signs[s] for s, cell in shares.items()]
+                wanted = share.value + rate / program.at_least(-effects[place, place], 1e-30)
+                new = program.where(rests, program.at_most(program.at_least(wanted, -1.0), 1.0), share.value)
+                moved, share.value = moved + abs(new - share.value), new
+            sweeps.value = program.where(program.any(moved > _AGREED), sweeps.value - 1, 0)
+        return {sign: cell.value for sign, cell in shares.items()}
+
+
+@lru_cache(maxsize=64)
+def _coupled(drift: tuple[Expr, ...], states: tuple[int, ...]) -> list[int]:
+    """Those of the states whose rate holds another's sign, or whose sign is in another's rate."""
+    pairs = (pair for pair in permutations(states, 2) if own_sign(pair[0]) in walk(drift[pair[1]]))
+    return sorted({state for pair in pairs for state in pair})

@@ -14,8 +14,10 @@ from ctsid.data.records import Record
 from ctsid.engine import card, devices
 from ctsid.engine.devices import CardSimulator
 from ctsid.engine.samples import Samples
+from ctsid.engine.simulator import Solver
 from ctsid.errors import InputError
 from ctsid.model.wiring import Wiring
+from tests.files.test_kernels import stated
 
 TIME = 0.05 * np.arange(80)
 SIGNAL = np.sin(2 * TIME) + 0.5
@@ -176,3 +178,19 @@ def test_the_posterior_of_every_form_goes_to_the_card(launches, form, bend):
 def test_a_card_that_fails_its_trial_is_refused(job, faulty):
     with pytest.raises(InputError, match="disagrees with the CPU"):
         ctsid.identify(**job, device="cuda")
+
+
+def test_a_bounce_a_switch_and_a_table_are_the_processors():
+    model = {
+        "parameters": {"e": 0.7},
+        "tables": {"g": {"x": [0, 1, 2], "y": [8, 9, 11]}},
+        "states": {
+            "y": {"rate": "v", "initial": "2"},
+            "v": {"rate": "-g(y) - where(v > 0, v, 0)", "initial": "0"},
+        },
+        "events": [{"when": "y < 0", "set": {"v": "-e*v"}}],
+    }
+    objective, fit = stated({"t": TIME[:40], "y": SIGNAL[:40]}, model, Solver(), ())
+    run = objective.simulator(fit.free, fit.solver)
+    sums = on_card(run).checked_sums(fit.theta[None])
+    np.testing.assert_allclose(np.hstack(sums), one_by_one(run, fit.theta[None]), rtol=1e-7)

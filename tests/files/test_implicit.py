@@ -8,7 +8,7 @@ from ctsid.engine.kernel import Keep
 from ctsid.engine.simulator import Solver
 from ctsid.pipelines.jobs import settings_for
 from ctsid.proposers.study import Study
-from tests.files.test_kernels import methods
+from tests.files.test_kernels import methods, stated
 from tests.files.test_switches import T
 
 
@@ -38,3 +38,17 @@ def test_a_mass_matrix_with_a_zero_pivot_and_a_stated_rate(method):
     )
     exact = solve_ivp(rates, (0, t[-1]), [1, 0, 0, 0, 0], t_eval=t, rtol=1e-10, atol=1e-12).y.T
     np.testing.assert_allclose(simulator.along(family.values(), Keep.STATES), exact, atol=1e-6)
+
+
+@methods
+def test_dry_friction_in_coupled_joints_holds_until_each_gives_way(method):
+    model = {
+        "equations": ["y' + 0.8*w' = t/2 - sign(y)", "0.8*y' + w' = 0.9 - sign(w)"],
+        "states": {"y": {"initial": "0"}, "w": {"initial": "0"}},
+    }
+    objective, fit = stated({"t": T, "y": T}, model, Solver(1e-8, 1, (method,)), ())
+    states = objective.simulator(fit.free, fit.solver).along(fit.theta, Keep.STATES)
+    # While w sticks, its friction is 0.9 - 0.8 y'. That reaches -1 at t = 6.75.
+    late = np.maximum(T - 6.75, 0) ** 2 / 4 / (1 - 0.8**2)
+    exact = np.column_stack([np.maximum(T - 2, 0) ** 2 / 4 + 0.64 * late, -0.8 * late])
+    np.testing.assert_allclose(states, exact, atol=1e-4)

@@ -10,6 +10,7 @@ import pytest
 import sympy
 from scipy.integrate import solve_ivp
 from scipy.interpolate import RegularGridInterpolator
+from scipy.signal import lfilter
 
 import ctsid
 from ctsid.errors import InputError
@@ -116,6 +117,19 @@ def test_the_model_is_printed_as_it_was_written(result, tmp_path):
     top = page[page.index('<div class="equations">') : page.index('<p class="verdict')]
     assert top.count('<div class="equation">') == len(lines) and top.count("<mi>where</mi>") == 1
     assert "<mo>&lt;</mo>" in top and "<mi>table</mi>" not in top
+
+
+def test_a_root_that_where_passes_by_is_not_called_cut_off():
+    model = {
+        "parameters": positive(k=1),
+        "states": {"x": "u - k*x"},
+        "outputs": {"y": "where(x > 0, sqrt(x), x)"},
+    }
+    x = lfilter([0, 1 - np.exp(-0.25)], [1, -np.exp(-0.25)], INPUT) + 0.1 * np.exp(-TIME)
+    y = np.where(x > 0, np.sqrt(np.abs(x)), x) + 0.01 * np.random.default_rng(0).normal(size=60)
+    result = fit({"t": TIME, "u": INPUT, "y": y}, model, input="u")
+    [rows] = result.model.cut_offs(result.data, 0).values()
+    assert x.min() < -1 and not rows.any()
 
 
 def test_events_are_in_the_documents_and_refused_by_the_code(tmp_path):

@@ -82,6 +82,14 @@ def test_a_ball_that_lies_still_can_be_lifted():
     np.testing.assert_allclose(y, ball(T, 0.5) + np.maximum(T - 15, 0) ** 2 / 2, atol=1e-6)
 
 
+def test_single_precision_locates_bounces_too():
+    states = {"y": {"rate": "v", "initial": "5"}, "v": {"rate": "-1", "initial": "0"}}
+    model = {"states": states, "events": [{"when": "y < 0", "set": {"v": "-0.6*v"}}]}
+    objective, fit = stated({"t": T, "y": T}, model, Solver(), ())
+    y = objective.simulator(fit.free, fit.solver, precision="float32").along(fit.theta, Keep.OUTPUTS)[:, 0]
+    np.testing.assert_allclose(y, ball(T, 0.6), atol=1e-4)
+
+
 def test_each_lane_bounces_at_its_own_times_and_within_limits():
     model = {
         "parameters": {"e": 0.5},
