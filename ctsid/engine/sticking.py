@@ -128,7 +128,7 @@ class Sticking:
         base = given(signs).vector(rates)
         effects = np.array([given(signs | {s: signs[s] + 1.0}).vector(rates) - base for s in shares]).T
         with program.repeat_while(lambda: sweeps.value > 0):
-            moved = 0.0
+            moved: Real = 0.0
             for place, (share, rests) in enumerate(zip(shares.values(), resting.values(), strict=True)):
                 rate = base[place] + effects[place] @ [cell.value - signs[s] for s, cell in shares.items()]
                 wanted = share.value + rate / program.at_least(-effects[place, place], 1e-30)
