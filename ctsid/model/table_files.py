@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ctsid.data.locations import is_remote
+from ctsid.data.locations import file_exists, is_remote
 from ctsid.data.missing import NO_CODES
 from ctsid.data.reading import read
 from ctsid.errors import InputError
@@ -27,7 +27,7 @@ def points_in_file(file: str, columns: tuple[str, ...], model: str | None) -> Po
         )
     except InputError as error:
         advice = ' Unless the file has just two columns, name those to use: columns = ["soc", "volts"].'
-        raise InputError(f"{error}{advice * (not columns)}") from None
+        raise InputError(f"{error}{advice * (not columns and file_exists(file))}") from None
     *arguments, values = rows = np.concatenate([record.outputs for record in data.records]).T
     if np.isnan(rows).any():
         raise InputError(f"{file} has an empty cell")

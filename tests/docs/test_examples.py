@@ -1,6 +1,7 @@
 """Each page's examples, run from top to bottom in an empty folder."""
 
 import re
+import shutil
 from pathlib import Path
 
 import click
@@ -70,7 +71,7 @@ def empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("PREFECT_API_URL", raising=False)
     matplotlib.use("agg")
-    Path("examples").symlink_to(ROOT / "examples")
+    shutil.copytree(ROOT / "examples", "examples")
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=name_of)
