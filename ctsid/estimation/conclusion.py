@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -82,8 +83,11 @@ class Selected(NamedTuple):
     @classmethod
     def after(cls, first: Choice, last: Choice, ignores_inputs: bool) -> "Selected":
         known = {(each.candidate.form, each.candidate.structure) for each in last.standings}
+        reason = (last if last.standings[1:] else first).reason
+        if first.overturned or last.overturned:
+            reason += " One that was better one row ahead was clearly worse far ahead."
         return cls(
-            last,
+            replace(last, reason=reason),
             [s for s in first.standings if (s.candidate.form, s.candidate.structure) not in known],
             ignores_inputs,
         )

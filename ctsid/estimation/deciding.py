@@ -1,5 +1,7 @@
 """The choice of a differential equation: first on the training rows, and then among its finalists on all."""
 
+from functools import cache
+
 from ctsid.errors import CtsidError
 from ctsid.estimation.conclusion import Selected
 from ctsid.proposers.candidate import OdeCandidate
@@ -37,7 +39,7 @@ def _validation(study: Study) -> Validation[OdeCandidate] | None:
     if not (study.split.holds_out and study.comparison is study.training):
         return None
     whole, rows = study.excerpts[-1], study.split.held_out
-    return lambda each, ahead: each.held_out_score(study.objective(each.objective.family, whole), rows, ahead)
+    return cache(lambda c, ahead: c.held_out_score(study.objective(c.objective.family, whole), rows, ahead))
 
 
 def _ignores_inputs(field: Field, first: OdeCandidate, winner: OdeCandidate) -> bool:

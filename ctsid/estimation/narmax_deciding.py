@@ -7,14 +7,16 @@ import numpy as np
 from msgspec.structs import replace
 
 from ctsid.data.records import Dataset
+from ctsid.data.survey import without_spikes
 from ctsid.discrete.assessment import figures
 from ctsid.discrete.estimation import fit_closely
 from ctsid.discrete.outliers import free_run_outliers
 from ctsid.discrete.timeline import Timeline
-from ctsid.discrete.trial import Trial, attempt
+from ctsid.discrete.trial import attempt
 from ctsid.errors import CtsidError
 from ctsid.estimation.conclusion import Selected
 from ctsid.estimation.narmax_findings import Findings
+from ctsid.numerics.scores import FitFigures
 from ctsid.proposers.narmax.candidate import NarmaxCandidate
 from ctsid.proposers.narmax.one_step import SECOND_LOOK_ROWS, concise, outliers_of
 from ctsid.proposers.narmax.problem import Problem
@@ -68,12 +70,15 @@ def decide(
     if not np.isfinite(trial.loss):
         raise CtsidError("Every model with the required terms diverges. Relax them.")
     same = (unvalidated.model.terms, unvalidated.in_free_run) == (winner.model.terms, winner.in_free_run)
+    # No model may excuse its own misses on the held-out rows, so there the screen for spikes must agree.
+    spiky = Timeline.of(without_spikes(data)[0]).streak == 0
+    screened = timeline.without_outputs(outliers[(spiky | ~held_out)[outliers]])
     return whole, Findings(
         with_noise_terms(whole, trial.model) if winner.in_free_run else trial,
         Selected.after(first, choice, bool(data.input_names) and not winner.uses_inputs),
         trial if winner.in_free_run else None,
-        held_out=figures(_run_on(held_out, unvalidated, whole.timeline)) if same and split.holds_out else (),
-        unseen_errors=_unseen_errors(held_out, first.winner, whole.timeline) if split.holds_out else 0.0,
+        held_out=_held_out(unvalidated, screened, held_out) if same else (),
+        unseen_errors=_unseen_errors(_held_out(first.winner, screened, held_out), winner.rows.spreads),
         origin=predictor.origin,
         outliers=len(outliers),
         hold=winner.hold,
@@ -81,12 +86,14 @@ def decide(
     )
 
 
-def _run_on(rows: np.ndarray, candidate: NarmaxCandidate, timeline: Timeline) -> Trial:
-    return attempt(candidate.model.without_noise(), timeline.free_run(candidate.bare.lag, rows))
+def _held_out(first: NarmaxCandidate, timeline: Timeline, rows: np.ndarray) -> tuple[FitFigures, ...]:
+    """Its free run through the whole records, on the held-out `rows`. Empty if it reaches none of them."""
+    trial = attempt(first.model.without_noise(), timeline.free_run(first.bare.lag))
+    table = replace(trial.table, scored=trial.table.scored & rows[trial.table.source])
+    return figures(trial._replace(table=table)) if table.rows else ()
 
 
-def _unseen_errors(held_out: np.ndarray, winner: NarmaxCandidate, timeline: Timeline) -> np.ndarray:
+def _unseen_errors(held_out: Sequence[FitFigures], spreads: np.ndarray) -> np.ndarray | float:
     """A fit absorbs part of a drift, so its own errors understate those of a new record."""
-    run = attempt(winner.model.without_noise(), timeline.free_run(winner.bare.lag))
-    late = run.residuals[held_out[run.table.source] & run.table.scored]
-    return np.fmin(np.sum(late**2, axis=0) / max(len(late), 1), winner.rows.spreads**2)
+    errors = np.array([each.rmse for each in held_out], dtype=float)
+    return np.fmin(errors, spreads) ** 2 if held_out else 0.0

@@ -129,7 +129,10 @@ def _held_out(study: Study, first: OdeCandidate, winner: OdeCandidate) -> tuple[
 
     It says nothing about a winner of another structure.
     """
-    kinds = {(each.form, each.plant_structure, each.objective.family.space.shape) for each in (first, winner)}
+    kinds = {
+        (each.form, each.plant_structure, each.objective.family.holds, each.objective.family.space.shape)
+        for each in (first, winner)
+    }
     if not study.split.holds_out or len(kinds) > 1:
         return ()
     whole, rows, fit = study.objective(first.objective.family, study.clean), study.split.held_out, first.fit

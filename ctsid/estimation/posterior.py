@@ -62,11 +62,11 @@ def _modes(objective: Objective, winner: OdeCandidate, starts: Sequence[Start], 
     inflation = 1.0 if winner.explains else inflation_of(objective, guess)
     gain = TUNING.final_gain * inflation if winner.form == "equation" else least_gain(objective, guess)
     fit, guesses = refine_tolerance(objective, guess, gain, inflation), []
-    physical = family.of_kind("named", "initial")
+    physical = family.of_kind("named", "table", "initial")
     for start in (each for each in starts if each.family.label == family.label and not family.orders):
         for first in start.fits:
             theta = fit.theta.copy()
-            theta[physical] = first.theta[start.family.of_kind("named", "initial")]
+            theta[physical] = first.theta[start.family.of_kind("named", "table", "initial")]
             guesses.append(structs.replace(fit, theta=np.where(fit.free, theta, fit.theta)))
     return distinct_modes(objective, [fit, *work.map(_optimised, objective, guesses)], TUNING.decisive / 2)
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal
 
@@ -44,6 +44,8 @@ class OdeCandidate:
     """As in `Complexity`."""
     white: bool
     """Whether the user has ruled out coloured noise."""
+    trained: "OdeCandidate | None" = field(default=None, kw_only=True)
+    """Itself on the rows that it was fitted to, if it now runs beyond them. They set its colour and scale."""
 
     @property
     def plant_structure(self) -> str:
@@ -70,7 +72,7 @@ class OdeCandidate:
 
     def held_out_score(self, whole: Objective, held_out: np.ndarray, horizon: int) -> Score:
         """As it runs on through the `whole` records. It was not fitted to the `held_out` rows."""
-        return replace(self, objective=whole)._score(horizon, held_out)
+        return replace(self, objective=whole, trained=self)._score(horizon, held_out)
 
     @cached_property
     def free_run_error(self) -> float:
@@ -155,8 +157,8 @@ class OdeCandidate:
         return Score.of(self._relative(errors)[rows], complexity, sizes_of(weights)[rows], freedom)
 
     def _relative(self, errors: np.ndarray) -> np.ndarray:
-        samples = self.objective.samples
-        measured = np.log(samples.measured) if self.objective.family.space.logarithmic else samples.measured
+        samples, known = self.objective.samples, (self.trained or self).objective.samples.measured
+        measured = np.log(known) if self.objective.family.space.logarithmic else known
         return np.where(samples.observed & np.isnan(errors), np.inf, errors) / np.nanstd(measured, axis=0)
 
     @cached_property
@@ -172,6 +174,8 @@ class OdeCandidate:
     @cached_property
     def _colours(self) -> list[np.ndarray]:
         """A fit in free run has no noise model, so it is given the colour that its errors have."""
+        if self.trained:
+            return self.trained._colours
         errors, own, family = self._free_run_errors, self._own_colours, self.objective.family
         modelled = any(map(len, own)) or self.objective.is_disturbed(self.fit) or any(family.varying_noises)
         if modelled or self.white or not np.all(np.abs(errors[self.objective.samples.observed]) < 1e100):

@@ -50,7 +50,7 @@ class Candidate(Protocol):
 
 Model = TypeVar("Model", bound=Candidate)
 Validation = Callable[[Model, int], Score]
-"""A candidate's score so many rows ahead, on rows that it was not fitted to."""
+"""A candidate's score so many rows ahead, on rows that it was not fitted to. It is asked repeatedly."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,6 +97,12 @@ class Choice(Generic[Model]):
         return weights / weights.sum()
 
     @property
+    def overturned(self) -> bool:
+        """Whether one that fell out far ahead was better than the winner one row ahead."""
+        fallen = (each.candidate.score for each in self.standings[1:] if each.eliminated)
+        return any(not score.diverged and score.lead_over(self.winner.score) > 0 for score in fallen)
+
+    @property
     def finalists(self) -> list[Model]:
         """Those that more rows could still make the winner."""
         others = self.standings[1 : TUNING.finalists]
@@ -136,7 +142,7 @@ def _seems_right(best: Model, validation: Validation[Model] | None) -> bool:
     return best.explains and (
         validation is None
         or all(
-            validation(best, ahead).error ** 2 < TUNING.surprise * own.error**2
+            np.all(validation(best, ahead).errors ** 2 < TUNING.surprise * own.errors**2)
             for ahead, own in ((1, best.score), (best.horizon, best.distant_score))
         )
     )
@@ -165,9 +171,8 @@ def select(candidates: Sequence[Model], validation: Validation[Model] | None = N
     best = standings[0]
 
     tied = _simplest_first([each for each in standings if each.as_good or each is best])
-    winner = next(
-        (each for each in chain(tied, _stand_ins(standings)) if not each.candidate.runs_away), tied[0]
-    )
+    eligible = chain(tied, _stand_ins(standings, validation))
+    winner = next((each for each in eligible if not each.candidate.runs_away), tied[0])
     if all(winner is not each for each in tied):
         reason = "No candidate fits fully. Better ones run away, and it is not far worse."
     elif winner is not tied[0]:
@@ -182,11 +187,14 @@ def select(candidates: Sequence[Model], validation: Validation[Model] | None = N
     return Choice((winner, *others), reason, looked_ahead and validation is not None)
 
 
-def _stand_ins(standings: Sequence[Standing[Model]]) -> Iterator[Standing[Model]]:
+def _stand_ins(
+    standings: Sequence[Standing[Model]], validation: Validation[Model] | None
+) -> Iterator[Standing[Model]]:
     """That an approximation runs away is its own fault and not the plant's, so its lead counts for less."""
     best = standings[0].candidate
     for each in () if best.explains else standings:
-        if each.candidate.distant_score.error**2 < TUNING.surprise * best.distant_score.error**2:
+        own, least = (_distant_score(c, validation).error for c in (each.candidate, best))
+        if own**2 < TUNING.surprise * least**2:
             yield each
 
 

@@ -16,6 +16,8 @@ from ctsid.selection.splits import block_numbers
 from ctsid.selection.tuning import TUNING
 
 Entry = TypeVar("Entry")
+LEAST_PRICE = 2.0
+"""Of a parameter: Akaike's. A search drops what does not earn even this, and leaves the rest to the score."""
 _DIVERGED = 1e50
 _ROUNDING = 1e-26
 
@@ -66,9 +68,13 @@ class Score(Struct, frozen=True, eq=False):
         return cls(blocks / counts, independent_rows(errors, counts), complexity)
 
     @property
+    def errors(self) -> np.ndarray:
+        """Each output's root-mean-square error over its deviation."""
+        return np.exp(self.blocks.sum(axis=0) / 2)
+
+    @property
     def error(self) -> float:
-        """The root-mean-square error over the deviation, averaged over the outputs."""
-        return float(np.exp(self.blocks.sum(axis=0) / 2).mean())
+        return float(self.errors.mean())
 
     @property
     def diverged(self) -> bool:
@@ -87,8 +93,8 @@ class Score(Struct, frozen=True, eq=False):
         )
 
     def penalty(self, rows: np.ndarray) -> float:
-        """On so many independent rows. However few they are, a parameter costs what Akaike asks."""
-        return max(math.log(rows.sum()), 2) * self.complexity.parameters + self.complexity.cost
+        """On so many independent rows. However few they are, a parameter has its least price."""
+        return max(math.log(rows.sum()), LEAST_PRICE) * self.complexity.parameters + self.complexity.cost
 
     def margin_with(self, other: "Score") -> float:
         """The lead that chance explains, from how the difference varies between the record's blocks."""

@@ -214,3 +214,23 @@ def test_a_weak_term_shows_in_a_long_record(narmax, system, estimates):
 def test_the_robot_arm_in_free_run(narmax, arm):
     simulated = narmax(arm, rows="0:512").simulate(arm, warmup=20, rows="512:")
     assert np.sqrt(np.mean((simulated[20:, 0] - arm["y"][532:]) ** 2)) <= 0.010
+
+
+def lagging(rows, seed=0):
+    rng = np.random.default_rng(seed)
+    u = rng.uniform(-1, 1, rows)
+    return u, lfilter([0, 0.5], [1, -0.7], u) + 0.01 * rng.standard_normal(rows)
+
+
+@pytest.mark.parametrize("missing", [slice(390, None, 2), slice(395, 499)])
+def test_gaps_in_the_held_out_rows_are_no_divergence(narmax, missing):
+    u, y = lagging(500)
+    y[missing] = np.nan
+    assert narmax({"u": u, "y": y}).codes[0] == "free_run"
+
+
+def test_a_model_cannot_excuse_its_own_misses_on_the_held_out_rows(narmax):
+    u, y = lagging(600)
+    y[[500, 530, 560]] += 0.4
+    result = narmax({"u": u, "y": y})
+    assert result.outliers == 3 and result.held_out[0].rmse > 0.05

@@ -4,7 +4,6 @@ from scipy.integrate import solve_ivp
 from scipy.interpolate import CubicSpline
 
 from benchmarks.systems import Known, smooth
-from ctsid.data.records import Record
 
 DUFFING = Known(2, {"y": -2, "y'": -0.6, "u": 2, "y^3": -1.5}, 0.05, smooth(0.8, 1.5))
 CUBIC_LAG = Known(1, {"y": -1, "u": 1.5, "y^3": -0.5}, 0.05, smooth(0.8, 2))
@@ -16,8 +15,8 @@ def terms_of(result, equation=0):
 
 def changed(data, **fields):
     """The one-record data with some of the record's arrays replaced."""
-    record = structs.replace(data.records[0], **fields)
-    return structs.replace(data, records=(Record(*map(np.ascontiguousarray, structs.astuple(record))),))
+    arrays = {name: np.ascontiguousarray(values) for name, values in fields.items()}
+    return structs.replace(data, records=(structs.replace(data.records[0], **arrays),))
 
 
 def solved(slope, start, time, inputs=()):

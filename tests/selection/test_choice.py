@@ -66,7 +66,27 @@ def test_a_best_that_fails_on_new_rows_must_prove_itself_far_ahead(near, far):
     field = [memorised := Fake("equation"), sound := Fake("linear", 30)]
     choice = select(field, failing_on_new_rows({memorised: near}, {memorised: far}))
     assert select(field).winner is memorised
-    assert choice.winner is sound and choice.validated and choice.standings[1].eliminated
+    assert choice.winner is sound and choice.validated and choice.overturned
+
+
+def test_an_output_that_fails_on_new_rows_is_not_hidden_by_a_noisy_one():
+    class Pair(Fake):
+        def _score(self, deviance):
+            one = super()._score(deviance)
+            return Score(one.blocks + np.log([1e-4, 1]) / 16, np.repeat(one.rows, 2), one.complexity)
+
+    def validation(fake, ahead):
+        growth = np.log([100 if fake is memorised else 1, 1]) / 16
+        return Score(fake.score.blocks + growth, fake.score.rows, fake.score.complexity)
+
+    field = [memorised := Pair("equation"), sound := Pair("linear", 30)]
+    assert select(field, validation).winner is sound
+
+
+def test_no_stand_in_is_far_worse_on_new_rows():
+    field = [wild := Fake("equation", bounded=False, explains=False), tame := Fake("linear", 30)]
+    assert select(field).winner is tame
+    assert select(field, failing_on_new_rows({}, {tame: 100})).winner is wild
 
 
 def test_a_best_that_holds_on_new_rows_is_not_judged_far_ahead():

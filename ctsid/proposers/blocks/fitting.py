@@ -23,12 +23,11 @@ from ctsid.proposers.blocks.building import BlockDiagram, built
 from ctsid.proposers.blocks.model import BlockModel
 from ctsid.proposers.candidate import sizes_of
 from ctsid.proposers.noise_models import first_guesses, has_noise_model
-from ctsid.selection.criterion import Complexity, Score, best_of, independent_rows
+from ctsid.selection.criterion import LEAST_PRICE, Complexity, Score, best_of, independent_rows
 
 _GAIN = 0.006
 """For each parameter, on the independent rows. A fit that went on for less would only fit the misfit."""
 _SETTLING, _NOISE_ITERATIONS = 4, 15
-_AKAIKE = 2.0
 _FIRST_SOLVER = Solver(methods=("explicit",))
 
 
@@ -133,7 +132,7 @@ class BlockFitter:
         corners = np.array(["_bend" in key or key.endswith(("_low", "_high")) for key in keys])
         spare = (family.priors.broad & ~corners & ~family.of_kind("initial", *NOISE_MODEL))[fit.free]
         values, steps, gone = fit.theta[fit.free] / units, np.zeros(len(units)), set()
-        price = _AKAIKE * inflation_of(objective, fit)
+        price = LEAST_PRICE * inflation_of(objective, fit)
         while spare.any():
             losses = np.where(spare, (values + steps) ** 2 / np.maximum(spread.diagonal(), 1e-300), np.inf)
             least = int(np.argmin(losses))

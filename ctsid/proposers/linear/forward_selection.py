@@ -12,7 +12,7 @@ from ctsid.numerics.dead_times import scan_dead_times
 from ctsid.proposers.linear.grid import Grid
 from ctsid.proposers.linear.modal import FASTEST, Modal, unit_responses
 from ctsid.proposers.linear.regression import Regression
-from ctsid.selection.criterion import best_of, smallest_good_of
+from ctsid.selection.criterion import LEAST_PRICE, best_of, smallest_good_of
 
 _TRIAL_STATES = 5
 """Rival starts, with other holds or dead times, grow this far before the best goes on alone."""
@@ -70,7 +70,7 @@ def _settled(fit: Regression) -> Regression:
 
 
 def _akaike(fit: Regression) -> float:
-    return fit.loss + 2 * fit.model.parameters
+    return fit.loss + LEAST_PRICE * fit.model.parameters
 
 
 def _parted(fit: Regression) -> Regression:

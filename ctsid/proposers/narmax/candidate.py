@@ -73,6 +73,8 @@ class NarmaxCandidate:
     signals: int
     """Its terms were picked from the products of so many. At 0 it has all lags up to an order."""
     hold: Hold = _UNLIMITED
+    trained: "NarmaxCandidate | None" = None
+    """Itself on the rows that it was fitted to, if it now runs beyond them. They set its colour and scale."""
 
     @property
     def picked(self) -> bool:
@@ -123,7 +125,7 @@ class NarmaxCandidate:
 
     def held_out_score(self, whole: Rows, held_out: np.ndarray, horizon: int) -> Score:
         """As it runs on through the `whole` records. It was not fitted to the `held_out` rows."""
-        errors = replace(self, rows=whole).prediction_errors(horizon)
+        errors = replace(self, rows=whole, trained=self).prediction_errors(horizon)
         return Score.of(errors[whole.among(held_out, horizon)], self.score.complexity)
 
     @cached_property
@@ -168,9 +170,8 @@ class NarmaxCandidate:
             )
         # Below the rounding of the outputs, no error is smaller than another.
         floor = np.sqrt(self._predicted.rounding)
-        return (
-            np.copysign(np.maximum(np.nan_to_num(np.abs(errors), nan=np.inf), floor), errors) / rows.spreads
-        )
+        sizes = np.maximum(np.nan_to_num(np.abs(errors), nan=np.inf), floor)
+        return np.copysign(sizes, errors) / (self.trained or self).rows.spreads
 
     @cached_property
     def _predicted(self) -> Trial:
@@ -187,6 +188,8 @@ class NarmaxCandidate:
     @cached_property
     def _colours(self) -> list[np.ndarray]:
         """A fit in free run has no noise terms yet, so it is given the colour that its errors have."""
+        if self.trained:
+            return self.trained._colours
         lags = TUNING.lags * (self.in_free_run and bool(np.isfinite(self._simulated.loss)))
         return [
             partial_correlations(np.clip(column, -1e100, 1e100), lags) for column in self._free_run_errors.T

@@ -19,7 +19,7 @@ from ctsid.discrete.trial import attempt
 from ctsid.numerics.regression import least_squares
 from ctsid.proposers.narmax.lags import affordable
 from ctsid.proposers.narmax.problem import Problem
-from ctsid.selection.criterion import independent_rows
+from ctsid.selection.criterion import LEAST_PRICE, independent_rows
 
 _ORDERS = (1, 2, 3, 4, 6, 8, 10, 12, 16, 20, 28, 36, 48)
 """The default warm-up covers the longest."""
@@ -45,7 +45,7 @@ def full_linear_models(problem: Problem) -> list[NarmaxModel]:
     if not (trials := [trial for trial in trials if not diverges(trial, timeline)]):
         return []
     rows = independent_rows(min(trials, key=lambda trial: trial.loss).residuals, table.rows)
-    trials.sort(key=lambda trial: rows @ np.log(trial.mse) + 2 * len(trial.model.terms))
+    trials.sort(key=lambda trial: rows @ np.log(trial.mse) + LEAST_PRICE * len(trial.model.terms))
     return [_restricted(problem, trial.model) for trial in trials[:_OFFERED]]
 
 
