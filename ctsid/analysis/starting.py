@@ -57,7 +57,7 @@ class Starter:
         """With no warm-up sample, the state is the one fitted to the first training record."""
         outputs = np.where(np.arange(len(record))[:, None] < warmup, record.outputs, np.nan)
         self.require_measurable(outputs)
-        family, fit = self._with_given(*self._for_one_record(outputs, float(record.time[0])), record)
+        family, fit = self._with_given(*self._for_one_record(outputs, record), record)
         whole = objective_of(family, [structs.replace(record, outputs=outputs)])
         observed, states = np.flatnonzero(whole.samples.observed.any(axis=1)), own_parameters(family)
         if not (len(observed) and states.any()):
@@ -82,18 +82,24 @@ class Starter:
         fit = structs.replace(fit, theta=np.where(states, white.theta, fit.theta))
         return Start(whole, fit, replace(head, family=family))
 
-    def _for_one_record(self, outputs: np.ndarray, begins: float) -> tuple[Family, Fit]:
+    def _for_one_record(self, outputs: np.ndarray, record: Record) -> tuple[Family, Fit]:
         """The family's free own parameters are those that the warm-up is to determine."""
         family, wiring, shared = self.family, self.family.wiring, self.family.space.shared
-        first = family.first_initials
+        first, begins = family.first_initials, float(record.time[0])
         theta, free = self.fit.theta[: first[-1] + 1].copy(), self.fit.free[: first[-1] + 1]
         # What the file states for its `start` holds, unless inputs that nobody saw may have acted since.
         lead = np.inf if wiring.start is None else (begins - wiring.start) * bool(family.holds)
         stands = lead <= wiring.longest_lead and not (self.given and begins != wiring.start)
         if not stands and (self.given or not np.isnan(outputs).all()):
             wiring = structs.replace(wiring, start=None)
-        stated = values_at_rest(family.space.initial, self.fit.theta) - theta[first]
-        offsets = values_at_rest(family.space.outputs, self.fit.theta)
+        known = {
+            index: record.constants[name]
+            for index, name in enumerate(family.vocabulary.parameters)
+            if record.constants and name in record.constants and index >= shared and not free[index]
+        }
+        theta[list(known)] = list(known.values())
+        stated = values_at_rest(family.space.initial, theta) - theta[first]
+        offsets = values_at_rest(family.space.outputs, theta)
         for chain, column, offset in zip(family.chains, outputs.T, offsets, strict=True):
             seen, own = column[~np.isnan(column)], list(chain)
             if chain and len(seen) and not stands:
@@ -102,6 +108,7 @@ class Starter:
         unsure = np.isin(np.arange(len(theta)), first) & (free | (not stands))
         # What the file fixes at another value for each experiment is unknown for a new one.
         unsure[shared:] |= ~free[shared:] & (np.ptp(by_record, axis=0) > 0)
+        unsure[list(known)] = False
 
         def unknown(index: int) -> dict[str, object]:
             """What was known of the training record's start says nothing about this one's."""
@@ -152,7 +159,9 @@ class Starter:
     def adapted(self, thetas: np.ndarray, start: Start, rng: np.random.Generator) -> np.ndarray:
         """Posterior draws, each with own parameters that agree with the new record's start."""
         thetas = thetas[:, : len(start.fit.theta)]
-        thetas = np.where(self._held[: thetas.shape[1]], start.fit.theta, thetas)
+        # What a column gives the new record replaces the first training record's value.
+        given = (start.whole.family.of_kind("named") & ~start.fit.free) | self._held[: thetas.shape[1]]
+        thetas = np.where(given, start.fit.theta, thetas)
         if start.head is not None and len(thetas):
             thetas[:, own_parameters(start.whole.family)] = _state_draws(start.head, start.fit, thetas, rng)
         return thetas

@@ -32,7 +32,7 @@ def build_record(table: Table, request: Request, *, checked: bool = False) -> Re
     stamps = parse_stamps(column, name) if holds_time_stamps(column) else None
     # A time of 0 or -1 is real even where that number marks a missing sample.
     words = Codes(words=request.codes.words)
-    time = _values(name, column, numbers, words) if stamps is None else elapsed_seconds(stamps)
+    time = channel_values(name, column, numbers, words) if stamps is None else elapsed_seconds(stamps)
     kept = np.flatnonzero(~np.isnan(time) | ~np.isnan(inputs).all(axis=1) | ~np.isnan(outputs).all(axis=1))
     if not len(kept):
         raise InputError("There are no rows of data in these channels.")
@@ -77,13 +77,13 @@ def _matrix(
     matrix = np.full((len(numbers), len(names)), np.nan)
     for index, name in enumerate(names):
         if name in columns:
-            matrix[:, index] = values = _values(name, columns[name], numbers, codes)
+            matrix[:, index] = values = channel_values(name, columns[name], numbers, codes)
             if not checked and NO_CODES not in codes.words:
                 _refuse_code(name, values, columns[name], numbers)
     return matrix
 
 
-def _values(name: str, column: Column, numbers: range, codes: Codes) -> np.ndarray:
+def channel_values(name: str, column: Column, numbers: range, codes: Codes) -> np.ndarray:
     if isinstance(column, np.ndarray) and holds_time_stamps(column):
         raise InputError(f"The channel {name!r} holds time stamps. Name it with --time.")
     values = column.numbers(name, codes.words) if isinstance(column, Cells) else column.astype(float)

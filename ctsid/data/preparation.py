@@ -23,6 +23,8 @@ class Preparation(Struct, frozen=True, kw_only=True, omit_defaults=True):
     values: str | None = None
     unwrap: dict[str, float] = {}
     resample: float | None = None
+    constants: dict[str, str] = {}
+    """For a model file's parameters, the columns that give their values."""
 
     @property
     def splits_by(self) -> str | None:

@@ -1,7 +1,7 @@
 """From files, frames and arrays to a `Dataset`."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import compress
 from typing import Any
 
@@ -41,6 +41,7 @@ def read(
     unwrap: Periods | None = None,
     resample: float | None = None,
     error_bars: Names = (),
+    constants: Mapping[str, str] | None = None,
     partly_measured: bool = False,
 ) -> Dataset:
     """Read measured experiments.
@@ -61,6 +62,7 @@ def read(
         unwrap: The period of each angle or counter that wraps, such as {"y": 360}.
         resample: The step of an even grid of time to put all the channels on.
         error_bars: The columns that a model file's noises name.
+        constants: The column of each of a model file's parameters that has one, such as {"dose": "Dose"}.
         partly_measured: An experiment may lack outputs that another one has.
     """
     sources, codes = _sources(data), parse_codes(missing)
@@ -85,6 +87,7 @@ def read(
             output, input = first.output_names, name_tuple(input) or first.input_names
         if time is None and dt is None:
             time, dt = (first.time_name, None) if first.time_name else (None, first.dt)
+    preparation = replace(preparation, constants=dict(constants or {}))
     if not name_tuple(output):
         # Asking for no channel at all gets a refusal that lists the data's own.
         input, time = (), time if tags else None
@@ -231,7 +234,7 @@ def _read(sources: Sequence[Any], request: Request, stated: Stated, earlier: Pre
     """`earlier` is the preparation of a model's data, which stands wherever the request has none."""
     codes, kept = request.codes, request.preparation.or_else(earlier)
     records, steps, time_name, untimed = [], list[float | None](), None, []
-    for label, table, own, name, origin in experiments_in(sources, request, earlier):
+    for label, table, own, name, constants, origin in experiments_in(sources, request, earlier):
         with labelled(label):
             table, own = with_time_settled(table, own, steps)
             record, units = record_of(table, own, checked=origin is not None)
@@ -245,7 +248,7 @@ def _read(sources: Sequence[Any], request: Request, stated: Stated, earlier: Pre
                 untimed += [label] * (own.dt is None)
                 if own.time and request.dt and not table.increment:
                     refuse_other_clock(table, own.time, request.dt)
-        records.append(replace(record, name=name))
+        records.append(replace(record, name=name, constants=constants))
         if origin is not None:
             codes = origin.codes if codes == Codes() and origin.codes is not UNSET else codes
             kept = kept if origin.preparation is UNSET else kept.or_else(origin.preparation)

@@ -5,6 +5,7 @@ from msgspec import UNSET, Struct, UnsetType, structs
 
 from ctsid.data.missing import Codes
 from ctsid.data.preparation import Preparation
+from ctsid.errors import InputError
 
 
 class Record(Struct, frozen=True, eq=False):
@@ -20,9 +21,19 @@ class Record(Struct, frozen=True, eq=False):
     """(rows, columns), where a model file's noises name any."""
     name: str | UnsetType = UNSET
     """Its label in the column that split a table into experiments."""
+    constants: dict[str, float] | UnsetType = UNSET
+    """The values that its columns give to a model file's parameters."""
 
     def __len__(self) -> int:
         return len(self.time)
+
+    def constant(self, parameter: str) -> float:
+        if self.constants is UNSET or parameter not in self.constants:
+            raise InputError(
+                f"The data was read without the column that gives {parameter}. Give `ctsid.read`, or the "
+                f"campaign's data table, constants = {{{parameter!r}: COLUMN}}."
+            )
+        return self.constants[parameter]
 
     def rows(self, start: int, stop: int | None = None) -> "Record":
         """The half-open range of rows, as an experiment of its own."""

@@ -47,7 +47,10 @@ class Request(Struct, frozen=True, kw_only=True):
             channels = (str(self.preparation.values), self.time)
         for name in (name for name in labels if (*labels, *channels).count(name) > 1):
             raise InputError(f"The column {name!r} is named twice. Give each column one role.")
-        columns = (*labels, *channels) if self.outputs or tags else ()
+        constants = tuple(dict.fromkeys(self.preparation.constants.values()))
+        for name in {*constants} & {*labels, *channels}:
+            raise InputError(f"The column {name!r} gives a parameter, and so cannot have another role.")
+        columns = (*labels, *channels, *constants) if self.outputs or tags else ()
         optional = tuple(name for name in self.optional if name in columns and not (tags and name != by))
         return Wanted(
             tuple(name for name in columns if name not in optional),

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from ctsid.data.arrays import columns_in_memory
 from ctsid.data.channels import Wanted
+from ctsid.data.constants import take_constants
 from ctsid.data.preparation import Preparation
 from ctsid.data.records import Dataset, Record
 from ctsid.data.request import Request
@@ -25,6 +26,7 @@ class Experiment(NamedTuple):
     table: Table
     request: Request
     name: str | UnsetType
+    constants: dict[str, float] | UnsetType
     origin: Dataset | None
     """The data set that it is part of, if any."""
 
@@ -39,10 +41,13 @@ def experiments_in(sources: Sequence[Any], request: Request, earlier: Preparatio
             if record is None:
                 yield from _in_source(label, source, request, earlier)
                 continue
+            for parameter in (*earlier.constants, *request.preparation.constants):
+                record.constant(parameter)  # For its refusal.
             # What was done to a data set's records is not done again.
+            own = replace(request, preparation=replace(request.preparation, constants={}))
             with labelled(label):
-                table = columns_in_memory(_channels(source, record), request.wanted())
-            yield Experiment(label, table, request, record.name, source)
+                table = columns_in_memory(_channels(source, record), own.wanted())
+            yield Experiment(label, table, own, record.name, record.constants, source)
 
 
 def _channels(data: Dataset, record: Record) -> dict[str, np.ndarray]:
@@ -72,7 +77,9 @@ def _in_source(label: str, source: Any, request: Request, earlier: Preparation) 
             parts = by_experiment(table, own)
         for name, part in parts.items():
             within = ", ".join(filter(None, (place, name and f"{own.preparation.by} {name}")))
-            yield Experiment(within, part, own, name or UNSET, None)
+            with labelled(within):
+                rest, constants = take_constants(part, own)
+            yield Experiment(within, rest, own, name or UNSET, constants or UNSET, None)
 
 
 def _tables(source: Any, wanted: Wanted) -> list[Table]:

@@ -26,10 +26,17 @@ class Unknown(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=Tru
     fixed: float | tuple[float, ...] | None = None
     """A list has a value for each experiment."""
     per: Literal["experiment"] | None = None
+    column: str | None = None
+    """The data's column that holds each experiment's value."""
+
+    def __post_init__(self) -> None:
+        others = (self.guess, self.min, self.max, self.prior, self.fixed, self.per)
+        if self.column is not None and any(each is not None for each in others):
+            raise ValueError("a column gives the value, so it takes no other key")
 
     @property
     def per_experiment(self) -> bool:
-        return self.per is not None or isinstance(self.fixed, tuple)
+        return self.per is not None or self.column is not None or isinstance(self.fixed, tuple)
 
 
 class State(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -105,6 +112,10 @@ class ModelFile(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=T
     @property
     def sensors(self) -> dict[str, Output]:
         return {name: Output(each) if isinstance(each, str) else each for name, each in self.outputs.items()}
+
+    @property
+    def columns(self) -> dict[str, str]:
+        return {name: p.column for name, p in self.parameters.items() if isinstance(p, Unknown) and p.column}
 
     @property
     def holds(self) -> dict[str, Hold]:

@@ -76,9 +76,7 @@ def physical_family(
     vocabulary = texts.vocabulary
 
     known = KnownTerms(knowledge, vocabulary, vocabulary.states)
-    named = [
-        named_parameters(f"parameters.{name}", name, own, len(data.records)) for name, own in unknowns.items()
-    ]
+    named = [named_parameters(f"parameters.{name}", name, own, data) for name, own in unknowns.items()]
     assembly = Assembly(vocabulary, [*(each[0] for each in named), *points], len(states))
     sides = [
         _side(index, state.degree, *equation, assembly, known, holds)

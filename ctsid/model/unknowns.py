@@ -19,8 +19,11 @@ from ctsid.model.model_file import ModelFile, State, Unknown
 from ctsid.numerics.priors import Prior
 
 
-def named_parameters(key: str, name: str, given: float | Unknown, records: int) -> list[Parameter]:
+def named_parameters(key: str, name: str, given: float | Unknown, data: Dataset) -> list[Parameter]:
     """One, or one for each experiment."""
+    records = len(data.records)
+    if isinstance(given, Unknown) and given.column:
+        given = Unknown(fixed=tuple(record.constant(name) for record in data.records))
     count = records if isinstance(given, Unknown) and given.per_experiment else 1
     with at_key(key):
         return [_parameter(name, _of_record(given, record, records), None) for record in range(count)]
@@ -68,6 +71,8 @@ def require_clear_start(family: Family, model: ModelFile, data: Dataset) -> None
 
 def _of_record(given: float | Unknown, record: int, records: int) -> Unknown:
     unknown = given if isinstance(given, Unknown) else Unknown(given)
+    if unknown.column is not None:
+        raise InputError("A column gives a parameter. Add one under [parameters], and name it here.")
     if not isinstance(unknown.fixed, tuple):
         return unknown
     if len(unknown.fixed) != records:

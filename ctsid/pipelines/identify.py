@@ -60,6 +60,7 @@ def reading(settings: Settings, inputs: tuple[str, ...]) -> dict[str, Any]:
     names = (*inputs, *settings.parameters)
     return {
         "error_bars": error_bar_names(with_implied_states(settings.model, names), names),
+        "constants": settings.model.columns,
         "partly_measured": True,
     }
 

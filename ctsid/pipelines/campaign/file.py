@@ -52,6 +52,7 @@ class _Data(_Source, frozen=True, kw_only=True):
     each: str | None = None
     validation: _Source | None = None
     error_bars: Texts = ()
+    constants: dict[str, str] = {}
     partly_measured: bool = False
     warmup: Annotated[int, Meta(ge=0)] | None = None
 
@@ -155,6 +156,7 @@ def _read(table: _Data, folder: Location) -> tuple[Dataset, Dataset]:
     validation, shared = table.validation, []
     fitting: dict[str, Any] = table.options() | {
         "error_bars": table.error_bars,
+        "constants": table.constants,
         "partly_measured": table.partly_measured,
     }
     # Other channels of the same rows are another experiment.
