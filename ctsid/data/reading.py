@@ -234,7 +234,7 @@ def _read(sources: Sequence[Any], request: Request, stated: Stated, earlier: Pre
     """`earlier` is the preparation of a model's data, which stands wherever the request has none."""
     codes, kept = request.codes, request.preparation.or_else(earlier)
     records, steps, time_name, untimed = [], list[float | None](), None, []
-    for label, table, own, name, constants, origin in experiments_in(sources, request, earlier):
+    for label, table, own, name, constants, excerpts, origin in experiments_in(sources, request, earlier):
         with labelled(label):
             table, own = with_time_settled(table, own, steps)
             record, units = record_of(table, own, checked=origin is not None)
@@ -248,7 +248,7 @@ def _read(sources: Sequence[Any], request: Request, stated: Stated, earlier: Pre
                 untimed += [label] * (own.dt is None)
                 if own.time and request.dt and not table.increment:
                     refuse_other_clock(table, own.time, request.dt)
-        records.append(replace(record, name=name, constants=constants))
+        records.append(replace(record, name=name, constants=constants, excerpts=excerpts or record.excerpts))
         if origin is not None:
             codes = origin.codes if codes == Codes() and origin.codes is not UNSET else codes
             kept = kept if origin.preparation is UNSET else kept.or_else(origin.preparation)

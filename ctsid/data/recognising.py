@@ -3,19 +3,23 @@
 A run keeps its data and not the data's path, and both may have moved since. So the values decide.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from itertools import compress
 
 import numpy as np
 from msgspec import UNSET
 from msgspec.structs import replace
 
 from ctsid.data.cells import Cells, Column, is_number
-from ctsid.data.channels import Wanted
-from ctsid.data.files import tables_in_file
+from ctsid.data.excerpts import changes
+from ctsid.data.missing import Codes
 from ctsid.data.overlaps import phrases
-from ctsid.data.reading import read_like
+from ctsid.data.preparation import Preparation
 from ctsid.data.records import Dataset, Record
+from ctsid.data.request import Request
+from ctsid.data.sources import experiments_in
+from ctsid.data.splitting import by_tag
 from ctsid.errors import InputError
 
 _PHRASE = 8
@@ -28,31 +32,48 @@ _LOOSE_BITS = 12
 
 def holds_a_record_of(location: str, data: Dataset) -> bool:
     """Whether one of the experiments is among the file's rows."""
-    names = (*data.input_names, *data.output_names)
-    # An unwrapped channel's values depend on the row at which the reading began.
-    wrapping = () if data.preparation is UNSET else data.preparation.unwrap
-    telling = [at for at, name in enumerate(names) if name not in wrapping] or range(len(names))
     return any(
-        all(_holds(columns[at], own[at]) for at in telling)
+        _holds_record(columns, record, (*data.input_names, *data.output_names))
         for columns in _readings(location, data)
-        for own in map(_channels, data.records)
+        for record in data.records
     )
 
 
-def _readings(location: str, data: Dataset) -> Iterator[list[np.ndarray]]:
-    """The channels as they stand in the file, and then as the data's options would prepare them."""
-    names = (*data.input_names, *data.output_names)
-    with suppress(InputError):
-        for table in tables_in_file(location, Wanted(names, column_names=data.column_names)):
-            yield [_numbers(table[name], name) for name in names]
-    if data.preparation is not UNSET:
+def _holds_record(columns: Mapping[str, np.ndarray], record: Record, names: Sequence[str]) -> bool:
+    found = {name: columns.get(name, np.empty(0)) for name in names}
+    if all(map(_holds, found.values(), (*record.inputs.T, *record.outputs.T))):
+        return True
+    excerpts = record.excerpts
+    return excerpts is not UNSET and all(
+        _holds(column, excerpts[name], repeats=False) for name, column in found.items() if name in excerpts
+    )
+
+
+def _readings(location: str, data: Dataset) -> Iterator[dict[str, np.ndarray]]:
+    """The channels as they stand in the file: as its columns, and then split as the data's options say.
+
+    Nothing is checked or prepared, since that depends on the rows that were chosen.
+    """
+    kept = data.preparation or Preparation()
+    lacking = np.any([np.isnan(record.outputs).all(axis=0) for record in data.records], axis=0)
+    for by, tags, values in dict.fromkeys([(None, None, None), (kept.by, kept.tags, kept.values)]):
+        request = Request(
+            inputs=data.input_names,
+            outputs=data.output_names,
+            time=data.time_name if tags else None,
+            dt=None,
+            column_names=data.column_names,
+            rows=slice(0, None),
+            codes=data.codes or Codes(),
+            preparation=Preparation(by=by, tags=tags, values=values),
+            optional=(*compress(data.output_names, lacking), *filter(None, [by])),
+        )
         with suppress(InputError):
-            parts = map(_channels, read_like(location, data).records)
-            yield [*map(np.concatenate, zip(*parts, strict=True))]
-
-
-def _channels(record: Record) -> list[np.ndarray]:
-    return [*record.inputs.T, *record.outputs.T]
+            for experiment in experiments_in([location], request, Preparation()):
+                columns = experiment.table.columns
+                if tags:
+                    columns = {name: own[name] for name, own in by_tag(experiment.table, request).items()}
+                yield {name: _numbers(column, name) for name, column in columns.items()}
 
 
 def _numbers(column: Column, name: str) -> np.ndarray:
@@ -65,10 +86,12 @@ def _numbers(column: Column, name: str) -> np.ndarray:
         return replace(column, texts=[text * is_number(text) for text in column.texts]).numbers(name)
 
 
-def _holds(column: np.ndarray, channel: np.ndarray) -> bool:
+def _holds(column: np.ndarray, channel: np.ndarray, *, repeats: bool = True) -> bool:
     own, found = (values[~np.isnan(values)].view(np.uint64) >> _LOOSE_BITS for values in (channel, column))
     # This also drops the codes that stood for missing samples.
     found = found[np.isin(found, own)]
+    if not repeats:
+        own, found = changes(own), changes(found)
     length = min(_PHRASE, len(own))
     if not length or len(found) < length:
         return not length

@@ -5,6 +5,7 @@ from msgspec.structs import replace
 
 from ctsid.data.assembly import build_record, row_numbers
 from ctsid.data.cells import Column
+from ctsid.data.excerpts import excerpts_of
 from ctsid.data.merging import Series, merged
 from ctsid.data.records import Record
 from ctsid.data.request import Request
@@ -31,6 +32,8 @@ def record_of(table: Table, request: Request, *, checked: bool) -> tuple[Record,
         record = _merged(_by_clock(table, str(time)), request, held=False)
     else:
         record = build_record(table, request, checked=checked)
+    if preparation.tags or preparation.unwrap or preparation.resample:
+        record = replace(record, excerpts=excerpts_of(record, (*request.inputs, *request.outputs)))
     record = _unwrapped(record, request)
     if preparation.resample:
         if not (clocks or request.dt):

@@ -27,6 +27,7 @@ class Experiment(NamedTuple):
     request: Request
     name: str | UnsetType
     constants: dict[str, float] | UnsetType
+    excerpts: dict[str, np.ndarray] | UnsetType
     origin: Dataset | None
     """The data set that it is part of, if any."""
 
@@ -47,7 +48,7 @@ def experiments_in(sources: Sequence[Any], request: Request, earlier: Preparatio
             own = replace(request, preparation=replace(request.preparation, constants={}))
             with labelled(label):
                 table = columns_in_memory(_channels(source, record), own.wanted())
-            yield Experiment(label, table, own, record.name, record.constants, source)
+            yield Experiment(label, table, own, record.name, record.constants, record.excerpts, source)
 
 
 def _channels(data: Dataset, record: Record) -> dict[str, np.ndarray]:
@@ -79,7 +80,7 @@ def _in_source(label: str, source: Any, request: Request, earlier: Preparation) 
             within = ", ".join(filter(None, (place, name and f"{own.preparation.by} {name}")))
             with labelled(within):
                 rest, constants = take_constants(part, own)
-            yield Experiment(within, rest, own, name or UNSET, constants or UNSET, None)
+            yield Experiment(within, rest, own, name or UNSET, constants or UNSET, UNSET, None)
 
 
 def _tables(source: Any, wanted: Wanted) -> list[Table]:
