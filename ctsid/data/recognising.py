@@ -3,7 +3,7 @@
 A run keeps its data and not the data's path, and both may have moved since. So the values decide.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from itertools import compress
 
@@ -33,20 +33,22 @@ _LOOSE_BITS = 12
 def holds_a_record_of(location: str, data: Dataset) -> bool:
     """Whether one of the experiments is among the file's rows."""
     return any(
-        _holds_record(columns, record, (*data.input_names, *data.output_names))
+        _holds_record(columns, record, data)
         for columns in _readings(location, data)
         for record in data.records
     )
 
 
-def _holds_record(columns: Mapping[str, np.ndarray], record: Record, names: Sequence[str]) -> bool:
-    found = {name: columns.get(name, np.empty(0)) for name in names}
-    if all(map(_holds, found.values(), (*record.inputs.T, *record.outputs.T))):
+def _holds_record(columns: Mapping[str, np.ndarray], record: Record, data: Dataset) -> bool:
+    def holds_all(channels: Mapping[str, np.ndarray], *, repeats: bool) -> bool:
+        found = ((columns.get(name, np.empty(0)), channels[name]) for name in names if name in channels)
+        return all(_holds(column, channel, repeats=repeats) for column, channel in found)
+
+    names, held = (*data.input_names, *data.output_names), bool(data.preparation and data.preparation.tags)
+    own = dict(zip(names, (*record.inputs.T, *record.outputs.T), strict=True))
+    if holds_all(own, repeats=not held):
         return True
-    excerpts = record.excerpts
-    return excerpts is not UNSET and all(
-        _holds(column, excerpts[name], repeats=False) for name, column in found.items() if name in excerpts
-    )
+    return record.excerpts is not UNSET and holds_all(record.excerpts, repeats=False)
 
 
 def _readings(location: str, data: Dataset) -> Iterator[dict[str, np.ndarray]]:
@@ -86,7 +88,7 @@ def _numbers(column: Column, name: str) -> np.ndarray:
         return replace(column, texts=[text * is_number(text) for text in column.texts]).numbers(name)
 
 
-def _holds(column: np.ndarray, channel: np.ndarray, *, repeats: bool = True) -> bool:
+def _holds(column: np.ndarray, channel: np.ndarray, *, repeats: bool) -> bool:
     own, found = (values[~np.isnan(values)].view(np.uint64) >> _LOOSE_BITS for values in (channel, column))
     # This also drops the codes that stood for missing samples.
     found = found[np.isin(found, own)]

@@ -32,7 +32,7 @@ def record_of(table: Table, request: Request, *, checked: bool) -> tuple[Record,
         record = _merged(_by_clock(table, str(time)), request, held=False)
     else:
         record = build_record(table, request, checked=checked)
-    if preparation.tags or preparation.unwrap or preparation.resample:
+    if preparation.unwrap or preparation.resample:
         record = replace(record, excerpts=excerpts_of(record, (*request.inputs, *request.outputs)))
     record = _unwrapped(record, request)
     if preparation.resample:

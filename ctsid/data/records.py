@@ -24,7 +24,7 @@ class Record(Struct, frozen=True, eq=False):
     constants: dict[str, float] | UnsetType = UNSET
     """The values that its columns give to a model file's parameters."""
     excerpts: dict[str, np.ndarray] | UnsetType = UNSET
-    """By channel, some of the values as they were logged, if they have since been changed or repeated."""
+    """By channel, some of the values as they were logged, if they have since been unwrapped or resampled."""
 
     def __len__(self) -> int:
         return len(self.time)
