@@ -6,6 +6,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from ctsid.data.assembly import channel_values
+from ctsid.data.missing import NO_CODES, is_lost
 from ctsid.data.request import Request
 from ctsid.data.table import Table
 from ctsid.errors import InputError
@@ -17,6 +18,13 @@ def take_constants(table: Table, request: Request) -> tuple[Table, dict[str, flo
     constants = {}
     for parameter, name in columns.items():
         values = channel_values(name, table[name], range(len(table[name])), request.codes)
+        if NO_CODES not in request.codes.words:
+            for code in values[is_lost(values)][:1]:
+                raise InputError(
+                    f"The column {name!r}, which gives {parameter}, holds {code:.10g}, which looks like a "
+                    f"code for a missing value. If it is one, give --missing {code:.10g}. If it is the "
+                    f"value, give --missing {NO_CODES}."
+                )
         distinct = np.unique(values[~np.isnan(values)])
         if not len(distinct):
             raise InputError(f"The column {name!r}, which gives {parameter}, is empty.")

@@ -61,6 +61,11 @@ def suspected_code(values: np.ndarray) -> int | None:
     return int(far.argmax()) if far.any() else None
 
 
+def is_lost(values: np.ndarray) -> np.ndarray:
+    """Where there are no other values to go by: the codes that nobody would choose as a dose or a setting."""
+    return _is_customary(values) & ((values < 0) | (values >= _OVERFLOW))
+
+
 def _is_customary(values: np.ndarray) -> np.ndarray:
     return _among(values, _CUSTOMARY) | (np.abs(values) >= _OVERFLOW)
 

@@ -64,3 +64,13 @@ def test_a_column_that_is_absent_or_varies_is_refused(result):
             use(bare)
     with pytest.raises(InputError, match="takes no other key"):
         fit(TRIAL, MODEL | {"parameters": {"dose": {"column": "Dose", "guess": 1}}})
+
+
+def test_a_code_for_a_missing_value_is_no_weight():
+    options = {"time": "t", "output": "y", "by": "ID", "constants": {"weight": "Wt"}}
+    coded = TRIAL.replace({"Wt": {55: -999}})
+    with pytest.raises(InputError, match=r"ID a: The column 'Wt'.* holds -999, which looks like a code"):
+        ctsid.read(coded, **options)
+    with pytest.raises(InputError, match=r"ID a: The column 'Wt'.* is empty"):
+        ctsid.read(coded, missing=-999, **options)
+    assert ctsid.read(coded, missing="none", **options).records[1].constant("weight") == -999
