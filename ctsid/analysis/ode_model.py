@@ -31,7 +31,7 @@ from ctsid.expr.expressions import (
 from ctsid.expr.vocabulary import Vocabulary
 from ctsid.inference.objective import Fit, filled
 from ctsid.model.family import Family
-from ctsid.model.state_space import StateSpace
+from ctsid.model.state_space import NoiseShape, StateSpace
 from ctsid.numerics.bands import Bands, central_interval
 from ctsid.numerics.priors import LARGEST
 from ctsid.work import keyed_rng
@@ -56,6 +56,8 @@ class OdeModel:
     """Other structures that the bands allow for, each with its probability."""
     given: Mapping[str, float] = field(default_factory=dict)
     """The family's `readings`, by name, that every new record is to begin with."""
+    rival_of: NoiseShape | None = None
+    """For a rival, the shape of the winner's noise."""
 
     @cached_property
     def state_space(self) -> StateSpace:
@@ -78,7 +80,12 @@ class OdeModel:
 
     @cached_property
     def starter(self) -> Starter:
-        return Starter(self.family, self.fit, self.residual_quantiles, self.given)
+        return Starter(self.family, self.fit, self.residual_quantiles, self.given, self.robust)
+
+    @property
+    def robust(self) -> bool:
+        """Whether a warm-up may hold gross errors. That is up to the sensors, so rivals agree on it."""
+        return (self.rival_of or self.family.space.shape) in ("student", "laplace")
 
     def starting_at(self, initial: Levels) -> "OdeModel":
         """The model whose free runs have these states at their first row."""
@@ -273,7 +280,11 @@ class OdeModel:
 
     def shares(self, draws: int) -> "list[tuple[OdeModel, int]]":
         """This structure and its rivals, each with its part of so many draws. This one always comes first."""
-        rivals = [(rival, count) for chance, rival in self.rivals if (count := round(chance * draws))]
+        rivals = [
+            (replace(rival, rival_of=self.family.space.shape), count)
+            for chance, rival in self.rivals
+            if (count := round(chance * draws))
+        ]
         return [(self, max(draws - sum(count for _, count in rivals), 0)), *rivals]
 
     def responses(self, data: Dataset, draws: int) -> np.ndarray:

@@ -28,6 +28,10 @@ from ctsid.model.family import NOISE_MODEL, Family
 from ctsid.numerics.priors import Prior
 from ctsid.numerics.quadratics import covariance, covariance_root
 
+_FREEDOM = 2.0
+"""Of Student's noise in a robust warm-up, which is too short to tell its own."""
+_FIRST_SAMPLES = 5
+
 
 class Start(NamedTuple):
     """A record, with its own parameters fitted to its first rows."""
@@ -46,6 +50,7 @@ class Starter:
     fit: Fit
     residual_quantiles: np.ndarray
     given: Mapping[str, float]
+    robust: bool
 
     def require_measurable(self, outputs: np.ndarray) -> None:
         if self.family.space.logarithmic and np.any(outputs <= 0):
@@ -67,6 +72,8 @@ class Starter:
         space = structs.replace(
             family.space_without(extras & ~family.of_kind("memory")).undisturbed, shape="gaussian"
         )
+        if self.robust:
+            space = structs.replace(space, shape="student", freedom=Number(_FREEDOM))
         theta, errors = fit.theta.copy(), np.nan_to_num(self.residual_quantiles.std(axis=0))
         theta[noises] = np.where(family.stated_noises, 1.0, errors + theta[noises] / 10)
         # Hidden states could follow a short warm-up's every wiggle, and its rows are far from independent.
@@ -103,7 +110,9 @@ class Starter:
         for chain, column, offset in zip(family.chains, outputs.T, offsets, strict=True):
             seen, own = column[~np.isnan(column)], list(chain)
             if chain and len(seen) and not stands:
-                theta[first[own]] = [seen[0] - offset, *[0.0] * (len(chain) - 1)] - stated[own]
+                # The first sample may itself be a gross error, which the prior would then be centred on.
+                level = np.median(seen[:_FIRST_SAMPLES]) if self.robust else seen[0]
+                theta[first[own]] = [level - offset, *[0.0] * (len(chain) - 1)] - stated[own]
         by_record = self.fit.theta[shared:].reshape(-1, len(theta) - shared)
         unsure = np.isin(np.arange(len(theta)), first) & (free | (not stands))
         # What the file fixes at another value for each experiment is unknown for a new one.

@@ -14,6 +14,7 @@ from ctsid.engine.devices import SIMULATORS, Device
 from ctsid.engine.kernel import Keep
 from ctsid.engine.samples import Samples
 from ctsid.engine.simulator import Simulator, Solver
+from ctsid.expr.expressions import Number
 from ctsid.inference.coordinates import Coordinates
 from ctsid.inference.densities import log_likelihoods, misfits_of
 from ctsid.model.family import Family, Kind
@@ -248,6 +249,8 @@ class Objective:
         return log_likelihoods(shape, misfits, np.log(weights), self.samples.observed[rows, :, None], freedom)
 
     def _freedom(self, thetas: np.ndarray) -> np.ndarray:
+        if isinstance(stated := self.family.space.freedom, Number):
+            return np.full(len(thetas), stated.value)
         return thetas[:, self.family.of_kind("freedom")].sum(axis=1)
 
 
