@@ -141,7 +141,10 @@ def _with_misfit(model: FittedNarmax, simulated: Trial, least: np.ndarray | floa
     quantiles = error_quantiles(
         np.where(table.scored[:, None], simulated.residuals, np.nan), len(model.terms)
     )
-    expected = np.maximum(np.mean(quantiles**2, axis=0), least)
+    # A drift wanders about twice as far from its fitted mean in a new record as within its own.
+    quarters = np.array_split(simulated.residuals[table.scored], 4)
+    drift = (2**2 - 1) * np.var([part.sum(axis=0) / max(len(part), 1) for part in quarters], axis=0)
+    expected = np.maximum(np.mean(quantiles**2, axis=0) + drift, least)
     if model.output_noise is None:
         signals, outputs = table.signals.copy(), model.outputs
         signals[table.active, -outputs:] = model.noise * keyed_rng("misfit").standard_normal(

@@ -12,7 +12,7 @@ from ctsid.discrete.assessment import figures
 from ctsid.discrete.estimation import fit_closely
 from ctsid.discrete.outliers import free_run_outliers
 from ctsid.discrete.timeline import Timeline
-from ctsid.discrete.trial import attempt
+from ctsid.discrete.trial import Trial, attempt
 from ctsid.errors import CtsidError
 from ctsid.estimation.conclusion import Selected
 from ctsid.estimation.narmax_findings import Findings
@@ -28,7 +28,7 @@ from ctsid.proposers.narmax.proposing import (
     with_held_variants,
     with_noise_terms,
 )
-from ctsid.selection.choice import select
+from ctsid.selection.choice import Choice, select
 from ctsid.selection.diagnostics import Diagnosis
 from ctsid.selection.splits import Split
 from ctsid.work import Work
@@ -60,15 +60,13 @@ def decide(
     validation = validation_on(whole.timeline, held_out, unvalidated.rows)
     first = select(with_held_variants(candidates, validation), validation)
     # Terms that were chosen anew would have no rows left on which to prove themselves.
-    finalists = list({each.bare: (each, not first.validated) for each in first.finalists}.values())
-    revised = chain.from_iterable(work.map(on_all_rows, whole, finalists))
-    refitted = {(each.model.terms, each.in_free_run): each for each in revised}
-    choice = select(with_held_variants(candidates_of(whole, list(refitted.values()), diagnosis.horizon)))
-    winner, lag = choice.winner, choice.winner.bare.lag
-    table = whole.timeline.free_run(lag) if winner.in_free_run else whole.timeline.one_step(lag)
-    trial = fit_closely(winner.bare, table, problem.request.limits)
+    for finalists in (first.finalists, candidates):
+        choice = _on_all_rows(whole, finalists, not first.validated, diagnosis.horizon, work)
+        if not choice.winner.score.diverged:
+            break
+    winner, trial = choice.winner, _final_fit(whole, choice.winner)
     if not np.isfinite(trial.loss):
-        raise CtsidError("Every model with the required terms diverges. Relax them.")
+        raise CtsidError("Every model diverges on this record. Relax any terms that you require.")
     same = (unvalidated.model.terms, unvalidated.in_free_run) == (winner.model.terms, winner.in_free_run)
     # No model may excuse its own misses on the held-out rows, so there the screen for spikes must agree.
     spiky = Timeline.of(without_spikes(data)[0]).streak == 0
@@ -84,6 +82,24 @@ def decide(
         hold=winner.hold,
         by_default=True,
     )
+
+
+def _on_all_rows(
+    whole: Problem, finalists: Sequence[NarmaxCandidate], revise: bool, horizon: int, work: Work
+) -> Choice[NarmaxCandidate]:
+    items = list({each.bare: (each, revise) for each in finalists}.values())
+    revised = chain.from_iterable(work.map(on_all_rows, whole, items))
+    refitted = {(each.model.terms, each.in_free_run): each for each in revised}
+    return select(with_held_variants(candidates_of(whole, list(refitted.values()), horizon)))
+
+
+def _final_fit(whole: Problem, winner: NarmaxCandidate) -> Trial:
+    """On all the rows that its lag allows or, if it escapes from that earlier start, where it was scored."""
+    table_from = whole.timeline.free_run if winner.in_free_run else whole.timeline.one_step
+    trial = fit_closely(winner.bare, table_from(winner.bare.lag), whole.request.limits)
+    if np.isfinite(trial.loss):
+        return trial
+    return fit_closely(winner.bare, table_from(winner.rows.lag), whole.request.limits)
 
 
 def _held_out(first: NarmaxCandidate, timeline: Timeline, rows: np.ndarray) -> tuple[FitFigures, ...]:

@@ -75,9 +75,8 @@ def noise_fields(
     diffusion: list[Expr] = [ZERO] * states
     loads, interval = [], sample_interval(data)
     span = interval * data.rows
-    # Halfway, in the logarithm, between the plant's time scale and the record's length.
-    typical = math.sqrt(min(max(time_scale, 2 * interval), span) * span)
-    lasting = Prior(typical, 1.5, "lognormal", interval, _LONGEST_MEMORY * span)
+    # A fitted constant absorbs a drift's mean, so the record alone makes its memory look too short.
+    lasting = Prior(span, 1.5, "lognormal", interval, _LONGEST_MEMORY * span)
     for state, (label, size) in disturbed.items():
         # At its prior's median, either kind moves the state equally far in one time scale.
         white, slow = (_size_prior(size / lapse) for lapse in (math.sqrt(time_scale), time_scale))

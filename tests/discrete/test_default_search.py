@@ -2,9 +2,11 @@ import runpy
 
 import numpy as np
 import pytest
+from msgspec import structs
 from scipy.signal import lfilter
 
 from benchmarks.narmax_systems import DEVELOPMENT, System
+from ctsid.estimation import narmax_deciding
 
 SMALL = {"lags": 3, "degree": 2}
 
@@ -234,3 +236,28 @@ def test_a_model_cannot_excuse_its_own_misses_on_the_held_out_rows(narmax):
     y[[500, 530, 560]] += 0.4
     result = narmax({"u": u, "y": y})
     assert result.outliers == 3 and result.held_out[0].rmse > 0.05
+
+
+@pytest.mark.parametrize("stage", ["refit", "final fit"])
+def test_a_winner_that_diverges_on_all_rows_gives_way(narmax, monkeypatch, stage):
+    refit, final_fit, calls = narmax_deciding.on_all_rows, narmax_deciding.fit_closely, []
+
+    def spoilt(model):
+        return structs.replace(model, coefficients=np.nan * model.coefficients)
+
+    def first_refits_fail(problem, item):
+        calls.append(item[0])
+        again = calls.count(item[0]) > 1
+        return [
+            each if again else structs.replace(each, model=spoilt(each.model))
+            for each in refit(problem, item)
+        ]
+
+    def first_fit_fails(model, *rest):
+        calls.append(model)
+        return final_fit(model if calls[1:] else spoilt(model), *rest)
+
+    name, patch = ("on_all_rows", first_refits_fail) if stage == "refit" else ("fit_closely", first_fit_fails)
+    monkeypatch.setattr(narmax_deciding, name, patch)
+    u, y = lagging(500)
+    assert np.std(narmax({"u": u, "y": y}).simulate({"u": u, "y": y})[:, 0] - y) < 0.02 and calls[1:]

@@ -77,11 +77,14 @@ def validation_on(whole: Timeline, held_out: np.ndarray, rows: Rows) -> Validati
 def with_held_variants(
     candidates: Sequence[NarmaxCandidate], validation: Validation[NarmaxCandidate] | None = None
 ) -> list[NarmaxCandidate]:
-    """Within the measured ranges, a polynomial's high powers cannot take over."""
+    """Within the measured ranges, a polynomial's high powers cannot take over.
+
+    A model is fitted without its limits, so it must follow the record without them.
+    """
     field, best = list(candidates), [standing.candidate for standing in rank(candidates, validation)[:_HELD]]
     # A model that needs its linear terms held too is fragile, so that is the last resort.
     for everywhere in (False, True):
-        wild = (each for each in best if each.form != "linear" and each.runs_away)
+        wild = (each for each in best if each.form != "linear" and not each.score.diverged and each.runs_away)
         best = [changed(c, hold=Hold(measured_ranges(c.bare, c.rows.timeline), everywhere)) for c in wild]
         field += best
         if not select(field, validation).winner.runs_away:
