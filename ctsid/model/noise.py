@@ -75,6 +75,8 @@ def noise_fields(
     diffusion: list[Expr] = [ZERO] * states
     loads, interval = [], sample_interval(data)
     span = interval * data.rows
+    # Halfway, in the logarithm, between the plant's time scale and the record's length.
+    first_guess = math.sqrt(min(max(time_scale, 2 * interval), span) * span)
     # A fitted constant absorbs a drift's mean, so the record alone makes its memory look too short.
     lasting = Prior(span, 1.5, "lognormal", interval, _LONGEST_MEMORY * span)
     for state, (label, size) in disturbed.items():
@@ -84,7 +86,7 @@ def noise_fields(
             Parameter(f"disturbance({label})", "disturbance", white, "optional", cost=_COST)
         )
         load = assembly.add(Parameter(f"load({label})", "load", slow, "optional", cost=_COST))
-        memory = assembly.add(Parameter(f"memory({label})", "memory", lasting, "optional", lasting.centre))
+        memory = assembly.add(Parameter(f"memory({label})", "memory", lasting, "optional", first_guess))
         loads.append(Load(state, load, memory))
     freedom = assembly.add(Parameter("freedom", "freedom", Prior(4.0, 1.0, "lognormal", 1.0), "fixed"))
     return {
