@@ -54,7 +54,9 @@ def disagreement(
     low, high = central_interval(runs, 1 - 2 * TUNING.doubt, 2)
     sizes = np.maximum(np.nanmedian(runs.std(axis=0), axis=1), _spreads(data) * TUNING.poor_run)
     gap = float(np.max(np.nan_to_num(np.sqrt(np.mean((high - low) ** 2, axis=0)) / 2 / sizes, nan=np.inf)))
-    # A bend warns whatever the gap, since only a share of the draws have it.
+    # A wide bend warns whatever the gap, since only a share of the draws have it.
+    wide = 2 * TUNING.open_bend * TUNING.bend
+    bends = [b for b in bends if np.linalg.norm(b.root, axis=1).max() > wide * np.ptp(b.knots)]
     if gap < TUNING.disagreement and not bends:
         return
     extent = f"by {gap:.0%} of the response" if TUNING.disagreement < gap < 1 else "clearly"
