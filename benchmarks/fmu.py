@@ -107,6 +107,8 @@ def rows(folder: Path) -> Iterator[list[object]]:
     for number, (title, job) in enumerate(jobs().items()):
         run, path, cells, problems = folder / f"run-{number}", folder / "plant.fmu", [], []
         result = ctsid.load(run) if run.exists() else job(run=run, workers=0)
+        if isinstance(result, OdeResult) and result.model.family.space.events:
+            continue  # An FMU cannot hold them.
         for fmi_type in ("co-simulation", None):
             result.export("fmu", path, fmi_type=fmi_type)
             problems += validate_fmu(str(path))
