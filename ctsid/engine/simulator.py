@@ -62,6 +62,15 @@ class Sums(NamedTuple):
     """With twice the log probability of each censored sample."""
 
 
+class _Bound(NamedTuple):
+    """A kernel, with the arguments that are the same in every call."""
+
+    kernel: Callable[..., None]
+    settled: tuple[float, ...]
+    arrays: list[np.ndarray]
+    """Those behind the addresses. Two threads may both build a cached property, which then keeps only one."""
+
+
 @dataclass(frozen=True, eq=False)
 class Simulator:
     """`thetas` is (particles, parameters): the shared parameters, then each record's own."""
@@ -116,12 +125,10 @@ class Simulator:
             sums[:, record] = memory[: 2 * outputs, : len(thetas)]
         return Sums(*sums.reshape(2, outputs, -1).mT)
 
-    def windows(
-        self, thetas: np.ndarray, keep: Keep, segments: int | None = None
-    ) -> Iterator[tuple[slice, np.ndarray]]:
-        """Stretches of rows, each with its (rows, quantities, particles). `segments` ends the run early."""
+    def windows(self, thetas: np.ndarray, keep: Keep) -> Iterator[tuple[slice, np.ndarray]]:
+        """Stretches of rows, each with its (rows, quantities, particles)."""
         table, memory = self._started(thetas)
-        edges = self.samples.segments[:segments, :2]
+        edges = self.samples.segments[:, :2]
         length = max(_WINDOW_VALUES // (SEGMENT_ROWS * keep.width(self.space) * table.shape[1]), 4)
         for first in range(0, len(edges), length):
             last = min(first + length, len(edges))
@@ -177,9 +184,8 @@ class Simulator:
         memory[sums] = 0.0
         before = memory.copy() if attempt + 1 < len(methods) else None
         sprints = keep is Keep.NOTHING and methods[attempt] == "explicit" and self._sprints(particles)
-        kernel, settled = self._kernel(methods[attempt], sprints)
-        own = self._own_parameters(len(table))
-        kernel(*map(address, (table, memory, kept)), particles, keep, first, last, own, *settled)
+        bound, own = self._bound(methods[attempt], sprints), self._own_parameters(len(table))
+        bound.kernel(*map(address, (table, memory, kept)), particles, keep, first, last, own, *bound.settled)
         if before is not None and (failed := np.isnan(memory[: sums + 1])).any():
             retried = np.flatnonzero(failed.any(axis=0) & ~np.isnan(before[:sums]).any(axis=0))
             if len(retried):
@@ -189,12 +195,13 @@ class Simulator:
                 memory[:, retried], kept[:, :, retried] = anew[:, : len(retried)], more[:, :, : len(retried)]
         return kept
 
-    def _kernel(self, method: Method, sprints: bool) -> tuple[Callable[..., None], tuple[float, ...]]:
-        """With the arguments that are the same in every call."""
-        if (method, sprints) not in self._kernels:
-            settled = *map(address, self._arrays), *self._control(method)
-            self._kernels[method, sprints] = compiled(self._design(method, sprints)), settled
-        return self._kernels[method, sprints]
+    def _bound(self, method: Method, sprints: bool) -> _Bound:
+        kernels = self._kernels
+        if (method, sprints) not in kernels:
+            arrays = self._arrays
+            settled = *map(address, arrays), *self._control(method)
+            kernels[method, sprints] = _Bound(compiled(self._design(method, sprints)), settled, arrays)
+        return kernels[method, sprints]
 
     def _design(self, method: Method, sprints: bool = False) -> Design:
         timing = self.samples.holds, self.samples.repeats_a_time
@@ -218,7 +225,7 @@ class Simulator:
         return solver.tolerance, solver.least_steps, budget + solver.least_steps, self.samples.interval
 
     @cached_property
-    def _kernels(self) -> dict[tuple[Method, bool], tuple[Callable[..., None], tuple[float, ...]]]:
+    def _kernels(self) -> dict[tuple[Method, bool], _Bound]:
         return {}
 
     @cached_property
