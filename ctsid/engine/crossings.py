@@ -47,6 +47,12 @@ class Threshold(NamedTuple):
     def states(self) -> list[Variable]:
         return [v for v in self.signals if v.role is Role.STATE]
 
+    def switched_in(self, drift: Sequence[Expr]) -> list[int]:
+        return [i for i, rate in enumerate(drift) if {*self.comparisons} & {*walk(rate)}]
+
+    def can_slide(self, drift: Sequence[Expr]) -> bool:
+        return bool({v.index for v in self.states} & {*self.switched_in(drift)})
+
     def gap(self, scope: Scope) -> Real:
         return scope.program.cell(scope(self.left) - scope(self.right)).value
 
@@ -91,6 +97,11 @@ def thresholds_in(expressions: Sequence[Expr], holds: Sequence[Hold]) -> list[Th
     ]
 
 
+def sliding_in(drift: Sequence[Expr], others: Sequence[Expr], holds: Sequence[Hold]) -> list[Threshold]:
+    """Those along which a state can slide, with the comparisons that the `others` make of the same sides."""
+    return [each for each in thresholds_in([*drift, *others], holds) if each.can_slide(drift)]
+
+
 Resolve = Callable[[Scope, np.ndarray, Mapping[Expr, Real]], Scope]
 """From the parameters and inputs, a state and the comparisons' truths: the scope that gives the rates."""
 
@@ -114,7 +125,7 @@ class Sides:
             self.held |= each.truths(self._program, gap)
         self.sliding: dict[Threshold, Value] = {}
         self._pushes: dict[Threshold, tuple[np.ndarray, np.ndarray]] = {}
-        for each in filter(self._can_slide, thresholds):
+        for each in (each for each in thresholds if each.can_slide(drift)):
             scope, gap = self.scope(outer, start), self.gaps[each]
             change, speed, turn = self._other_side(each, outer, start, scope)
             inward = self._program.where(self._is_above(each), -1.0, 1.0)
@@ -124,15 +135,26 @@ class Sides:
             self._pushes[each] = self._only(each, change), each.gradient(scope, len(start)) * per_turn
 
     def scope(self, outer: Scope, x: np.ndarray) -> Scope:
-        program, scope = self._program, self._resolve(outer, x, self.held)
+        return self._blended(outer, x)[0]
+
+    def added_to(self, expressions: Sequence[Expr], outer: Scope, x: np.ndarray) -> np.ndarray:
+        """What sliding adds to their values on this side."""
+        own, added = self._resolve(outer, x, self.held).vector(expressions), np.zeros(len(expressions))
+        for each, share in self._blended(outer, x)[1].items():
+            added = added + self._only(each, self._beyond(each, outer, x).vector(expressions) - own) * share
+        return added
+
+    def _blended(self, outer: Scope, x: np.ndarray) -> tuple[Scope, dict[Threshold, Value]]:
+        """With the share that each threshold's other side has in the rates."""
+        program, scope, shares = self._program, self._resolve(outer, x, self.held), {}
         for each in self.sliding:
             change, speed, turn = self._other_side(each, outer, x, scope)
-            share = program.where(
+            shares[each] = share = program.where(
                 abs(turn) > 0.0, program.at_most(program.at_least(-speed / turn, 0.0), 1.0), 0.0
             )
             mixed = scope.vector(self._drift) + self._only(each, change) * share
-            scope.known |= {self._drift[i]: mixed[i] for i in self._switched(each)}
-        return scope
+            scope.known |= {self._drift[i]: mixed[i] for i in each.switched_in(self._drift)}
+        return scope, shares
 
     def confined(self, slopes: np.ndarray) -> np.ndarray:
         """The rates' slopes by anything, less what would lead off a threshold on which the state slides."""
@@ -152,23 +174,20 @@ class Sides:
     ) -> tuple[np.ndarray, Value, Value]:
         """What it would add to the rates; the gap's speed on this side; and what it would add to that."""
         program, rates = self._program, scope.vector(self._drift)
-        beyond = each.truths(program, program.where(self._is_above(each), -1.0, 1.0))
-        own, other = (self._resolve(outer, x, self.held | truths) for truths in ({}, beyond))
+        own, other = self._resolve(outer, x, self.held), self._beyond(each, outer, x)
         change = np.zeros(len(x), dtype=object)
-        for index in self._switched(each):
+        for index in each.switched_in(self._drift):
             change[index] = other(self._drift[index]) - own(self._drift[index])
         return change, each.speed(scope, rates), program.cell(each.gradient(scope, len(x)) @ change).value
+
+    def _beyond(self, each: Threshold, outer: Scope, x: np.ndarray) -> Scope:
+        truths = each.truths(self._program, self._program.where(self._is_above(each), -1.0, 1.0))
+        return self._resolve(outer, x, self.held | truths)
 
     def _only(self, each: Threshold, change: np.ndarray) -> np.ndarray:
         """In the lanes that slide. Elsewhere the other side's rates need not even be numbers."""
         own = (self._program.where(self.sliding[each], v, 0.0) if isinstance(v, Value) else v for v in change)
         return np.array(list(own), dtype=object)
-
-    def _switched(self, each: Threshold) -> list[int]:
-        return [i for i, rate in enumerate(self._drift) if {*each.comparisons} & {*walk(rate)}]
-
-    def _can_slide(self, each: Threshold) -> bool:
-        return bool({v.index for v in each.states} & {*self._switched(each)})
 
 
 class Locator:

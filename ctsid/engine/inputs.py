@@ -30,7 +30,11 @@ class Input:
         return [self._piece(row - 1, elapsed + fraction * h, order) for fraction in fractions]
 
     def after(self, row: Value, order: int) -> Real:
-        return self._piece(row, 0.0, order)
+        return self.logged(row, order)
+
+    def logged(self, row: Value, order: int) -> Real:
+        """At the row, before any dead time."""
+        return Input._piece(self, row, 0.0, order)
 
     def at_start(self, first: Value, order: int) -> Real:
         """When the initial state applies, in the record whose first row that is."""
@@ -141,6 +145,25 @@ class DelayedInput(Input):
 
     def _resting(self, order: int) -> Real:
         return 0.0 if order else self._piece(self._first - 1, 0.0, 0)
+
+
+class SettlingInput(DelayedInput):
+    """In a record with rows that were measured at rest. A rest outlasts a dead time, and all in transit."""
+
+    def start_segment(
+        self, program: Program, time: Array, delay: Real, first: Value, row: Value, jump_degree: int
+    ) -> None:
+        super().start_segment(program, time, delay, first, row, jump_degree)
+        self.earliest, self._rested = self._cursor.value, program.count_cell(first - 1)
+
+    def settle_if(self, steady: Value, row: Value) -> None:
+        """To be told of every row in turn, from the `earliest` that the segment may still feel."""
+        self._rested.value = self._program.where(steady, row, self._rested.value)
+
+    def _piece(self, row: Real, elapsed: Real, order: int) -> Real:
+        rested = self._rested.value
+        level = 0.0 if order else self.logged(rested, 0)
+        return self._program.where(rested > row, level, super()._piece(row, elapsed, order))
 
 
 @cache

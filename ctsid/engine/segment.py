@@ -12,11 +12,12 @@ from ctsid.engine.exact import CUBIC, ExactStepper
 from ctsid.engine.filter import Augmented, Covariance
 from ctsid.engine.formulas import Scope
 from ctsid.engine.impulses import Impulses
-from ctsid.engine.inputs import DelayedInput, Input, stage_inputs
+from ctsid.engine.inputs import DelayedInput, Input, SettlingInput, stage_inputs
 from ctsid.engine.jumps import Jumps
 from ctsid.engine.kernel import Arguments, Design, Keep
 from ctsid.engine.likelihood import Tally
 from ctsid.engine.pacing import Pace
+from ctsid.engine.readings import Readings
 from ctsid.engine.settling import RestingStart, Settler, circumstances
 from ctsid.engine.solvers import STAGE_TIMES, STEPS, Field, Step, Vector
 from ctsid.engine.stepping import Accept, Attempt, Control, Locate, Stepper
@@ -60,6 +61,10 @@ class Segment:
             if bound is not None
         ]
         self._inputs = [self._input(index, record, first) for index in range(len(design.holds))]
+        for source in self._inputs:
+            if isinstance(source, SettlingInput):
+                with program.each(source.earliest, self.start) as row:
+                    source.settle_if(program.any(self._is_steady(row)), row)
 
         self._carried: list[Cell] = []
         self._impulses = impulses = Impulses(model.drift, design.holds, self._carried_cell)
@@ -215,19 +220,21 @@ class Segment:
 
     def observe(self, row: Value, blind: Value | None = None) -> None:
         program, given, space = self._program, self._given, self._space
-        read = [*self._outputs, *self._noises, *self._striking, *self._jumping]
-        known = self._values | self._inputs_after(row, read)
+        self._note_rest(row)
+        readings = self._readings([*self._outputs, *self._noises])
+        known = self._values | self._inputs_after(row, [*readings.needs, *self._striking, *self._jumping])
         state = self._jumps.applied(known, self._struck(Scope(program, known)))
         self._impulses.deliver(known)
         if space.steady_rows is not None:
-            state = self._at_rest_if(space.steady_rows, row, state)
+            state = self._at_rest_if_steady(row, state)
         for index, size in self._model.errors.items():
             state[index] = 0.0
             self._covariance.renew(index, Scope(program, known)(size))
         self.stepper.state = state
+        at = readings.scopes(program, known, state, given.interval)
         with program.when(given.keep > Keep.NOTHING.value, False):
             self._keep(Keep.INNOVATIONS, row, lambda: [0.0, 1.0] * len(space.sensors))
-            scope = Scope(program, known).at(self.stepper.state)
+            scope = at(self.stepper.state)
             self._keep(Keep.OUTPUTS, row, lambda: scope.vector(self._outputs))
         for output in range(len(space.sensors)):
             place = row * len(space.sensors) + output
@@ -239,16 +246,32 @@ class Segment:
                 cases = [(present & side.equals(0.0), None), (present & ~side.equals(0.0), side)]
             for applies, beyond in cases:
                 with program.when(applies, beyond is None):
-                    scope = Scope(program, known).at(self.stepper.state)
+                    scope = at(self.stepper.state)
                     error, weight = self._innovation(output, place, scope, beyond)
                     self._keep(Keep.INNOVATIONS, row, lambda pair=(error, weight): pair, 2 * output)
         self._keep(Keep.STATES, row, lambda: self.stepper.state[: len(space.drift)])
 
-    def _at_rest_if(self, condition: Expr, row: Value, state: Vector) -> Vector:
+    def _readings(self, expressions: Sequence[Expr]) -> Readings:
+        return Readings(self._drift, self._design.holds, self._outputs, expressions)
+
+    def _is_steady(self, row: Value) -> Value:
+        """The marks belong to the rows, whatever dead time their input has."""
+        condition = self._space.steady_rows or ZERO
+        marks: dict[Expr, Real] = {
+            v: self._inputs[v.index].logged(row, v.shift) for v in _inputs_in([condition])
+        }
+        return self._program.cell(Scope(self._program, self._values | marks)(condition)).value > 0.0
+
+    def _note_rest(self, row: Value) -> None:
+        for source in self._inputs:
+            if isinstance(source, SettlingInput):
+                source.settle_if(self._program.any(self._is_steady(row)), row)
+
+    def _at_rest_if_steady(self, row: Value, state: Vector) -> Vector:
         program, cells = self._program, [self._program.cell(value) for value in state]
-        known = self._values | self._inputs_after(row, [condition, *self._drift])
+        known = self._values | self._inputs_after(row, self._drift)
         held = Scope(program, known | {v: 0.0 for v in _inputs_in(self._drift) if v.shift})
-        marked = program.cell(Scope(program, known)(condition)).value > 0.0
+        marked = self._is_steady(row)
         with program.when(program.any(marked), False):
             for cell, value in zip(cells, self._settler.settled(self._drift, held, state), strict=True):
                 cell.value = program.where(marked, value, cell.value)
@@ -258,8 +281,9 @@ class Segment:
         watched = [self._impulses.between(each) for each in self._model.watched]
 
         def moments() -> list[Real]:
-            known = self._values | self._inputs_after(row, watched)
-            scope = Scope(self._program, known).at(self.stepper.state)
+            readings, state = self._readings(watched), self.stepper.state
+            known = self._values | self._inputs_after(row, readings.needs)
+            scope = readings.scopes(self._program, known, state, self._given.interval)(state)
             states = [Variable(Role.STATE, index) for index in range(len(self._model.drift))]
             return [*scope.vector(watched), *map(self._covariance.variance, scope.jacobian(watched, states))]
 
@@ -342,7 +366,8 @@ class Segment:
         layout = self._given.polynomials, record, len(self._design.holds), index, self._design.holds[index]
         if index >= len(self._space.delays) or self._space.delays[index] == ZERO:
             return Input(*layout)
-        delayed, delay = DelayedInput(*layout), self._parameters(self._space.delays[index])
+        kind = DelayedInput if self._space.steady_rows is None else SettlingInput
+        delayed, delay = kind(*layout), self._parameters(self._space.delays[index])
         delayed.start_segment(
             self._program, self._given.time, delay, first, self.start, CUBIC * self._design.exact
         )

@@ -136,6 +136,20 @@ def test_marked_rows_are_read_at_rest():
     np.testing.assert_allclose(found, [0, 4, 4, 9], rtol=1e-9)
 
 
+@pytest.mark.parametrize("lag", [0.25, 2.5])
+def test_a_rest_outlasts_a_dead_time(lag):
+    """The input steps on rows 3 and 63, which are marked, and the second is the last of a segment."""
+    time = np.arange(70.0)
+    level = 1.0 + (time >= 3) + (time >= 63)
+    model = {
+        "steady_rows": "settled > 0",
+        "states": {"x": {"rate": f"delay(u, {lag}) - x", "initial": {"fixed": 1}}},
+        "outputs": {"y": f"x + 10*delay(u, {lag})"},
+    }
+    table = {"t": time, "y": time, "u": level, "settled": np.diff(level, prepend=1)}
+    np.testing.assert_allclose(run(model, table, input=["u", "settled"]), 11 * level, rtol=1e-9)
+
+
 @pytest.mark.parametrize(
     ("change", "cause"),
     [

@@ -63,7 +63,7 @@ def estimator_of(plant: ExportedPlant, named: Sequence[ExportedParameter]) -> Ex
     assumed = [] if space.disturbed else _disturbances(plant, spreads)
     space = structs.replace(space, diffusion=tuple(each.variable for each in assumed) or space.diffusion)
     augmented = Augmented(space)
-    own = zip(augmented.outputs, space.log_outputs, strict=True)
+    own = zip((plant.read(y, augmented.drift) for y in augmented.outputs), space.log_outputs, strict=True)
     readings = (Call("log", (each,)) if logarithmic else each for each, logarithmic in own)
     sensors = (*readings, *(_deviation(plant, sensor) for sensor in space.sensors))
     extras = (*(load.size for load in space.loads), *augmented.errors.values())

@@ -19,6 +19,7 @@ from ctsid.model.timing import MOST_CYCLES, timed_functions
 from ctsid.numerics.scales import logged
 from ctsid.report.export.markers import STRIDE, even_step, markers
 from ctsid.report.export.parameters import ExportedParameter, with_only
+from ctsid.report.export.switches import as_read
 from ctsid.report.formulas import data_of
 from ctsid.results.ode import OdeResult
 from ctsid.tracing.program import Kind
@@ -43,8 +44,18 @@ class ExportedPlant:
         self.holds = list(family.wiring.holds(family.holds))
         self.sources = family.wiring.sources(len(family.holds))
         """Each input's channel. None is the time."""
-        self.derivatives = max((variable.shift for variable in self.space.used(Role.INPUT)), default=0)
         self._adaptive = adaptive and not self.space.switches
+        sensors = (
+            structs.replace(each, value=self.read(each.value, self.space.drift))
+            for each in self.space.sensors
+        )
+        self.space = structs.replace(self.space, sensors=tuple(sensors))
+        self.derivatives = max((variable.shift for variable in self.space.used(Role.INPUT)), default=0)
+
+    def read(self, output: Expr, drift: Sequence[Expr]) -> Expr:
+        """Also while the plant sticks or slides. The state then strays from the switch by up to a step."""
+        reach = float(f"{self.interval / _MOST_STEPS:.3g}")
+        return as_read(output, drift, self.holds, self.clock, reach, self.model.family.text_of)
 
     @property
     def columns(self) -> list[int]:
