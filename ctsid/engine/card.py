@@ -41,7 +41,7 @@ def why_unavailable() -> str | None:
     if is_simulated():
         return None
     if find_spec("numba_cuda") is None:
-        return "the optional package numba-cuda is not installed. Run: pip install 'numba-cuda[cu13]'"
+        return 'the extra cuda is not installed. In a clone of ctsid, run: pip install ".[cuda]"'
     try:
         from numba import cuda
 

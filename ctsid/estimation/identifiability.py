@@ -8,7 +8,7 @@ from scipy.sparse.csgraph import connected_components
 from scipy.spatial.distance import cdist
 
 from ctsid.inference.fitting import optimised
-from ctsid.inference.identifiability import freedom_of, modes_of
+from ctsid.inference.identifiability import freedom_of, modes_of, straightened
 from ctsid.inference.objective import Fit, Objective, filled
 from ctsid.numerics.population import Population
 from ctsid.results.ode_record import PosteriorMode
@@ -62,10 +62,9 @@ def _joined_by_ridges(
 ) -> list[np.ndarray]:
     """A sampler leaves gaps along a thin ridge. Between true modes, no fit as good lies in the gap."""
     named, thetas = objective.family.of_kind("named") & fit.free, filled(fit.theta, fit.free, particles)
-    one_sign = np.all(thetas * thetas[0] > 0, axis=0)
 
     def points(values: np.ndarray) -> np.ndarray:
-        return np.where(one_sign, np.log(np.abs(values) + np.finfo(float).tiny), values)[..., named]
+        return straightened(values, thetas)[..., named]
 
     every = points(thetas) / (scales := points(thetas).std(axis=0) + np.finfo(float).tiny)
     worst = np.quantile(objective.values(thetas[: TUNING.quantiles], fit), 1 - TUNING.doubt)

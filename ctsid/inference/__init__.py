@@ -1,1 +1,1 @@
-"""A family set against data: likelihoods, fits, posteriors, and the fitted model on new records."""
+"""A family set against data: likelihoods, fits and posteriors."""

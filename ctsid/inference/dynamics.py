@@ -1,6 +1,7 @@
 """What a fitted model's own dynamics are like along the record."""
 
-from dataclasses import replace
+from collections.abc import Callable
+from itertools import pairwise
 
 import numpy as np
 from msgspec import structs
@@ -8,24 +9,41 @@ from msgspec import structs
 from ctsid.data.records import Record
 from ctsid.engine.kernel import Keep
 from ctsid.engine.samples import Samples
-from ctsid.engine.simulator import Solver
+from ctsid.engine.simulator import Simulator, Solver
 from ctsid.expr.derivatives import derivative
 from ctsid.expr.expressions import Role, Variable, evaluate
 from ctsid.inference.objective import Fit, Objective
+from ctsid.model.state_space import StateSpace
 from ctsid.numerics import factorising
 from ctsid.numerics.exponentials import exponentials
 from ctsid.numerics.regression import least_squares
 from ctsid.selection.stability import magnifies, runs_away
+from ctsid.selection.tuning import TUNING
+from ctsid.tracing.program import Precision
 
 _MOST_ROWS = 4096
 
 
 def is_unstable(objective: Objective, fit: Fit) -> bool:
-    """Whether the model magnifies a small change of state along the record, as chaos does."""
-    jacobians = _jacobians(objective, fit)
-    return magnifies(
-        exponentials(jacobians * objective.samples.intervals[1 : len(jacobians) + 1, None, None])
+    """Whether the model magnifies a small change of state along a stretch of any record, as chaos does."""
+    jacobians, samples = _jacobians(objective, fit), objective.samples
+    stretches = (
+        np.arange(start, min(start + _MOST_ROWS, end - 1))
+        for first, end in pairwise(samples.edges)
+        for start in range(first, end - 1, _MOST_ROWS)
     )
+    return any(
+        magnifies(exponentials(jacobians(rows) * samples.intervals[rows + 1, None, None]))
+        for rows in stretches
+    )
+
+
+class _Probed(Objective):
+    """Its times are invented, so they are no reason to refuse a model that the record allowed."""
+
+    def simulator_of(self, space: StateSpace, solver: Solver, precision: Precision = "float64") -> Simulator:
+        spreads, scales = np.array(self.family.spreads), np.array(self.family.state_scales)
+        return Simulator(space, self.samples, spreads, scales, solver, precision)
 
 
 def can_run_away(objective: Objective, fit: Fit) -> bool:
@@ -36,43 +54,63 @@ def can_run_away(objective: Objective, fit: Fit) -> bool:
         [hold == "impulse" for hold in family.holds],
     )
     in_use = structs.replace(fit, solver=structs.replace(fit.solver, methods=Solver().methods))
-    begins = 0.0 if samples.clock is None else samples.polynomials[0, samples.clock, 0]
 
     def simulate(inputs: np.ndarray) -> np.ndarray:
         time, unseen = (
-            begins + samples.interval * np.arange(len(inputs)),
+            samples.interval * np.arange(len(inputs)),
             np.full((len(inputs), len(family.spreads)), np.nan),
         )
         probe = Samples.of([Record(time, np.where(impulses, 0.0, inputs), unseen)], family.holds, wiring)
-        return replace(objective, samples=probe).free_run(in_use)
+        if samples.clock is not None:
+            probe.polynomials[:, samples.clock, 0] = np.resize(_times_seen(samples, samples.clock), len(time))
+        return _Probed(family, probe).free_run(in_use)
 
     return runs_away(
         simulate, samples.by_record(samples.polynomials[:, : len(family.holds), 0]), samples.measured
     )
 
 
+def _times_seen(samples: Samples, clock: int) -> np.ndarray:
+    """Even steps through the longest record, which a probe repeats: a model says nothing of later times."""
+    times = max(samples.by_record(samples.polynomials[:, clock, 0]), key=np.ptp)
+    steps = np.clip(np.ptp(times) // samples.interval, 1, TUNING.probe_rows)
+    return times[0] + samples.interval * np.arange(steps)
+
+
 def is_too_fast(objective: Objective, fit: Fit) -> bool:
     """Whether a pole typically lies far beyond the sampling rate, or an output shows no dynamics at all."""
-    poles = factorising.eigvals(np.median(_jacobians(objective, fit), axis=0))
+    rows = np.arange(0, len(objective.samples), len(objective.samples) // _MOST_ROWS + 1)
+    poles = factorising.eigvals(np.median(_jacobians(objective, fit)(rows), axis=0))
     return bool(np.abs(poles).max() * objective.samples.interval > 2 * np.pi) or _is_static(objective, fit)
 
 
-def _jacobians(objective: Objective, fit: Fit) -> np.ndarray:
-    """(rows, states, states), over the beginning of the first record."""
-    family, rows = objective.family, min(objective.samples.edges[1] - 1, _MOST_ROWS)
-    states = objective.simulator(fit.free, fit.solver).along(fit.theta, Keep.STATES)[:rows].T
-    signals = {
-        Role.STATE: states,
-        Role.INPUT: objective.samples.polynomials[:rows, :, 0].T,
-        Role.PARAMETER: fit.theta,
+def _jacobians(objective: Objective, fit: Fit) -> Callable[[np.ndarray], np.ndarray]:
+    """From rows of any records, their (rows, states, states)."""
+    family, samples = objective.family, objective.samples
+    states = objective.simulator(fit.free, fit.solver).along(fit.theta, Keep.STATES)
+    drift, shared = family.space_without(family.absent(fit.free)).drift, family.space.shared
+    slopes = {
+        (i, j): derivative(rate, Variable(Role.STATE, j))
+        for i, rate in enumerate(drift)
+        for j in range(len(drift))
     }
-    drift = family.space_without(family.absent(fit.free)).drift
-    jacobians = np.zeros((rows, len(drift), len(drift)))
-    with np.errstate(all="ignore"):
-        for i, j in np.ndindex(jacobians.shape[1:]):
-            slope = derivative(drift[i], Variable(Role.STATE, j))
-            jacobians[:, i, j] = evaluate(slope, lambda v: 0.0 if v.shift else signals[v.role][v.index])
-    return np.nan_to_num(jacobians, posinf=0, neginf=0)
+
+    def at(rows: np.ndarray) -> np.ndarray:
+        def value(v: Variable) -> np.ndarray | float:
+            if v.role is not Role.PARAMETER:
+                signals = states if v.role is Role.STATE else samples.polynomials[:, :, 0]
+                return 0.0 if v.shift else signals[rows, v.index]
+            if v.index < shared:
+                return fit.theta[v.index]
+            return fit.theta[family.by_experiment[samples.record_of[rows], v.index - shared]]
+
+        jacobians = np.zeros((len(rows), len(drift), len(drift)))
+        with np.errstate(all="ignore"):
+            for (i, j), slope in slopes.items():
+                jacobians[:, i, j] = evaluate(slope, value)
+        return np.nan_to_num(jacobians, posinf=0, neginf=0)
+
+    return at
 
 
 def _is_static(objective: Objective, fit: Fit) -> bool:

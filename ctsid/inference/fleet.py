@@ -35,6 +35,8 @@ _LEAST_CURVATURE = 0.05
 _RIDGES = np.append(0.0, np.geomspace(1e-2, 1e12, 57))
 _NEGLIGIBLE = 0.01
 _PARTICLES, _GENERATIONS = 512, 8
+_MOST_HALVINGS = 8
+"""Of the log weights, to spread them over enough draws."""
 _ENOUGH, _USABLE = 1.0, 0.25
 """Effective sample sizes, as shares of one generation."""
 DRAWS = 1024
@@ -238,6 +240,6 @@ def sample_fleet(
 
 def _flattened(population: Population, least: float) -> Population:
     """A few draws with all the weight would make the next guess far too narrow."""
-    powers = (population.log_weights / 2**halvings for halvings in range(_GENERATIONS))
+    powers = (population.log_weights / 2**halvings for halvings in range(_MOST_HALVINGS))
     log_weights = next((each for each in powers if effective_size(each) >= least), 0 * population.weights)
     return Population(population.particles, log_weights)

@@ -17,11 +17,15 @@ _LOOSE = 0.3
 """A parameter is loose if its quartiles lie further apart than this share of its size."""
 _TIGHTER = 5.0
 """A combination is determined if it is this many times tighter than its members would make it."""
+_SHARED_WIDTH = 0.25
+"""The least share of its prior's width that a combination leaves to its widest member: 1/√n for n alike."""
+_AT_A_BOUND = 0.1
+"""Draws reach a bound if they come within this share of their quartiles' distance."""
 
 
 def modes_of(draws: np.ndarray) -> list[np.ndarray]:
     """Masks of the groups of draws that empty space separates, the largest first."""
-    points = _straightened(draws)
+    points = straightened(draws, draws)
     points = (points - points.mean(axis=0)) / (points.std(axis=0) + 1e-300)
     anchors = np.unique(points[:_MOST_DRAWS], axis=0)
     gaps = squareform(pdist(anchors))
@@ -45,15 +49,22 @@ def freedom_of(draws: np.ndarray, names: Sequence[str], priors: Sequence[Prior])
     """From one mode's (draws, parameters). Products of powers are tried first, and then sums."""
     low, middle, high = np.quantile(draws, [0.25, 0.5, 0.75], axis=0)
     loose, bound = high - low > _LOOSE * np.abs(middle), np.zeros(len(names), dtype=bool)
-    combinations = []
+    shares, combinations = np.array(list(map(_share_of_width, priors, low, high))), []
+    # Any parameter near zero is loose. Only one that the prior's width or its bound holds is undetermined.
+    room = np.minimum(
+        draws.min(axis=0) - [p.low for p in priors], [p.high for p in priors] - draws.max(axis=0)
+    )
+    held = (shares > _SHARED_WIDTH) | (room < _AT_A_BOUND * (high - low))
     for values, spelt in ((np.log(np.abs(draws) + 1e-300), _product), (draws, _sum)):
         among = np.flatnonzero(loose & ~bound)
         for weights in _tight_directions(values[:, among]):
+            if not held[among[weights != 0]].any():
+                continue
             combinations.append(
                 spelt({names[i]: w for i, w in zip(among.tolist(), weights.tolist(), strict=True) if w})
             )
             bound[among[weights != 0]] = True
-    unknown = loose & ~bound & (np.array(list(map(_share_of_width, priors, low, high))) > 1 / 2)
+    unknown = loose & ~bound & (shares > 1 / 2)
     return Freedom(
         combinations, *([names[i] for i in np.flatnonzero(mask).tolist()] for mask in (bound, unknown))
     )
@@ -98,7 +109,7 @@ def _sum(weights: dict[str, float]) -> str:
     return "".join(terms)[3:]
 
 
-def _straightened(draws: np.ndarray) -> np.ndarray:
-    """With logarithms for the parameters that keep one sign."""
+def straightened(values: np.ndarray, draws: np.ndarray) -> np.ndarray:
+    """With logarithms for the parameters that keep one sign in the `draws`."""
     one_sign = np.all(draws * draws[0] > 0, axis=0)
-    return np.where(one_sign, np.log(np.abs(draws) + 1e-300), draws)
+    return np.where(one_sign, np.log(np.abs(values) + 1e-300), values)

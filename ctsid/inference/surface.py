@@ -148,8 +148,10 @@ class Surface:
         squares = trust * standard**2
         slopes = means @ (trust * standard).mT + sizes @ (1 - squares).mT
         curvatures = means * trust @ means.mT + sizes * self._stiffness(squares) @ sizes.mT
-        slope, curvature = self._own.coordinates.prior_terms(self.values(points))
-        share = ~self._own.coordinates.by_variance
+        coordinates, values = self._own.coordinates, self.values(points)
+        (slope, curvature), share = coordinates.prior_terms(values), ~coordinates.by_variance
+        for matrix, theta in zip(curvatures, values, strict=True):
+            coordinates.add_prior_coupling(matrix, theta, np.ones(len(theta), dtype=bool))
         curvatures[:, *np.diag_indices(len(lanes))] += curvature * share * self._bent
         return Quadratics(slopes[..., 0] + slope * share, curvatures, means / roots, trust * roots**2)
 

@@ -47,7 +47,7 @@ def test_without_the_extra_a_job_is_refused_before_it_is_stored(monkeypatch, tmp
     monkeypatch.setattr(card, "is_simulated", lambda: False)
     monkeypatch.setattr(card, "why_unavailable", card.why_unavailable.__wrapped__)
     data = {"y": np.exp(-0.1 * np.arange(50))}
-    with pytest.raises(InputError, match="pip install 'numba-cuda"):
+    with pytest.raises(InputError, match=r'pip install "\.\[cuda\]"'):
         ctsid.identify(data, output="y", dt=1, device="cuda", run=tmp_path / "run", workers=0)
     assert not (tmp_path / "run").exists()
 

@@ -62,6 +62,33 @@ def test_too_few_agreeing_starts_are_a_warning():
     assert result.global_fit.starts == 2 and "local_optimum" in result.codes
 
 
+def test_a_combination_is_named_only_if_the_priors_set_its_members():
+    along, across = np.random.default_rng(0).uniform(-1, 1, (2, 1000))
+    narrow = np.column_stack([0.02 * along, -0.02 * along + 0.001 * across])
+    free, positive = [Prior(0.0, 1.0, "normal")] * 2, [Prior(0.0, 1.0, "normal", low=0.0)] * 2
+    assert freedom_of(narrow, "ab", free) == ([], [], [])
+    assert freedom_of(50 * narrow, "ab", free).combinations == ["a + b"]
+    assert freedom_of(narrow + 0.0205, "ab", positive).members == ["a", "b"]
+
+
+def test_the_curvature_couples_the_points_of_a_smooth_table():
+    """The output is linear in the table, so only the prior's Hessian is needed, by central differences."""
+    model = {
+        "complete": True,
+        "tables": {"f": {"x": [0, 1, 2, 3, 4], "y": [0, 1, 0, 1, 0], "fit": True}},
+        "states": {"x": {"rate": "-x", "initial": {"fixed": 1}}},
+        "start": 0,
+        "outputs": {"y": {"value": "x + f(t)", "noise": 5}},
+    }
+    posed = objective(model, DATA)
+    surface = Surface(posed, posed.family.having("free"))
+    steps, point = 1e-3 * np.eye(len(surface.guess)), surface.guess
+    corners = [point + a * steps[:, None] + b * steps for a in (1, -1) for b in (1, -1)]
+    heights = np.tensordot([1, -1, -1, 1], [surface.heights(each, Solver()) for each in corners], 1)
+    curvature = surface.quadratics(point[None], Solver()).curvatures[0]
+    np.testing.assert_allclose(curvature, heights / 8e-6, rtol=1e-3, atol=1e-4)
+
+
 def test_what_the_data_leave_open_is_judged_in_decades():
     rng, prior = np.random.default_rng(0), Prior.loguniform(1e-5, 1e5)
     draws = 10 ** np.column_stack([rng.normal(4, 0.2, 1000), rng.uniform(-5, 1.5, 1000)])
