@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ctsid.data.holds import HOLD_DEGREE, Hold
+from ctsid.engine.budget import Budget
 from ctsid.engine.elementary import call, polynomial
 from ctsid.engine.formulas import Scope
 from ctsid.expr.expressions import COMPARISONS, Call, Expr, Role, Variable, add, negate, walk
@@ -27,8 +28,8 @@ _NEAR = 1e-6
 """A state is on a threshold if the jump in its rate covers the distance in this share of the interval."""
 _GRAZE = 1e-5
 """A turn within this share of a step is passed over, so that bounces which die away come to an end."""
-_TRIES, _BURST = 256.0, 16.0
-"""A lane may ask for so many further tries a sample, and run ahead of that by so many samples' worth."""
+_TRIES = 256.0
+"""A lane may ask for so many further tries a sample."""
 
 
 class Threshold(NamedTuple):
@@ -194,9 +195,8 @@ class Locator:
     """It lasts for one segment. A lane that asks for too many tries is given up, and holds up no other."""
 
     def __init__(self, program: Program, typical_interval: Value) -> None:
-        self._program, self._typical = program, typical_interval
-        self._share, self._debt = program.scalar_cell(_INSTANT), program.cell(0.0)
-        self._cut = program.count_cell(0)
+        self._program, self._budget = program, Budget(program, _TRIES, typical_interval)
+        self._share, self._cut = program.scalar_cell(_INSTANT), program.count_cell(0)
 
     def aim(
         self, courses: Sequence["Course"], h: Value, interval: Value, alive: Value
@@ -211,9 +211,8 @@ class Locator:
                 )
         earliest = program.extremes(first.value)[0]
         again = earliest < h - instant
-        guilty = program.where(again, program.where(first.value <= earliest, 1.0, 0.0), 0.0)
-        earned = program.where(again, 0.0, h * (_TRIES / self._typical))
-        self._debt.value = program.at_least(self._debt.value + guilty - earned, 0.0)
+        self._budget.charge((first.value <= earliest) & again)
+        self._budget.earn(program.where(again, 0.0, h))
         # A step that was cut, and fell short of the change, is part of the same search.
         short = program.where(
             earliest < np.inf, _INSTANT, program.where(self._cut.value > 0, share.value, _INSTANT)
@@ -223,7 +222,7 @@ class Locator:
             program.where(again, 1, 0),
         )
         aim = program.where(again, earliest + instant * 0.5, np.inf)
-        return aim, alive & (self._debt.value > _TRIES * _BURST)
+        return aim, alive & self._budget.is_overdrawn
 
 
 class Course:

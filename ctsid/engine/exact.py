@@ -14,7 +14,7 @@ from functools import lru_cache
 import numpy as np
 
 from ctsid.data.holds import HOLD_DEGREE, Hold
-from ctsid.engine.formulas import Scope
+from ctsid.engine.formulas import Scope, values_in
 from ctsid.engine.inputs import Input, stage_inputs
 from ctsid.engine.solvers import Matrix, identity
 from ctsid.engine.stepping import Stepper
@@ -130,7 +130,7 @@ class _Cells:
 
     @property
     def value(self) -> Matrix:
-        return np.array([cell.value for cell in self._cells], dtype=object).reshape(self._size, -1)
+        return values_in(self._cells).reshape(self._size, -1)
 
     @value.setter
     def value(self, entries: Matrix) -> None:

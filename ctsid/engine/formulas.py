@@ -34,7 +34,7 @@ from ctsid.expr.expressions import (
     variables,
     walk,
 )
-from ctsid.tracing.program import Program, Real
+from ctsid.tracing.program import Cell, Program, Real
 
 _LONGEST_CHAIN = 6
 """Longer sums are split, so that their multiply-adds can run side by side."""
@@ -99,6 +99,10 @@ class Scope:
         having = {p: c for p, c in terms.items() if common in _removable_factors(p)}
         inner = self._horner({multiply(p, power(common, -1)): c for p, c in having.items()})
         return self(common) * inner + self._horner({p: c for p, c in terms.items() if p not in having})
+
+
+def values_in(cells: Sequence[Cell]) -> np.ndarray:
+    return np.array([cell.value for cell in cells], dtype=object)
 
 
 @lru_cache(maxsize=4096)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 import numpy as np
 
 from ctsid.engine.crossings import Sides, Threshold
-from ctsid.engine.formulas import Scope
+from ctsid.engine.formulas import Scope, values_in
 from ctsid.expr.expressions import Expr
 from ctsid.model.state_space import Event
 from ctsid.tracing.program import Cell, Program, Real, Value
@@ -40,7 +40,7 @@ class Jumps:
         program, cells = self._program, [self._program.cell(value) for value in x]
         with program.each(0, len(self._events)):
             for event, memory in self._events:
-                before = np.array([cell.value for cell in cells], dtype=object)
+                before = values_in(cells)
                 scope = Scope(program, known).at(before)
                 due = program.cell(scope(event.condition)).value > memory.value
                 after = self._chosen(due, self._jumped(event, known, before, sides), before)
@@ -51,7 +51,7 @@ class Jumps:
                         own.value = program.where(due, program.at_most(own.value, _HOLDS), own.value)
                 holds = Scope(program, known).at(after)(event.condition)
                 memory.value = holds * program.where(due, _HOLDS_SINCE_ITS_JUMP, memory.value)
-        return np.array([cell.value for cell in cells], dtype=object)
+        return values_in(cells)
 
     def after_step(self, known: Mapping[Expr, Real], x: np.ndarray, sides: Sides) -> np.ndarray:
         for event, memory in self._events:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from functools import reduce
 from operator import or_
 
+from ctsid.engine.budget import Budget
 from ctsid.engine.formulas import Scope
 from ctsid.engine.ranges import Range, Ranges, as_exponential
 from ctsid.expr.expressions import Call, Number, Power, Variable
@@ -26,7 +27,6 @@ ROUNDING = {Kind.WIDE: 2.0**-48, Kind.NARROW: 2.0**-20}
 """Of the time. It is many times what the rates' arithmetic can move a corner by."""
 STEPS_PER_CYCLE = 32.0
 """The budget, in strides of a radian: enough for a sine that is cut into halves, and for their corners."""
-_BURST = 16.0
 
 
 class Pace:
@@ -42,8 +42,7 @@ class Pace:
     ) -> None:
         self._program, self.functions, self._clock = program, functions, clock
         self._stride = program.at_most(_STRIDE * program.unary("sqrt", program.unary("sqrt", tolerance)), 1.0)
-        self._budget, self._typical = MOST_CYCLES * STEPS_PER_CYCLE / self._stride, typical_interval
-        self._debt = program.cell(0.0)
+        self._budget = Budget(program, MOST_CYCLES * STEPS_PER_CYCLE / self._stride, typical_interval)
 
     def step(self, start: Scope, longest: Value, interval: Value, alive: Value) -> tuple[Value, Value]:
         """The length of the step from `start`, and the lanes that have spent their budget."""
@@ -58,10 +57,9 @@ class Pace:
         length, (rough, cornered) = program.scalar_cell(longest), trouble(longest)
         with program.when(program.any(rough | cornered), False):
             length.value = self._bisected(trouble, longest, instant, program.any(cornered))
-        earned = length.value * (self._budget / self._typical)
-        debt = program.at_least(self._debt.value + program.where(rough | cornered, 1.0, 0.0) - earned, 0.0)
-        self._debt.value = debt
-        return length.value, alive & (debt > self._budget * _BURST)
+        self._budget.charge(rough | cornered)
+        self._budget.earn(length.value)
+        return length.value, alive & self._budget.is_overdrawn
 
     def _bisected(
         self, trouble: Callable[[Value], tuple[Value, Value]], longest: Value, instant: Value, corner: Value

@@ -10,7 +10,7 @@ from ctsid.engine.crossings import Course, Locator, Sides, comparisons_in, rate_
 from ctsid.engine.elementary import call
 from ctsid.engine.exact import CUBIC, ExactStepper
 from ctsid.engine.filter import Augmented, Covariance
-from ctsid.engine.formulas import Scope
+from ctsid.engine.formulas import Scope, values_in
 from ctsid.engine.impulses import Impulses
 from ctsid.engine.inputs import DelayedInput, Input, SettlingInput, stage_inputs
 from ctsid.engine.jumps import Jumps
@@ -184,7 +184,7 @@ class Segment:
                 scope.known |= sides.held
             sticking = Sticking(program, self._drift, self._space.sticking, start, sides.held)
             field = Field(self._drift, scopes, self._driving, self._limited, sticking, sides)
-            slope = np.array([cell.value for cell in self._slope], dtype=object) if self._slope else None
+            slope = values_in(self._slope) if self._slope else None
             step = STEPS[method](field, start, h, slope)
             return step._replace(state=sticking.landed(scopes[1], step.state, h, self._limited))
 
@@ -275,7 +275,7 @@ class Segment:
         with program.when(program.any(marked), False):
             for cell, value in zip(cells, self._settler.settled(self._drift, held, state), strict=True):
                 cell.value = program.where(marked, value, cell.value)
-        return np.array([cell.value for cell in cells], dtype=object)
+        return values_in(cells)
 
     def watch(self, row: Value, kept_at: Value) -> None:
         watched = [self._impulses.between(each) for each in self._model.watched]

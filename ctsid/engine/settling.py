@@ -11,7 +11,7 @@ from operator import and_
 import numpy as np
 
 from ctsid.engine.crossings import Sides
-from ctsid.engine.formulas import Scope
+from ctsid.engine.formulas import Scope, values_in
 from ctsid.engine.solvers import STAGE_TIMES, Field, Vector, rosenbrock, unpressed
 from ctsid.engine.stepping import Control
 from ctsid.engine.sticking import Sticking
@@ -47,8 +47,8 @@ class Settler:
         h, unrest = program.cell(self._control.interval * _FIRST_STEP), program.cell(np.inf)
         taken, allowed = program.scalar_cell(0.0), program.scalar_cell(self._control.tolerance)
         with program.repeat_while(lambda: program.any(unrest.value > 1.0) & (taken.value < _MOST_STEPS)):
-            x, field = _values(cells), self._field(drift, outer, _values(cells))
-            before, unrest.value = unrest.value, self._unrest(field, x, _values(reaches), h.value)
+            x, field = values_in(cells), self._field(drift, outer, values_in(cells))
+            before, unrest.value = unrest.value, self._unrest(field, x, values_in(reaches), h.value)
             step = rosenbrock(field, x, h.value, None)
             after = field.sticking.landed(outer, step.state, h.value, self.limited)
             # How far a loose step throws a state says nothing of its size.
@@ -68,7 +68,9 @@ class Settler:
                 grows = moves & _within(errors, tolerance / room) & (unrest.value > before * _CONVERGING)
                 length = program.where(grows, length * growth, length)
             h.value, taken.value = length, taken.value + 1.0
-        return np.array([program.where(unrest.value <= 1.0, x, np.nan) for x in _values(cells)], dtype=object)
+        return np.array(
+            [program.where(unrest.value <= 1.0, x, np.nan) for x in values_in(cells)], dtype=object
+        )
 
     def _field(self, drift: Sequence[Expr], outer: Scope, x: Vector) -> Field:
         sticking = Sticking(self._program, drift, sticking_in(drift), x, {})
@@ -108,7 +110,7 @@ class RestingStart:
             for variable, cell in self._circumstances.items():
                 cell.value = known[variable]
             self._found.value = 1.0
-        return _values(self._state)
+        return values_in(self._state)
 
 
 def circumstances(space: StateSpace) -> list[Variable]:
@@ -118,10 +120,6 @@ def circumstances(space: StateSpace) -> list[Variable]:
     found = {variable for expr in read for variable in variables(expr)}
     own = (v for v in found if v.role is Role.INPUT or (v.role is Role.PARAMETER and v.index >= space.shared))
     return sorted(own, key=lambda variable: (variable.role, variable.index, variable.shift))
-
-
-def _values(cells: Sequence[Cell]) -> Vector:
-    return np.array([cell.value for cell in cells], dtype=object)
 
 
 def _within(errors: Sequence[Value], tolerance: Value) -> Value:

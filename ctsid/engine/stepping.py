@@ -11,14 +11,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ctsid.engine.budget import Budget
+from ctsid.engine.formulas import values_in
 from ctsid.engine.solvers import Step, Vector
 from ctsid.tracing.program import Cell, Program, Real, Value
 
 _SHRINK, _GROW = 0.6, 1.5
 _ROOM = 8.0
 """An error this many times below the tolerance leaves room for a step `_GROW` times as long."""
-_BURST = 16.0
-"""A lane may run ahead of its budget of steps by this many samples' worth."""
 SHORTEST_STEP = 1e-14
 """A shorter share of an interval is lost in rounding, so a step that short would get nowhere."""
 
@@ -48,12 +48,15 @@ class Stepper:
         self._program, self._control = program, control
         self._states, self._origins, self._allowed = ([new_cell() for _ in range(states)] for _ in range(3))
         self._longest, self._charged = program.scalar_cell(np.inf), program.scalar_cell(0.0)
-        self._debt, self._judgements = program.cell(0.0), program.count_cell(0)
+        self._budget, self._judgements = (
+            Budget(program, control.budget, control.interval),
+            program.count_cell(0),
+        )
         self._worst, self._heaviest = [program.cell(0.0) for _ in range(states)], program.scalar_cell(0.0)
 
     @property
     def state(self) -> Vector:
-        return np.array([cell.value for cell in self._states], dtype=object)
+        return values_in(self._states)
 
     @state.setter
     def state(self, values: Vector) -> None:
@@ -151,9 +154,9 @@ class Stepper:
 
         failing, cramped = wanting(1.0), wanting(_ROOM)
         rejected = program.any(failing)
-        earned = (now - self._charged.value) * (control.budget / control.interval)
-        debt = program.at_least(self._debt.value - program.at_least(earned, 0.0), 0.0)
-        self._debt.value, self._charged.value = debt + program.where(cramped, 1.0, 0.0), now
+        self._budget.earn(program.at_least(now - self._charged.value, 0.0))
+        overdrawn, self._charged.value = self._budget.is_overdrawn, now
+        self._budget.charge(cramped)
         with program.when(rejected):
             self._longest.value = h * _SHRINK
         with program.when(~rejected):
@@ -161,7 +164,7 @@ class Stepper:
             self._longest.value = program.where(program.any(cramped), longest, longest * _GROW)
             for cell, value in zip(self._allowed, allowed, strict=True):
                 cell.value = value
-        spent = alive & (debt > control.budget * _BURST) | failing & stalled
+        spent = alive & overdrawn | failing & stalled
         with program.when(program.any(spent), False):
             self._give_up(spent)
             self._longest.value = np.inf

@@ -12,7 +12,7 @@ from operator import or_
 import numpy as np
 
 from ctsid.engine.elementary import call
-from ctsid.engine.formulas import Scope
+from ctsid.engine.formulas import Scope, values_in
 from ctsid.expr.expressions import Expr, walk
 from ctsid.model.state_space import own_sign
 from ctsid.tracing.program import Program, Real, Value
@@ -58,7 +58,7 @@ class Sticking:
                 right = self._restarted(state, end, x, h)
                 for cell, value in zip(cells, limited(right), strict=True):
                     cell.value = program.where(passed, value, cell.value)
-            x = np.array([cell.value for cell in cells], dtype=object)
+            x = values_in(cells)
         return x
 
     def _restarted(self, state: int, end: Scope, x: np.ndarray, h: Real) -> np.ndarray:
