@@ -7,7 +7,7 @@ from ctsid.errors import CtsidError
 from ctsid.estimation.conclusion import Selected
 from ctsid.proposers.candidate import OdeCandidate
 from ctsid.proposers.equations.starts import Start
-from ctsid.proposers.race import Field
+from ctsid.proposers.field import Field
 from ctsid.proposers.refitting import on_all_rows
 from ctsid.proposers.sensors import SensorModel, sensor_model
 from ctsid.proposers.study import Study

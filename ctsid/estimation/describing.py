@@ -173,9 +173,7 @@ def _acting_only_on(family: Family, fit: Fit, outputs: Sequence[bool]) -> set[in
 def _noisy_inputs(study: Study) -> dict[str, float]:
     if not any(study.reading.denoisers):
         return {}
-    logged, acting = (
-        np.vstack([r.inputs for r in own.completed.records]) for own in (study.read_as(Reading()), study)
-    )
+    logged, acting = (own.completed.all_inputs for own in (study.read_as(Reading()), study))
     names = zip(study.data.input_names, study.reading.denoisers, strict=False)
     return {name: float(np.nanstd((logged - acting)[:, n])) for n, (name, kind) in enumerate(names) if kind}
 

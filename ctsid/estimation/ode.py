@@ -12,6 +12,7 @@ from ctsid.estimation.conclusion import Selected
 from ctsid.estimation.describing import Fitted, described
 from ctsid.estimation.global_fit import agreement_of, doubts_of
 from ctsid.estimation.identifiability import posterior_modes
+from ctsid.estimation.modal_table import modal_table
 from ctsid.estimation.posterior import Estimated, estimate
 from ctsid.estimation.terms import log_evidences, order_probabilities, term_selection
 from ctsid.estimation.untried import untried_bends
@@ -23,14 +24,13 @@ from ctsid.inference.residuals import explains, residual_tests
 from ctsid.model.family import NOISE_MODEL, PROCESS_NOISE
 from ctsid.numerics.scores import FitFigures, fit_figures
 from ctsid.proposers.blocks.building import printed
-from ctsid.proposers.blocks.fitting import least_gain_on_long_records
-from ctsid.proposers.blocks.modal_table import modal_table
 from ctsid.proposers.blocks.proposing import BlockCandidate
 from ctsid.proposers.candidate import OdeCandidate
 from ctsid.proposers.equations.alternatives import Alternatives
 from ctsid.proposers.equations.losses import family_cost
 from ctsid.proposers.equations.proposing import EquationCandidate
 from ctsid.proposers.equations.starts import Start
+from ctsid.proposers.gains import least_gain_on_long_records
 from ctsid.proposers.process.building import output_equations
 from ctsid.proposers.study import Study
 from ctsid.results.ode import OdeResult
@@ -55,7 +55,7 @@ class Searched(NamedTuple):
 def ode_result(study: Study, selected: Selected, searched: Searched, work: Work) -> OdeResult:
     winner, seed = selected.choice.winner, study.settings.seed
     objective, fit, sample, *_ = estimated = estimate(study, winner, searched.starts, work)
-    tests, population = residual_tests(objective, fit), sample.population
+    tests, population, marginals = residual_tests(objective, fit), sample.population, estimated.marginals
     misfit, unstable = (
         not explains(objective, fit, tests) or winner.is_series,
         objective.is_disturbed(fit) and is_unstable(objective, fit),
@@ -68,10 +68,11 @@ def ode_result(study: Study, selected: Selected, searched: Searched, work: Work)
         findings += doubts
     if misfit or (size_varies(tests) and not fit.free[objective.family.of_kind("growth")].any()):
         population, factor = widened(objective, fit, population, keyed_rng(seed, "widening"))
+        marginals = population
         reason = "no candidate model fits fully" if misfit else "the noise's size varies"
         text = f"The intervals were widened, by up to {factor:.1f} times, by the spread between parts"
         findings.append(Finding("widened", f"{text} of the record, because {reason}."))
-    rivals, marginals = rivals_of(selected, seed), None
+    rivals = rivals_of(selected, seed)
     draws = population.particles[population.resampled_indices(keyed_rng(seed, "twin"), TUNING.quantiles)]
     driven = not selected.ignores_inputs and "impulse" not in objective.family.holds
     open_shape = driven and study.settings.leaves_the_shape_open
@@ -81,9 +82,8 @@ def ode_result(study: Study, selected: Selected, searched: Searched, work: Work)
     chances = order_probabilities(selected.choice, searched.orders) if objective.family.orders else {}
     if isinstance(winner, EquationCandidate):
         alternatives = Alternatives.around(winner.objective, winner.search.loss, winner.ranking)
-        marginals = (
-            None if misfit else alternatives.averaged(fit.free, population, keyed_rng(seed, "averaging"))
-        )
+        if not misfit:
+            marginals = alternatives.averaged(fit.free, marginals, keyed_rng(seed, "averaging"))
         if not study.data.input_names and objective.family.orders and objective.family.selects_terms:
             findings += disagreement_on_starts(Rival(1.0, objective, fit, draws), rivals)
         own = _family_evidence(estimated, alternatives)
@@ -114,7 +114,7 @@ def ode_result(study: Study, selected: Selected, searched: Searched, work: Work)
         order_probabilities=chances,
         form=winner.form,
         effort=study.settings.effort,
-        contest=_best_of_each_form(study, selected),
+        contest=_best_of_each_form(selected),
         simulations=searched.simulations + sample.simulations,
         diverged=searched.diverged + sum(generation.diverged for generation in sample.generations),
         **fields,
@@ -125,7 +125,7 @@ def ode_result(study: Study, selected: Selected, searched: Searched, work: Work)
         return result
     rates, definitions = printed(winner.fitted.plant, study.data)
     equations = tuple(Equation(old.lhs, (), rate) for old, rate in zip(result.equations, rates, strict=True))
-    modes = modal_table(winner.fitted.plant.main, {row.name: row for row in result.parameters}, study.data)
+    modes = modal_table(winner.fitted.plant, result.parameters, study.data)
     return structs.replace(result, equations=equations, definitions=tuple(definitions), modal_table=modes)
 
 
@@ -155,7 +155,7 @@ def _held_out(study: Study, first: OdeCandidate, winner: OdeCandidate) -> tuple[
     return fit_figures([whole.samples.exact[rows]], [whole.free_run(fit)[rows]], study.data.output_names)
 
 
-def _best_of_each_form(study: Study, selected: Selected) -> tuple[FormScore, ...]:
+def _best_of_each_form(selected: Selected) -> tuple[FormScore, ...]:
     best: dict[str, OdeCandidate] = {}
     for standing in (*selected.choice.standings, *selected.earlier):
         best.setdefault(standing.candidate.form, standing.candidate)
@@ -167,7 +167,7 @@ def _best_of_each_form(study: Study, selected: Selected) -> tuple[FormScore, ...
 
 
 def _findings(study: Study, selected: Selected, estimated: Estimated, misfit: bool) -> Iterator[Finding]:
-    (objective, fit, sample, _, outliers), winner = estimated, selected.choice.winner
+    (objective, fit, sample, _, outliers, _), winner = estimated, selected.choice.winner
     if study.gaps:
         yield Finding(
             "gaps",

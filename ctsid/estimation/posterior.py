@@ -20,14 +20,14 @@ from ctsid.inference.laplace import (
 )
 from ctsid.inference.objective import Fit, Objective
 from ctsid.inference.posterior import Mode, with_shape
-from ctsid.inference.sampling import Asked, distinct_modes, sample_posterior
+from ctsid.inference.sampling import Asked, along_a_bent_ridge, distinct_modes, sample_posterior
 from ctsid.model.family import Family
-from ctsid.numerics.population import Sample, log_sum_exp
+from ctsid.numerics.population import Population, Sample, log_sum_exp
 from ctsid.numerics.tempering import Budget
 from ctsid.proposers.annealing import with_matched_noise
-from ctsid.proposers.blocks.fitting import inflation_of, least_gain, least_gain_on_long_records
 from ctsid.proposers.candidate import OdeCandidate
 from ctsid.proposers.equations.starts import Start
+from ctsid.proposers.gains import inflation_of, least_gain, least_gain_on_long_records
 from ctsid.proposers.study import Study
 from ctsid.selection.tuning import TUNING
 from ctsid.work import Work
@@ -42,6 +42,8 @@ class Estimated(NamedTuple):
     """Of this one structure."""
     outliers: int
     """The screened samples, unless the model predicts them all."""
+    marginals: Population
+    """For the intervals. Only its columns mean anything."""
 
 
 def completed(family: Family, fit: Fit) -> Fit:
@@ -56,11 +58,15 @@ def estimate(study: Study, winner: OdeCandidate, starts: Sequence[Start], work: 
     if not (shaped := _shaped(study, modes, outliers, winner.form == "equation")):
         raise CtsidError("The best model that was found diverges on the whole record.")
     sample = _sample(study, winner, shaped, work)
+    marginals = sample.population
+    if winner.explains and winner.form != "equation":
+        sample, marginals = along_a_bent_ridge(shaped[0], sample, (study.settings.seed, "ridge"))
     evidence = sample.log_evidence if shaped is modes else None
     if evidence is None:
         evidence = log_sum_exp(np.array([mode.log_evidence for mode in modes]))
     family = shaped[0].posterior.objective.family
-    return Estimated(Objective(family, objective.samples), _point(shaped, sample), sample, evidence, outliers)
+    checked = Objective(family, objective.samples)
+    return Estimated(checked, _point(shaped, sample), sample, evidence, outliers, marginals)
 
 
 def _modes(

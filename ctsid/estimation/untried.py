@@ -28,7 +28,7 @@ def untried_bends(data: Dataset, one_step_error: float) -> list[Bend]:
     # A level shows its effect only once the plant has had time to respond.
     per_row = max(one_step_error, TUNING.least_error) ** 2 * survey.rows_per_time_scale(data)
     bends = []
-    for channel, column in enumerate(np.concatenate([record.inputs for record in data.records]).T):
+    for channel, column in enumerate(data.all_inputs.T):
         values = column[~np.isnan(column)]
         low, high = _usual_range(values[:, None])[:, 0]
         if not (span := high - low):
@@ -80,7 +80,7 @@ def disagreement(
 
 def _varied(model: FittedModel, data: Dataset) -> Record:
     """Random levels, each for a few time scales. An input that moved smoothly glides between them."""
-    inputs, first = np.concatenate([record.inputs for record in data.records]), data.records[0]
+    inputs, first = data.all_inputs, data.records[0]
     dwell = int(np.clip(2 * survey.rows_per_time_scale(data), 2, TUNING.horizon))
     ends = _usual_range(inputs)
     levels = keyed_rng("varied").uniform(ends[0], ends[1], (TUNING.probes + 1, inputs.shape[1]))
@@ -99,4 +99,4 @@ def _usual_range(inputs: np.ndarray) -> np.ndarray:
 
 
 def _spreads(data: Dataset) -> np.ndarray:
-    return np.nanstd(np.concatenate([record.outputs for record in data.records]), axis=0)
+    return np.nanstd(data.all_outputs, axis=0)

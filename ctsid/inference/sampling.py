@@ -10,7 +10,7 @@ from msgspec import structs
 
 from ctsid.engine.devices import card_batch
 from ctsid.errors import AllDiverged
-from ctsid.inference.laplace import is_hemmed_in, rough_sample
+from ctsid.inference.laplace import is_hemmed_in, laplace_sample, rough_sample
 from ctsid.inference.objective import Fit, Objective
 from ctsid.inference.posterior import Chart, Mode, Posterior
 from ctsid.numerics import factorising
@@ -98,6 +98,23 @@ def sample_posterior(
         return found
     reason = "could not reach the best fit from the prior, and may have missed part of the posterior"
     return structs.replace(_from_modes(modes, local, key, work)[0], converged=False, stop_reason=reason)
+
+
+def along_a_bent_ridge(mode: Mode, sample: Sample, key: Key) -> tuple[Sample, Population]:
+    """A sample from the mode, and each parameter's marginal.
+
+    Where a ridge bends, only draws near the mode survive, and brief sampling does not spread them again.
+    A parameter that has shrunk so takes its marginal from Laplace's approximation.
+    """
+    own = sample.population
+    rough = laplace_sample(mode, len(own.particles), key).population.particles
+    shrunk = _quartile_gaps(rough) > _MOST_STRETCH * _quartile_gaps(own.particles)
+    if not shrunk.any() or mode.narrowing() < _BENDS[1]:
+        return sample, own
+    unfinished = structs.replace(
+        sample, converged=False, stop_reason="covered only part of a ridge that bends"
+    )
+    return unfinished, Population(np.where(shrunk, rough, own.particles), own.log_weights)
 
 
 @dataclass(frozen=True, eq=False)
@@ -207,6 +224,10 @@ def _for_many_sweeps(objective: Objective, budget: Budget) -> Budget:
     usual = block_size(budget.particles)
     times = math.ceil(_COMPILES_A_BLOCK / objective.compiles_repaid(usual))
     return budget._replace(block=min(times * usual, LARGEST_BLOCK))
+
+
+def _quartile_gaps(particles: np.ndarray) -> np.ndarray:
+    return np.ptp(np.quantile(particles, [0.25, 0.75], axis=0), axis=0)
 
 
 def _gap(first: np.ndarray, second: np.ndarray) -> float:

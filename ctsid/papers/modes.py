@@ -12,9 +12,9 @@ from ctsid.inference.fitting import fitted
 from ctsid.inference.objective import Fit
 from ctsid.model.family import Family
 from ctsid.proposers.annealing import with_matched_noise
-from ctsid.proposers.blocks.fitting import inflation_of
 from ctsid.proposers.equations.losses import Evidence
 from ctsid.proposers.equations.moves import Linearisation
+from ctsid.proposers.gains import inflation_of
 from ctsid.proposers.study import Study
 
 _GAIN = 0.02

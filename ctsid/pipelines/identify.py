@@ -28,9 +28,10 @@ from ctsid.pipelines.presenting import PresentedModel
 from ctsid.proposers.beginning import Beginning, begin
 from ctsid.proposers.equations.starts import Start
 from ctsid.proposers.equations.superset import Pools, Superset, pool, sample_superset
+from ctsid.proposers.field import Field, Proposals
 from ctsid.proposers.fleet import fit_fleet, fleet_family, fleets_of, pooled_start
 from ctsid.proposers.linear.forward_selection import ROWS_PER_PARAMETER
-from ctsid.proposers.race import Field, Proposals, race
+from ctsid.proposers.race import race
 from ctsid.proposers.screening import MANY_INPUTS, idle_inputs
 from ctsid.proposers.settings import Settings
 from ctsid.proposers.sketches import sketch_of, sketch_of_fit

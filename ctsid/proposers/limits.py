@@ -12,7 +12,7 @@ _RAIL_SHARE, _RAIL_DEVIATIONS = 0.1, 3
 def rails(data: Dataset) -> list[Rail]:
     """The extremes at which an output stays for long, to within its noise, as it would at a limit."""
     found = []
-    for output, column in enumerate(np.concatenate([record.outputs for record in data.records]).T):
+    for output, column in enumerate(data.all_outputs.T):
         values = column[~np.isnan(column)]
         reach = _RAIL_DEVIATIONS * noise_floor(values) + 1e-6 * np.ptp(values)
         for side, share in (("low", _RAIL_SHARE / 2), ("high", 1 - _RAIL_SHARE / 2)):

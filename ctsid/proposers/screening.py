@@ -23,16 +23,32 @@ _NEW = 1e-10
 
 
 def idle_inputs(data: Dataset) -> tuple[str, ...]:
-    """By forward selection in an autoregression. The likeliest input always stays.
+    """Of a long record, enough stretches are read to see each input move, as in step tests done in turn."""
+    whole, acting = Arx.of(data, rows=None), set[int]()
+    starts = [
+        *range(0, len(whole.inputs) - _MOST_ROWS, _MOST_ROWS // 2),
+        max(len(whole.inputs) - _MOST_ROWS, 0),
+    ]
+    swings = np.nan_to_num([np.nanstd(whole.inputs[start : start + _MOST_ROWS], axis=0) for start in starts])
+    moves = 2 * swings >= swings.max(axis=0)
+    while moves.any():
+        start = starts[best := int(moves.sum(axis=1).argmax())]
+        if (found := _acting(*(each[start : start + _MOST_ROWS] for each in whole))) is None:
+            return ()
+        acting, moves = acting | found, moves & ~moves[best]
+    return tuple(name for number, name in enumerate(data.input_names) if number not in acting)
+
+
+def _acting(inputs: np.ndarray, outputs: np.ndarray, scored: np.ndarray) -> set[int] | None:
+    """By forward selection in an autoregression. The likeliest input always stays. None for too few rows.
 
     Each input is tested in several shapes, since a square or a product has no linear effect. The tests are
     lenient, for the search will drop an input that does nothing, and cannot regain one that is left out.
     """
-    inputs, outputs, scored = (each[:_MOST_ROWS] for each in Arx.of(data))
     # The past that is made up for a record's first rows would look like misfit.
     rows = scored & shifted(scored, TUNING.lags) & ~np.isnan(outputs).any(axis=1)
     if rows.sum() < TUNING.horizon:
-        return ()
+        return None
     inputs, levels = (np.nan_to_num(each / (np.nanstd(each, axis=0) + 1e-300)) for each in (inputs, outputs))
     pasts = [shifted(levels, lag + 1) for lag in range(TUNING.lags)]
     own = [np.ones(len(levels)), *pasts, pasts[0] ** 2, pasts[0] ** 3, *_averages(pasts[0])]
@@ -55,7 +71,7 @@ def idle_inputs(data: Dataset) -> tuple[str, ...]:
         errors, bases = _beyond(known, errors), {key: _basis(shapes[key], energies[key]) for key in shapes}
         leads = {key: _lead(each, errors, spare, TUNING.doubt / len(bases)) for key, each in bases.items()}
         if leads[best := max(leads, key=leads.__getitem__)] < 0 and acting:
-            return tuple(name for number, name in enumerate(data.input_names) if number not in acting)
+            return acting
         del shapes[best]
         known = np.hstack([known, bases[best]])
         shapes |= {key: _beyond(bases[best], each) for key, each in shapes.items()}
@@ -63,7 +79,7 @@ def idle_inputs(data: Dataset) -> tuple[str, ...]:
             offer(number, times(shifted(inputs[:, [number]], 1)))
         acting.add(number)
     # The rows have run out, so nothing is known of the others.
-    return ()
+    return None
 
 
 def _averages(values: np.ndarray) -> list[np.ndarray]:

@@ -131,7 +131,7 @@ class Study:
         """At the noise floor or that of a coarse converter, so that rounding never passes for signal."""
         if self.as_stated:
             return self.clean
-        outputs, rng = np.concatenate([record.outputs for record in self.clean.records]), keyed_rng("dither")
+        outputs, rng = self.clean.all_outputs, keyed_rng("dither")
         logs, spreads, records = np.array(self.log_outputs), spreads_of(logged(outputs, self.log_outputs)), []
         steps = np.array([survey.quantum(column) for column in outputs.T]) * ~logs
         for record in self.clean.records:
@@ -270,7 +270,7 @@ class Study:
             require_few_candidates(sum(map(len, equations)) + len(self.settings.parameters))
 
     def require_positive_outputs(self) -> None:
-        outputs = np.concatenate([record.outputs for record in self.data.records]).T
+        outputs = self.data.all_outputs.T
         for name, values in compress(zip(self.data.output_names, outputs, strict=True), self.log_outputs):
             if np.nanmin(values) <= 0:
                 raise InputError(

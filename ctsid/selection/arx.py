@@ -18,10 +18,10 @@ class Arx(NamedTuple):
     scored: np.ndarray
 
     @classmethod
-    def of(cls, data: Dataset) -> "Arx":
+    def of(cls, data: Dataset, rows: int | None = TUNING.probe_rows) -> "Arx":
         def padded(parts: Sequence[np.ndarray]) -> np.ndarray:
             joined = np.vstack([np.pad(part, ((TUNING.lags,) * 2, (0, 0)), "edge") for part in parts])
-            return (joined - np.nanmean(joined, axis=0))[: TUNING.probe_rows]
+            return (joined - np.nanmean(joined, axis=0))[:rows]
 
         scored = np.concatenate([np.pad(np.arange(len(r)) > 0, TUNING.lags) for r in data.records])
         inputs, outputs = (padded([getattr(r, kind) for r in data.records]) for kind in ("inputs", "outputs"))

@@ -27,11 +27,13 @@ def diagnose(data: Dataset, filtered: Sequence[object] = ()) -> Diagnosis:
     logged = [n for n in range(arx.inputs.shape[1]) if not any(filtered[n : n + 1])]
     signs = {n: _signs_of_feedback(arx, n) for n in logged} if arx.usable else {}
     controlled = tuple(n for n, (_, exact) in signs.items() if exact)
-    return Diagnosis(any(map(any, signs.values())), controlled, horizon_of(data))
+    return Diagnosis(any(map(any, signs.values())), controlled, horizon_of(data, controlled))
 
 
-def horizon_of(data: Dataset) -> int:
-    return max(min(TUNING.horizon, max(map(len, data.records)) // TUNING.stretches), 1)
+def horizon_of(data: Dataset, controlled: Sequence[int] = ()) -> int:
+    """A controller's later moves give the outputs away, so its inverse would beat the plant far ahead."""
+    rows = min(TUNING.horizon, max(map(len, data.records)) // TUNING.stretches)
+    return 1 if controlled else max(rows, 1)
 
 
 def _signs_of_feedback(arx: Arx, channel: int) -> tuple[bool, bool]:

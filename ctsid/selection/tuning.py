@@ -84,7 +84,7 @@ class Tuning(NamedTuple):
     moved_far: float = 1 / 3
     """A noise model that changes a user's parameter by this share is worth a warning."""
     poor_run: float = 0.5
-    """A free run that leaves more of the variance does not follow the record."""
+    """A free run is poor if it leaves more of the variance, and serves if its relative error is less."""
     quantiles: int = 512
     """So many values stand for a distribution: of the training errors, or of a posterior."""
 

@@ -39,6 +39,16 @@ def test_an_input_stays_however_it_acts(effect):
     assert {"u3", "u7"} <= kept and len(kept) <= 6
 
 
+def test_an_input_stays_however_late_it_is_first_moved():
+    rng = np.random.default_rng(0)
+    inputs = np.repeat(rng.uniform(-1, 1, (600, 10)), 50, axis=0)
+    inputs[:25_000, 2], inputs[3000:, 5] = 0.0, 0.0
+    y = lfilter([0, 0.1], [1, -0.9], inputs[:, [1, 2, 5]].sum(axis=1)) + 0.02 * rng.normal(size=30_000)
+    table = dict(zip(NAMES, inputs.T, strict=False)) | {"y": y}
+    kept = set(NAMES[:10]) - set(idle_inputs(ctsid.read(table, input=NAMES[:10], output="y", dt=1.0)))
+    assert {"u1", "u2", "u5"} <= kept and len(kept) <= 4
+
+
 def test_the_equation_is_found_and_takes_the_same_tables(tmp_path):
     table = plant(1, lambda y, u: u[-1, 3] - 0.7 * u[-1, 7] - y - 0.8 * y**3)
     ctsid.identify(table, input=NAMES, output="y", dt=0.2, hold={"u0": "zero"}, workers=0, run=tmp_path)

@@ -66,3 +66,12 @@ def test_another_form_answers_when_every_equation_diverges(identify, monkeypatch
     assert np.std(result.simulate(record)[:, 0] - record["a"]) < 0.05 * record["a"].std()
     with pytest.raises(CtsidError, match="Every model that was tried diverges"):
         identify(record, dt=0.1, input="u", output="a", form="equation")
+
+
+def test_higher_orders_keep_the_noise_that_grows(identify):
+    time = np.linspace(0, 12, 300)
+    swings = np.exp(-np.outer([0.5, 0.4], time)) * np.cos([2 * time, 3.3 * time + 1])
+    a, b = swings * (1 + 0.02 * np.random.default_rng(0).standard_normal((300, 2)).T)
+    result = identify({"t": time, "a": a, "b": b}, time="t", output=["a", "b"])
+    assert terms_of(result) == pytest.approx({"a": -4.25, "a'": -1}, rel=0.01)
+    assert terms_of(result, 1) == pytest.approx({"b": -11.05, "b'": -0.8}, rel=0.01)

@@ -106,7 +106,7 @@ def test_after_ctrl_c_the_best_model_so_far_is_shown(cli, lag, monkeypatch, tmp_
 
     lag.to_csv("lag.csv", index=False)
     with monkeypatch.context() as patch:
-        patch.setattr(race, "_may_ignore_inputs", stop)
+        patch.setattr(race, "may_ignore_inputs", stop)
         stopped = cli("identify", *FLAGS, "--effort", "quick", "--run", "run", status=1)
     assert "ctsid show run" in stopped.stderr
     text = cli("show", "run").stdout

@@ -6,7 +6,7 @@ import pytest
 from scipy import signal
 
 import ctsid
-from ctsid.proposers.blocks.modal_table import input_band
+from ctsid.estimation.modal_table import input_band
 
 STIFFNESS = 1e5 * np.array([[2.0, -1, 0], [-1, 2, -1], [0, -1, 1]])
 DAMPING, DT = 1e-4 * STIFFNESS, 1e-3
@@ -42,3 +42,14 @@ def test_modes_are_given_in_hertz_with_their_shapes(tmp_path):
 def test_a_single_step_excites_every_frequency():
     data = ctsid.read({"u": np.arange(400) > 100, "y": np.arange(400.0)}, input="u", output="y", dt=0.5)
     assert input_band(data) == pytest.approx((0, np.pi / 0.5))
+
+
+def test_a_channel_may_have_a_parameter_s_name():
+    rng, time = np.random.default_rng(0), 0.1 * np.arange(300)
+    force = np.repeat(rng.uniform(-1, 1, 60), 5)
+    speed = signal.lsim(([4], [1, 0.4, 4]), force, time, interp=False)[1] + 0.01 * rng.normal(size=300)
+    table = {"gain1": force, "omega1": speed}
+    [mode] = ctsid.identify(
+        table, input="gain1", output="omega1", dt=0.1, form="linear", workers=0
+    ).modal_table
+    assert (mode.frequency.estimate, mode.gain) == pytest.approx((1 / np.pi, 1), rel=0.02)

@@ -88,6 +88,18 @@ def test_an_integrator_is_exact():
     assert (estimates(result)["gain1"], estimates(result)["tau2"]) == pytest.approx((2, 0.5), rel=0.03)
 
 
+def test_an_integrator_on_a_bent_ridge_keeps_a_wide_interval():
+    """So short a rest cannot tell a drift from the lag's own transient."""
+    time = np.arange(300) * 0.1
+    since = np.maximum(time - 3, 0)
+    outputs = 11 * (time >= 3) + 0.13 * since + 3 * (1 - np.exp(-since / 3.7))
+    outputs += 0.055 * np.random.default_rng(0).normal(size=300)
+    result = identify({"t": time, "u": 1.0 * (time >= 3), "y": outputs}, form="linear")
+    gain = result.estimates()["gain1"]
+    assert "x1" not in result.equations[0].known and estimates(result)["tau2"] == pytest.approx(3.7, rel=0.1)
+    assert gain.q05 < 0.13 < gain.q95 and "unconverged" in result.codes
+
+
 def test_a_short_record_with_many_channels_gets_a_small_model():
     rng, time = np.random.default_rng(3), np.arange(400.0)
     inputs = rng.normal(size=(400, 4))

@@ -142,6 +142,24 @@ def test_a_long_dead_time_after_a_first_step_leaves_a_short_lag():
     assert "fits" in result.codes
 
 
+def test_many_experiments_keep_their_first_rows():
+    rng, tables = np.random.default_rng(0), []
+    for _ in range(8):
+        u = np.r_[np.zeros(30), np.repeat(rng.uniform(-1, 1, 5), 25)]
+        tables.append({"u": u, "y": respond(u, 1.0, [10.0], 15.0) + 0.02 * rng.normal(size=len(u))})
+    assert "input_moved_before" not in identify(tables, input="u", output="y", form="process").codes
+
+
+def test_a_path_is_found_in_whichever_experiment_its_input_moves():
+    rng, tables = np.random.default_rng(0), []
+    for number in range(14):
+        a, b = np.outer([number < 13, number == 13], np.arange(60) >= 10) * rng.uniform(0.5, 2)
+        y = respond(a, 1.0, [9.0], 6.0) + respond(b, 2.0, [4.0], 12.0) + 0.02 * rng.normal(size=60)
+        tables.append({"a": a, "b": b, "y": y})
+    gains = found(identify(tables, input=["a", "b"], output="y", form="process"))
+    assert (gains["gain[y,a]"], gains["gain[y,b]"]) == pytest.approx((1, 2), rel=0.1)
+
+
 def test_a_wild_start_does_no_harm():
     data = record(4, paths := {("y", "u"): (2.0, [8.0], 2.25)}, 400, 0.01)
     result = identify(data, input="u", output="y", form="process", start={"tau[y,u]": 1e30, "delay[y,u]": -5})

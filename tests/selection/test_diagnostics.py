@@ -211,3 +211,9 @@ def test_residual_tests_share_the_significance_and_tell_size_from_pattern(shares
     )
     found = Correlations(tests, 1.0, 1.0)
     assert (patternless(found), size_varies(found)) == (no_pattern, varies)
+
+
+def test_no_model_is_judged_far_ahead_under_a_digital_controller(rng):
+    inputs, outputs = loop(rng, steps(rng, ROWS))
+    assert diagnose(dataset((inputs, outputs))).horizon == 1
+    assert diagnose(dataset((moves := steps(rng, ROWS), noisy(rng, lag(moves))))).horizon == TUNING.horizon

@@ -1,6 +1,5 @@
 """Fitting a block model, and the course of its signals."""
 
-import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -13,7 +12,6 @@ from ctsid.engine.samples import Samples
 from ctsid.engine.simulator import Solver
 from ctsid.expr.expressions import Expr, Role, Variable, evaluate
 from ctsid.inference.dynamics import can_run_away
-from ctsid.inference.fitting import fitted, optimised
 from ctsid.inference.objective import Fit, Objective
 from ctsid.inference.residuals import explains
 from ctsid.model.family import NOISE_MODEL
@@ -22,9 +20,9 @@ from ctsid.numerics.quadratics import covariance
 from ctsid.proposers.blocks.building import BlockDiagram, built
 from ctsid.proposers.blocks.model import BlockModel, function_name
 from ctsid.proposers.candidate import sizes_of
-from ctsid.proposers.linear.forward_selection import LEAST_GAIN
+from ctsid.proposers.gains import inflation_of, refitted
 from ctsid.proposers.noise_models import first_guesses, has_noise_model
-from ctsid.selection.criterion import LEAST_PRICE, Complexity, Score, best_of, independent_rows
+from ctsid.selection.criterion import LEAST_PRICE, Complexity, Score, best_of
 
 _SETTLING, _NOISE_ITERATIONS = 4, 15
 _FIRST_SOLVER = Solver(methods=("explicit",))
@@ -36,35 +34,6 @@ class FittedBlocks(Struct, frozen=True, eq=False):
     score: Score
     """One row ahead under its noise model. Without one, that is in free run."""
     simulations: int = 0
-
-
-def inflation_of(objective: Objective, fit: Fit) -> float:
-    """The rows for each independent one."""
-    errors = np.clip(np.nan_to_num(objective.innovations(fit)[0] / objective.family.spreads), -1e50, 1e50)
-    return objective.rows / float(independent_rows(errors, objective.samples.counts).sum())
-
-
-def least_gain(objective: Objective, fit: Fit) -> float:
-    return LEAST_GAIN * int(fit.free[: objective.family.space.shared].sum()) * inflation_of(objective, fit)
-
-
-def least_gain_on_long_records(objective: Objective, fit: Fit) -> float:
-    """From an excerpt's optimum, Gauss and Newton leave far less than the last step gained."""
-    return least_gain(objective, fit) / LEAST_GAIN
-
-
-def refitted(objective: Objective, fit: Fit, iterations: int, varied: np.ndarray | None = None) -> Fit:
-    """From the noise that the start leaves. By default, all the free parameters vary."""
-    family, theta = objective.family, fit.theta.copy()
-    errors = objective.innovations(fit)[0]
-    if not np.all(np.abs(errors[objective.samples.observed]) < 1e50):
-        return structs.replace(fit, deviance=math.inf)
-    if not objective.is_disturbed(fit):
-        theta[family.of_kind("noise")] = np.sqrt(np.nanmean(errors**2, axis=0))
-    start = structs.replace(fit, theta=theta)
-    if varied is None:
-        return fitted(objective, start, least_gain(objective, fit), iterations)
-    return optimised(objective, start, varied, least_gain(objective, fit), iterations)[0]
 
 
 @dataclass(frozen=True, eq=False)
@@ -144,8 +113,8 @@ class BlockFitter:
         core, following = quadratic.curvature.eliminated()
         shared = fit.free & (np.cumsum(fit.free) <= len(core))
         units, spread = objective.coordinates.units(fit.theta)[shared], covariance(core)
-        # These shape a function. A limit at zero is still a limit.
-        corners = np.array(["_bend" in key or key.endswith(("_low", "_high")) for key in keys])
+        # These shape a function. A limit at zero is still a limit, and a slope that is left out is one.
+        corners = np.array(["_bend" in key or key.endswith(("_low", "_high", "_slope")) for key in keys])
         spare = (family.priors.broad & ~corners & ~family.of_kind("initial", *NOISE_MODEL))[shared]
         values, steps, gone = fit.theta[shared] / units, np.zeros(len(units)), set()
         price = LEAST_PRICE * inflation_of(objective, fit)

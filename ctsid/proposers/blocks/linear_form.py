@@ -10,7 +10,6 @@ from ctsid.data.records import Dataset
 from ctsid.model.family import Parameter
 from ctsid.model.physics import MAX_STATES
 from ctsid.numerics.priors import Prior
-from ctsid.proposers.blocks.fitting import BlockFitter
 from ctsid.proposers.blocks.model import BlockModel, LinearBlock, LinearMode, filter_of, initial_states, tag
 from ctsid.proposers.blocks.shapes import coefficient, constant
 from ctsid.proposers.linear.forward_selection import (
@@ -126,31 +125,41 @@ def _plant(model: Modal, grid: Grid, data: Dataset, levels: np.ndarray) -> Block
     return BlockModel(grid.samples.holds, filter_of(model, grid, data), common)
 
 
-def with_integrator(fitter: BlockFitter, plant: BlockModel) -> BlockModel | None:
-    """With one in place of all the slow modes, and silent as yet; if the slowest outlasts the records."""
-    data, main = fitter.data, plant.main
-    longest, first = max(record.time[-1] - record.time[0] for record in data.records), main.modes[0]
+def with_integrator(data: Dataset, plant: BlockModel) -> list[BlockModel]:
+    """If the slowest mode outlasts the records: in place of all such modes, and of all the slow ones."""
+    main, longest = plant.main, max(record.time[-1] - record.time[0] for record in data.records)
 
     def lasts(mode: LinearMode, share: float) -> bool:
         if mode.kind == "pair":
             return 1 / main.parameters[f"omega{mode.label}"].value > share * longest
         return main.parameters[f"tau{mode.label}"].value > share * longest
 
-    if first.kind == "integrator" or not lasts(first, _ENDLESS):
-        return None
-    quick = (mode.label for mode in main.modes if not lasts(mode, _SLOW))
-    rest = main.relabelled({label: str(number) for number, label in enumerate(quick, 2)})
-    records, label = data.records, first.label
-    inputs = deviations(np.concatenate([record.inputs for record in records]))
-    outputs = deviations(np.concatenate([record.outputs for record in records]))
-    size = inputs[first.lead] * longest * _SLOW
-    own = {f"bias{label}": coefficient(0.0, inputs[first.lead])}
-    own |= initial_states(f"x{label}", [0.0] * len(records), size)
-    for index, spread in enumerate(outputs):
-        own[f"gain{label}{tag((data.output_names, index))}"] = coefficient(0.0, spread / size)
+    if main.modes[0].kind == "integrator" or not lasts(main.modes[0], _ENDLESS):
+        return []
+    kept = (tuple(m.label for m in main.modes if not lasts(m, share)) for share in (_SLOW, _ENDLESS))
+    return [_integrating(data, plant, labels, longest) for labels in dict.fromkeys(kept)]
+
+
+def _integrating(data: Dataset, plant: BlockModel, kept: Sequence[str], longest: float) -> BlockModel:
+    """With the `kept` modes. The integrator begins like the lag that it replaces, or silent for several."""
+    main, (first, *others) = plant.main, plant.main.modes
+    rest, label = main.relabelled({label: str(n) for n, label in enumerate(kept, 2)}), first.label
+    inputs, outputs = deviations(data.all_inputs), deviations(data.all_outputs)
+    alone = first.kind == "lag" and len(kept) == len(others)
+    old = {name: each.value for name, each in main.parameters.items() if alone}
+    tau, starts = (
+        old.get(f"tau{label}", 1.0),
+        [old.get(f"x{label}@{n}", 0.0) for n in range(len(data.records))],
+    )
+    level, size, common = float(np.mean(starts)), inputs[first.lead] * longest * _SLOW, dict(plant.common)
+    own = {f"bias{label}": coefficient(-level, inputs[first.lead])}
+    own |= initial_states(f"x{label}", [tau * (start - level) for start in starts], size)
+    for index, (output, spread) in enumerate(zip(data.output_names, outputs, strict=True)):
+        gain = old.get(name := f"gain{label}{tag((data.output_names, index))}", 0.0)
+        own[name], offset = coefficient(gain / tau, spread / size), common[f"offset({output})"]
+        common[f"offset({output})"] = structs.replace(offset, value=offset.value + gain * level)
     for index in sorted(set(range(len(inputs))) - {first.lead}):
-        own[f"b{label}{tag((data.input_names, index))}"] = coefficient(
-            0.0, inputs[first.lead] / inputs[index]
-        )
+        name = f"b{label}{tag((data.input_names, index))}"
+        own[name] = coefficient(old.get(name, 0.0), inputs[first.lead] / inputs[index])
     modes = (LinearMode(label, first.lead, "integrator"), *rest.modes)
-    return structs.replace(plant, main=LinearBlock(modes, own | rest.parameters))
+    return structs.replace(plant, main=LinearBlock(modes, own | rest.parameters), common=common)

@@ -1,5 +1,6 @@
 """The linear and block models that become candidates, with and without a noise model."""
 
+import math
 from dataclasses import dataclass
 
 from msgspec import Struct
@@ -49,12 +50,11 @@ def linear_models(study: Study, feedback: bool, work: Work) -> Linear:
 
     def fitted(plant: BlockModel) -> FittedBlocks:
         own = fitter.tried(plant)
-        exact = [
-            fitter.tried(other)
-            for other in [with_integrator(fitter, own.plant)]
-            if other and fitter.allows(other)
-        ]
-        return BlockSearch(fitter, work).best(own, exact)
+        exact = map(fitter.tried, filter(fitter.allows, with_integrator(fitter.data, own.plant)))
+        # The offset can stand in for an integrator's initial state, so it has one parameter too many.
+        price = math.log(own.score.rows.sum())
+        level = [each for each in exact if own.score.lead_over(each.score) < price]
+        return best_of(level or [own], lambda each: each.score)
 
     models = [fitted(orders.chosen.plant)]
     if (

@@ -16,6 +16,7 @@ from ctsid.inference.fitting import fitted
 from ctsid.inference.objective import Fit, Objective
 from ctsid.model.family import STRUCTURE, Family
 from ctsid.proposers.annealing import restricted, with_matched_noise
+from ctsid.proposers.equations.dead_times import other_delays
 from ctsid.proposers.equations.losses import Evidence, Loss, fitting_gain
 from ctsid.proposers.equations.moves import Linearisation
 from ctsid.proposers.equations.tuning import TUNING
@@ -110,7 +111,8 @@ class _Frontier:
             guesses += other_noises(self.objective, best.fit)
         if best.score < self._bar(leader.path[-1].score):
             guesses += _from_rest(self.objective.family, best.fit)
-        return [guess for guess in guesses if guess.key not in self.tried]
+        guesses = [guess for guess in guesses if guess.key not in self.tried]
+        return guesses + other_delays(self.objective, best.fit)
 
     def bar_for(self, guess: Fit) -> float:
         """The deviance above which that structure is of no interest."""

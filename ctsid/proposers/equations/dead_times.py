@@ -1,19 +1,40 @@
-"""First guesses of an equation's dead times, from its weak form on smoothed derivatives."""
+"""Guesses of an equation's dead times, since a fit finds only those nearby."""
 
 from dataclasses import replace
 
 import numpy as np
 
 from ctsid.expr.expressions import Role, Variable
+from ctsid.inference.objective import Fit, Objective
 from ctsid.model.equations import Form
 from ctsid.model.family import Family, Parameter
 from ctsid.model.signals import Signals
 from ctsid.numerics.dead_times import scan_dead_times
 
-_MOST_DELAYS = 200
+_MOST_DELAYS, _SHIFTS = 200, 15
+_WORTH_A_FIT = 3.0
+"""In deviance."""
+
+
+def other_delays(objective: Objective, fit: Fit) -> list[Fit]:
+    """With one input's dead time changed, if a scan finds one that helps the equation as it stands."""
+    family, samples = objective.family, objective.samples
+    scanned = family.of_kind("delay") & family.having("optional")
+    if not len(places := np.flatnonzero(scanned)):
+        return []
+    shifts = samples.interval * np.geomspace(0.5, max(np.diff(samples.edges).max() / 5, 1), _SHIFTS)
+    shifts, priors = np.r_[0.0, shifts, -shifts], family.priors
+    thetas = np.tile(fit.theta, (len(places), len(shifts), 1))
+    thetas[np.arange(len(places)), :, places] += shifts
+    thetas = np.where(scanned, thetas.clip(priors.low, priors.high), thetas).reshape(-1, len(scanned))
+    values = objective.values(thetas, Fit(fit.theta, fit.free | scanned, fit.solver))
+    best = thetas[values.argmin()]
+    guess = Fit(best, np.where(scanned, best > 0, fit.free), fit.solver)
+    return [guess] if values.min() < values[0] - _WORTH_A_FIT else []
 
 
 def likely_delays(family: Family, signals: Signals) -> np.ndarray:
+    """From the equation's weak form on smoothed derivatives."""
     rows = len(signals.polynomials)
     per_scale = signals.time_scale * rows / sum(time[-1] - time[0] for time in signals.times)
     width = max(min(round(0.4 * per_scale), rows // (40 * len(signals.times))), 1)

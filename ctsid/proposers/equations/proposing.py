@@ -211,7 +211,7 @@ def with_straight_inputs(study: Study, found: Search, work: Work) -> Search | No
     if study.settings.hold or not leader.family.holds:
         return None
     noise = np.min(leader.best.fit.theta[leader.family.of_kind("noise")] / leader.family.spreads)
-    inputs = np.vstack([record.inputs for record in data.records])
+    inputs = data.all_inputs
     # On average, a line sags from the curve by a twelfth of the second difference.
     sags = np.array([np.diff(column[~np.isnan(column)], 2).std() for column in inputs.T]) / 12
     differs = (sags > noise * np.nanstd(inputs, axis=0) / 2) & np.equal(leader.family.holds, "cubic")

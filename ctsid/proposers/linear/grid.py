@@ -24,6 +24,13 @@ _MOST_RECORDS = 12
 """Each adds its initial state to every regression. The others join in once the structure is found."""
 
 
+def _most_telling(records: Sequence[Record]) -> list[int]:
+    """The one in which each input moves most, and then the longest."""
+    liveliest = np.nan_to_num([len(r) * np.nanvar(r.inputs, axis=0) for r in records]).argmax(axis=0)
+    longest = np.argsort([-len(r) for r in records], kind="stable")
+    return sorted(list(dict.fromkeys([*liveliest.tolist(), *longest.tolist()]))[:_MOST_RECORDS])
+
+
 @dataclass(frozen=True, eq=False)
 class Grid:
     samples: Samples
@@ -39,7 +46,7 @@ class Grid:
     @classmethod
     def of(cls, records: Sequence[Record], holds: Sequence[Hold]) -> "Grid":
         """The inputs are scaled, but not centred."""
-        numbers = sorted(np.argsort([-len(r) for r in records], kind="stable")[:_MOST_RECORDS].tolist())
+        numbers = _most_telling(records)
         samples = Samples.of([records[number] for number in numbers], holds)
         interval = float(samples.intervals.sum() / np.count_nonzero(samples.intervals))
         outputs, inputs = np.concatenate([r.outputs for r in records]), samples.polynomials[:, :, 0]

@@ -75,4 +75,5 @@ def _opening_rows(samples: Samples, output: int, asked: bool) -> int:
         return 0
     # Beyond what so many rows of noise would add, which for coloured noise is more.
     excess = (whole.errors @ whole.errors) / (rest.errors @ rest.errors + 1e-300) - 1
-    return rows * bool(excess * rest.rows > TUNING.decisive + 2 * rows * rest.rows / max(rest.seen.sum(), 1))
+    opening = (whole.seen.sum() - rest.seen.sum()) / max(rest.seen.sum(), 1)
+    return rows * bool((excess - 2 * opening) * rest.rows > TUNING.decisive)

@@ -16,13 +16,15 @@ from ctsid.model.noise import NOISE_FLOOR
 from ctsid.numerics.levenberg_marquardt import Step, levenberg_marquardt
 from ctsid.numerics.quadratics import solve
 from ctsid.proposers.costs import STATE_COST
-from ctsid.proposers.linear.modal import FASTEST, SLOWEST, responses
+from ctsid.proposers.linear.modal import DAMPINGS, FASTEST, SLOWEST, responses
 from ctsid.selection.criterion import Complexity, Score
 
 _STEP = 1e-6
 _GAIN_WIDTH, _START_WIDTH = 5.0, 2.0
 """Of their priors. The second keeps a path without gain from following a drift with its initial state."""
 _DAMPINGS = np.log([1.001, 30.0])
+_QUICKEST = math.log(FASTEST * DAMPINGS[1])
+"""Of rate times damping. The modes' series cannot follow a shorter second lag."""
 LONGEST_DELAY = 1 / 3
 """As a share of the longest record."""
 
@@ -94,6 +96,8 @@ class PathFit:
         own = [[0.0, path.delay, *path.pole, *[0.0] * (len(path.pole) * records)] for path in paths]
         self._places = np.cumsum([1, *map(len, own)])[:-1].tolist()
         self.values = np.clip(np.concatenate([[0.0], *own]) if values is None else values, *self._limits[:2])
+        for at in (at for at, path in zip(self._places, paths, strict=True) if len(path.pole) == 2):
+            self.values[at + 3] = min(self.values[at + 3], _QUICKEST - self.values[at + 2])
         courses = [self._course(place, path) for place, path in zip(self._places, paths, strict=True)]
         self.columns = np.vstack([np.ones(len(samples)), *(course[0] for course in courses)])
         """What the offset and the gains multiply."""

@@ -13,8 +13,8 @@ from ctsid.engine.simulator import Solver
 from ctsid.inference.objective import Fit
 from ctsid.model.family import Family
 from ctsid.model.noise import Observation
-from ctsid.proposers.blocks.fitting import refitted
 from ctsid.proposers.candidate import OdeCandidate
+from ctsid.proposers.gains import refitted
 from ctsid.proposers.linear.grid import Grid, is_coloured, levelled
 from ctsid.proposers.noise_models import first_guesses
 from ctsid.proposers.process.building import process_family

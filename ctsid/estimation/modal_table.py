@@ -1,6 +1,6 @@
 """The modal table of a linear or block model."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 
 import numpy as np
 from msgspec import structs
@@ -9,7 +9,8 @@ from scipy.ndimage import uniform_filter1d
 from ctsid.data.records import Dataset
 from ctsid.data.units import seconds_in
 from ctsid.expr.equations import Estimate
-from ctsid.proposers.blocks.model import LinearBlock, tag
+from ctsid.proposers.blocks.building import BlockDiagram
+from ctsid.proposers.blocks.model import BlockModel, tag
 from ctsid.proposers.linear.grid import Grid, levelled
 from ctsid.results.modal import VibrationMode
 
@@ -19,12 +20,16 @@ _LEAST_POWER = 0.01
 
 
 def modal_table(
-    block: LinearBlock, estimates: Mapping[str, Estimate], data: Dataset
+    plant: BlockModel, parameters: Sequence[Estimate], data: Dataset
 ) -> tuple[VibrationMode, ...]:
     """From the slowest. An integrator is no mode of vibration, and is left out."""
+    # A parameter is printed under another name if a channel has its own.
+    diagram = BlockDiagram(plant, data)
+    own_names = dict(zip(diagram.vocabulary().parameters, diagram.named, strict=True))
+    estimates = {own_names.get(row.name): row for row in parameters}
     hertz, (lowest, highest) = 1 / (seconds_in(data) or 1.0) / (2 * np.pi), input_band(data)
     outputs, modes = data.output_names, []
-    for mode in (each for each in block.modes if each.kind != "integrator"):
+    for mode in (each for each in plant.main.modes if each.kind != "integrator"):
 
         def weights(kind: str, label: str = mode.label) -> np.ndarray:
             rows = (estimates.get(kind + label + tag((outputs, n))) for n in range(len(outputs)))
