@@ -16,7 +16,7 @@ _STIFF_STEPS = 16
 """For each row, roughly."""
 
 
-class _Kernel:
+class Kernel:
     """A draft compiles in a third of the time, and gives the same numbers at two thirds of the speed."""
 
     def __init__(self, design: Design) -> None:
@@ -27,12 +27,18 @@ class _Kernel:
         self._optimised: Callable[..., None] | None = None
 
     def __call__(self, *arguments: Any) -> None:
-        (self._optimised or self._suiting(Arguments(*arguments)))(*arguments)
+        if (code := self._optimised) is None:
+            given: Any = Arguments(*arguments)
+            code = self.suiting(given.particles, given.last_segment - given.first_segment, given.least_steps)
+        code(*arguments)
 
-    def _suiting(self, given: Any) -> Callable[..., None]:
-        design, rows = self._design, (given.last_segment - given.first_segment) * SEGMENT_ROWS
-        steps = _STIFF_STEPS if design.method == "stiff" or design.looks_ahead == 1 else given.least_steps
-        self._steps += given.particles / design.lanes * rows * steps
+    def suiting(self, particles: int, segments: int, least_steps: float) -> Callable[..., None]:
+        """The machine code for this much further work."""
+        if self._optimised:
+            return self._optimised
+        design = self._design
+        steps = _STIFF_STEPS if design.method == "stiff" or design.looks_ahead == 1 else least_steps
+        self._steps += particles / design.lanes * segments * SEGMENT_ROWS * steps
         if self._steps >= _STEPS_AS_A_DRAFT:
             self._optimised = loaded(self._path, KINDS, self._source, "optimised")
             return self._optimised
@@ -41,9 +47,9 @@ class _Kernel:
 
 
 @lru_cache(maxsize=512)
-def compiled(design: Design) -> Callable[..., None]:
+def compiled(design: Design) -> Kernel:
     """It takes `kernel.Arguments`, with arrays by address, and releases the GIL while it runs."""
-    return _Kernel(design)
+    return Kernel(design)
 
 
 def kernel_path(design: Design, suffix: str) -> Path:

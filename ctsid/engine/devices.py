@@ -53,7 +53,7 @@ class CardSimulator(Simulator):
         """
         outputs = len(self.space.sensors)
         ends = self._card.run(
-            thetas, self._own_parameters(thetas.shape[1]), self._memory_rows, 2 * outputs + 1
+            thetas, self._own_parameters(thetas.shape[1]), self.memory_rows, 2 * outputs + 1
         )
         sums, total = ends[:-1].T, self._total(ends[:outputs])
         lost = np.isnan(ends).any(axis=0)

@@ -1,6 +1,8 @@
 """A state space run along records, for a batch of parameter vectors."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from contextlib import contextmanager
+from ctypes import c_void_p, cast
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 from itertools import pairwise
@@ -9,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from msgspec import Struct, structs
 
-from ctsid.engine.compiling import compiled
+from ctsid.engine.compiling import Kernel, compiled
 from ctsid.engine.exact import modes_of
 from ctsid.engine.kernel import SPRINTERS, Design, Keep, memory_rows
 from ctsid.engine.samples import SEGMENT_ROWS, Samples
@@ -65,10 +67,22 @@ class Sums(NamedTuple):
 class _Bound(NamedTuple):
     """A kernel, with the arguments that are the same in every call."""
 
-    kernel: Callable[..., None]
+    kernel: Kernel
     settled: tuple[float, ...]
     arrays: list[np.ndarray]
     """Those behind the addresses. Two threads may both build a cached property, which then keeps only one."""
+
+
+class Entry(NamedTuple):
+    """How a traced loop calls the first method's kernel, to run through all the records."""
+
+    address: int
+    """Zero if there is none."""
+    segments: int
+    own: int
+    settled: tuple[float, ...]
+    retries: bool
+    """Whether a lane that fails would go to another method."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -139,6 +153,15 @@ class Simulator:
         """(rows, quantities) for one parameter vector."""
         return np.concatenate([kept[:, :, 0] for _, kept in self.windows(theta[None], keep)])
 
+    @contextmanager
+    def entry(self, parameters: int, particles: int) -> Iterator[Entry]:
+        """For about so many particles in all, and without a kernel for none. Its addresses hold meanwhile."""
+        method, *others = self.solver.methods
+        bound, segments = self._bound(method, False), len(self.samples.segments)
+        code = bound.kernel.suiting(particles, segments, self.solver.least_steps) if particles else None
+        start = cast(code, c_void_p).value or 0  # type: ignore[arg-type]
+        yield Entry(start, segments, self._own_parameters(parameters), bound.settled, bool(others))
+
     def _total(self, misfits: np.ndarray) -> np.ndarray:
         return misfits.max(axis=0) if self.space.shape == "uniform" else misfits.sum(axis=0)
 
@@ -146,15 +169,15 @@ class Simulator:
         return (parameters - self.space.shared) // (len(self.samples.edges) - 1)
 
     def _started(self, thetas: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        table = np.empty((thetas.shape[1], self._padded_length(len(thetas))))
+        table = np.empty((thetas.shape[1], self.padded_length(len(thetas))))
         table[:, : len(thetas)], table[:, len(thetas) :] = thetas.T, thetas[-1:].T if len(thetas) else 0
-        return table, np.zeros((self._memory_rows, table.shape[1]))
+        return table, np.zeros((self.memory_rows, table.shape[1]))
 
     def _padded(self, particles: np.ndarray) -> np.ndarray:
         """Spare lanes repeat the last particle, so that they ask for no steps of their own."""
-        return particles.take(np.arange(self._padded_length(len(particles))), mode="clip")
+        return particles.take(np.arange(self.padded_length(len(particles))), mode="clip")
 
-    def _padded_length(self, particles: int) -> int:
+    def padded_length(self, particles: int) -> int:
         return particles + -particles % (self.lanes * (SPRINTERS if self._sprints(particles) else 1))
 
     def _sprints(self, particles: int) -> bool:
@@ -166,7 +189,7 @@ class Simulator:
             len(self.samples) >= _SPRINT_SEGMENTS * SEGMENT_ROWS * (len(self.samples.edges) - 1)
             and self.solver.least_steps <= _SPRINT_STEPS
             and not self.samples.repeats_a_time
-            and self._memory_rows <= _SMALL_MODEL
+            and self.memory_rows <= _SMALL_MODEL
             and self.space.size <= _SPRINT_NODES
             and not self._is_exact
             and not (self.space.compares or self.space.rest or self.space.steady_rows)
@@ -199,7 +222,7 @@ class Simulator:
         kernels = self._kernels
         if (method, sprints) not in kernels:
             arrays = self._arrays
-            settled = *map(address, arrays), *self._control(method)
+            settled = *map(address, arrays), *map(float, self._control(method))
             kernels[method, sprints] = _Bound(compiled(self._design(method, sprints)), settled, arrays)
         return kernels[method, sprints]
 
@@ -231,10 +254,10 @@ class Simulator:
     @cached_property
     def lanes(self) -> int:
         vector = vector_bytes() // np.dtype(self.precision).itemsize
-        return 2 * vector if self._memory_rows <= _SMALL_MODEL else vector
+        return 2 * vector if self.memory_rows <= _SMALL_MODEL else vector
 
     @cached_property
-    def _memory_rows(self) -> int:
+    def memory_rows(self) -> int:
         return memory_rows(self.space, self.samples.holds)
 
     @cached_property

@@ -28,7 +28,7 @@ def widened(
     # A block that alone sets a parameter would send it to infinity, so its even share stays in.
     steps = np.vstack(
         [
-            whole.curvature.less(curvature, 1 - 1 / blocks).solved((slope - whole.slope / blocks)[None])
+            whole.curvature.less(curvature, 1 - 1 / blocks).solved(slope - whole.slope / blocks)
             for slope, curvature in map(whole.part, range(blocks))
         ]
     )

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 from scipy.special import gammaln
@@ -28,10 +29,11 @@ def misfits_of(shape: NoiseShape, squares: np.ndarray, freedom: np.ndarray) -> n
     return squares if shape == "gaussian" else np.sqrt(squares)
 
 
-def log_likelihoods(
-    shape: NoiseShape, misfits: np.ndarray, log_weights: np.ndarray, counts: np.ndarray, freedom: np.ndarray
-) -> np.ndarray:
-    """Of `counts` samples whose log weights, each minus a log variance, sum to `log_weights`."""
+def log_likelihoods(shape: NoiseShape, misfits: Any, log_weights: Any, counts: Any, freedom: Any) -> Any:
+    """Of `counts` samples whose log weights, each minus a log variance, sum to `log_weights`.
+
+    They are arrays or, for Gaussian noise, may be traced values.
+    """
     if shape == "gaussian":
         standard = -(misfits + counts * math.log(math.tau)) / 2
     elif shape == "laplace":

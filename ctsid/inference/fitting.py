@@ -1,21 +1,14 @@
 """The most probable parameters of one structure, by Levenberg-Marquardt on the likelihood."""
 
 import math
-from collections.abc import Callable
 
 import numpy as np
 from msgspec import structs
 
 from ctsid.engine.simulator import LOOSEST, Solver
+from ctsid.inference.fit_loop import descend
 from ctsid.inference.objective import Fit, Objective
-from ctsid.numerics.levenberg_marquardt import Step, levenberg_marquardt
-from ctsid.numerics.quadratics import damped_steps
 
-_DAMPING_FAN = np.array([0, 1e-2, 1e-1, 1, 30, 1e4])
-"""Lanes are free, so each iteration tries this whole fan around the last damping that worked."""
-_STRIDES = np.array([[0.4], [5.0]])
-"""Of the undamped step. The long one is for where Fisher's information overstates the curvature."""
-_LEAST_DAMPING, _DAMPING_AFTER_FAILURE = 1e-10, 100.0
 _TOLERANCE_PER_NOISE = 0.01
 _TIGHTEST = 1e-6
 _NEGLIGIBLE = 0.01
@@ -57,45 +50,12 @@ def optimised(
 
     It ends when an iteration gains less than `gain`, or too little ever to bring the deviance below `bar`.
     """
-    coordinates, errors, simulations = objective.coordinates, np.ones(1), start.simulations
-
-    def linearised(theta: np.ndarray) -> tuple[float, Callable[[float], Step[np.ndarray]]] | None:
-        nonlocal errors, simulations
-        fit = structs.replace(start, theta=theta)
-        simulations += 1 + int(varied.sum())
-        if (quadratic := objective.quadratic(fit, varied)) is None:
-            return None
-        value, slope, curvature, errors = (
-            quadratic.value,
-            quadratic.slope,
-            quadratic.curvature,
-            quadratic.errors,
-        )
-
-        def step(damping: float) -> Step[np.ndarray]:
-            nonlocal simulations
-            fan = max(damping, _LEAST_DAMPING) * _DAMPING_FAN
-            steps = damped_steps(slope, curvature, fan, *coordinates.limits(theta, varied))
-            if np.max(-np.sum(steps * (2 * slope + curvature.times(steps)), axis=1), initial=0) < gain:
-                return Step(theta, value, math.inf)
-            trials = coordinates.moved(theta, np.vstack([steps, _STRIDES * steps[0]]), varied)
-            trials = np.vstack([trials, coordinates.by_ratios(theta, trials)])
-            values = objective.values(trials, fit)
-            simulations, best = simulations + len(trials), int(np.argmin(values))
-            if not values[best] < value:
-                return Step(theta, value, damping if damping <= 1 else math.inf)
-            chosen = best % (len(steps) + len(_STRIDES))
-            return Step(
-                trials[best], float(values[best]), 10 * fan[chosen] if 0 < chosen < len(fan) else damping
-            )
-
-        return value, step
-
-    first = Step(coordinates.within_bounds(start.theta, varied), math.inf, 1e-3)
-    bar += float(objective.penalties(first.point, start.free))
-    theta, value, _ = levenberg_marquardt(first, linearised, iterations, gain, _DAMPING_AFTER_FAILURE, bar)
+    first = structs.replace(start, theta=objective.coordinates.within_bounds(start.theta, varied))
+    if bar < math.inf:
+        bar += float(objective.penalties(first.theta, start.free))
+    theta, value, errors, spent = descend(objective, first, varied, gain, iterations, bar)
     deviance = value - float(objective.penalties(theta, start.free))
-    return structs.replace(start, theta=theta, deviance=deviance, simulations=simulations), errors
+    return Fit(theta, start.free, start.solver, deviance, start.simulations + spent), errors
 
 
 def refine_tolerance(

@@ -72,6 +72,11 @@ class Objective:
         """The number of observations, over all outputs. Censored ones say too little to count."""
         return int(self.samples.exact_counts.sum())
 
+    @property
+    def nudge(self) -> float:
+        """For derivatives. A switch moves the trajectory in small jumps, which a tiny one would not see."""
+        return 1e-4 if self.family.space.switches else 1e-7
+
     def hiding(self, rows: np.ndarray) -> "Objective":
         return replace(self, samples=self.samples.without(rows))
 
@@ -137,13 +142,10 @@ class Objective:
         return np.where(np.isnan(deviances), np.inf, deviances + self.penalties(thetas, fit.free))
 
     def penalties(self, thetas: np.ndarray, mask: np.ndarray) -> np.ndarray:
-        """Minus twice the log prior in the fitter's coordinates.
-
-        The priors of noise sizes are left to the sampler, since they would pin a small one down.
-        """
-        mask = mask & ~self.coordinates.by_variance
-        stretch = np.log(thetas[..., mask & self.coordinates.positive]).sum(axis=-1)
-        return self.family.priors.penalties(thetas)[..., mask].sum(axis=-1) - 2 * stretch
+        """Minus twice the log prior in the fitter's coordinates, without the noises' sizes."""
+        return self.coordinates.axes.penalty(np, thetas, self.family.priors.penalties(thetas), mask).sum(
+            axis=-1
+        )
 
     def innovations(self, fit: Fit, drawn: bool = True) -> tuple[np.ndarray, np.ndarray]:
         """(rows, outputs) each: the whitened prediction errors, NaN where unobserved, and their weights.
@@ -190,7 +192,7 @@ class Objective:
         The Jacobian comes from one batch of perturbed simulations. Each experiment's own parameters touch
         its rows only, so all experiments share the lanes for those. `groups` gives each row a number.
         """
-        theta, samples, layout = fit.theta, self.samples, self._layout(varied)
+        theta, samples, layout = fit.theta, self.samples, self.layout(varied)
         thetas, per_step = self._perturbed(theta, varied, layout.indices)
         simulator, cuts = self.simulator(fit.free | varied, fit.solver), samples.edges
         cuts = cuts if groups is None else np.union1d(cuts, np.flatnonzero(np.diff(groups)) + 1)
@@ -215,13 +217,13 @@ class Objective:
         if (lost := ~np.isfinite(grams.diagonal(axis1=1, axis2=2))).any():
             lost[:, : layout.shared] = lost[:, : layout.shared].any(axis=0)
             grams[lost[:, None] | lost[:, :, None]] = 0.0
-        (slope, curvature), (pull, bend) = layout.summed(grams, records), self.coordinates.prior_terms(theta)
-        share = np.where(self.coordinates.by_variance, 1e-14, 1.0)
-        curvature = curvature.plus((bend * share)[varied])
+        slope, curvature = layout.summed(grams, records)
+        pull, bend = self.coordinates.axes.in_a_fit(np, *self.coordinates.prior_terms(theta))
+        curvature = curvature.plus(bend[varied])
         self.coordinates.add_prior_coupling(curvature.core, theta, varied)
         return Quadratic(
             float(value),
-            slope + (pull * share)[varied],
+            slope + pull[varied],
             curvature,
             np.sqrt(totals[1] / np.maximum(samples.exact_counts, 1)) / self.family.spreads,
             layout,
@@ -234,17 +236,13 @@ class Objective:
         self, theta: np.ndarray, varied: np.ndarray, indices: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """θ and its perturbations; then, by record and lane, the scale to δ."""
-        priors, (records, count) = self.family.priors, indices.shape
-        sizes = np.where(self.coordinates.positive, theta, priors.unit + np.abs(theta - priors.centre))
-        # A switch moves the trajectory in small jumps, which a tiny difference would not see.
-        steps = (1e-4 if self.family.space.switches else 1e-7) * sizes * varied
-        steps[theta + steps > priors.high] *= -1
+        (records, count), steps = indices.shape, self.coordinates.axes.nudge(np, theta, self.nudge) * varied
         thetas, factors = theta[None].repeat(1 + count, axis=0), np.ones((records, 1 + count))
         thetas[np.arange(1, 1 + count), indices] += steps[indices]
         factors[:, 1:] = (self.coordinates.units(theta) / np.where(steps != 0, steps, np.inf))[indices]
         return thetas, factors
 
-    def _layout(self, varied: np.ndarray) -> Layout:
+    def layout(self, varied: np.ndarray) -> Layout:
         if (key := varied.tobytes()) not in self._layouts:
             self._layouts[key] = Layout.of(varied, self.family.space.shared, len(self.samples.edges) - 1)
         return self._layouts[key]
@@ -302,8 +300,7 @@ def _gaussian_scores(kept: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarr
     return means, variances, moved != 0
 
 
-@traced
-def _fill_scores(loops: Loops, kept: Table, means: Table, variances: Table, moved: Table) -> None:
+def fill_scores(loops: Loops, kept: Table, means: Table, variances: Table, moved: Table) -> None:
     for row in loops.range(kept.length):
         for o in loops.range(means.shape[1]):
             error, weight = kept[row, 2 * o, 0], kept[row, 2 * o + 1, 0]
@@ -316,6 +313,9 @@ def _fill_scores(loops: Loops, kept: Table, means: Table, variances: Table, move
                 error * root,
                 (1 - error * error * weight) * math.sqrt(0.5),
             )
+
+
+_fill_scores = traced(fill_scores)
 
 
 def filled(theta: np.ndarray, free: np.ndarray, particles: np.ndarray) -> np.ndarray:

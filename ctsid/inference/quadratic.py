@@ -32,12 +32,23 @@ class Layout(NamedTuple):
         places = np.where(varied, np.cumsum(varied), varied.sum() + 1)[indices]
         return cls(indices, np.pad(places, ((0, 0), (1, 0))), 1 + len(common), 1 + int(varied.sum()))
 
+    @property
+    def in_blocks(self) -> bool:
+        count, lanes = self.places.shape
+        return count > 1 and self.size - self.shared == count * (lanes - self.shared) > _FEW
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Of the curvature: the size of its core, and then the number and the size of any blocks."""
+        count, lanes = self.places.shape
+        return (self.shared - 1, count, lanes - self.shared) if self.in_blocks else (self.size - 1,)
+
     def summed(self, grams: np.ndarray, records: np.ndarray) -> tuple[np.ndarray, Curvature]:
         """The slope and the curvature, from (stretches, lanes, lanes) and the record of each."""
         shared, (count, lanes) = self.shared, self.places.shape
         if count == 1:
             whole = grams.sum(axis=0)
-        elif self.size - shared == count * (lanes - shared) > _FEW:
+        elif self.in_blocks:
             own = np.zeros((count, lanes - shared, lanes))
             np.add.at(own, records, grams[:, shared:])
             core = grams[:, :shared, :shared].sum(axis=0)

@@ -1,6 +1,5 @@
 """The Levenberg-Marquardt loop, for any problem that can linearise itself."""
 
-import math
 from collections.abc import Callable
 from typing import Generic, NamedTuple, TypeVar
 
@@ -22,14 +21,13 @@ def levenberg_marquardt(
     iterations: int,
     gain: float,
     least_damping: float,
-    bar: float = math.inf,
 ) -> Step[Point]:
     """`linearised` gives a point's loss, and the step from there for any damping; or None if it diverges.
 
-    It ends when an iteration gains less than `gain`, or too little ever to bring the loss below `bar`.
+    It ends when an iteration gains less than `gain`.
     """
     best = start
-    for left in range(iterations, 0, -1):
+    for _ in range(iterations):
         if (local := linearised(best.point)) is None:
             break
         loss, step = local
@@ -39,6 +37,6 @@ def levenberg_marquardt(
         if not trial.loss < loss:
             return best._replace(loss=loss)
         best, gained = trial._replace(damping=trial.damping / _FACTOR), loss - trial.loss
-        if gained < gain or best.loss - left * gained > bar:
+        if gained < gain:
             break
     return best

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Sequence
-from typing import Literal, cast
+from typing import Any, Literal, NamedTuple, cast
 
 import numpy as np
 from msgspec import Struct
@@ -121,6 +121,51 @@ class Prior(Struct, frozen=True, omit_defaults=True):
         return math.log(spread * max(self.below(self.high) - self.below(self.low), 1e-300))
 
 
+class Laws(NamedTuple):
+    """Priors' formulas, for all parameters as arrays or for one in a traced loop. `on` is NumPy or `Loops`.
+
+    `z` is the part of a departure that no tie accounts for.
+    """
+
+    centre: Any
+    scale: Any
+    low: Any
+    logarithmic: Any
+    broad: Any
+    flat: Any
+    peaked: Any
+
+    def departure(self, on: Any, value: Any) -> Any:
+        """From the centre, in scales."""
+        inside = on.where(self.logarithmic, on.where(value < self.low, self.low, value), 1.0)
+        by_ratio = on.log(inside / on.where(self.logarithmic, self.centre, 1.0))
+        return on.where(self.logarithmic, by_ratio, value - self.centre) / self.scale
+
+    def penalty(self, on: Any, departure: Any, z: Any) -> Any:
+        others = on.where(self.peaked, 2.0 * abs(z), on.where(self.flat, 0.0, z * z))
+        # A logarithm's density changes with the value itself.
+        return on.where(
+            self.broad, 3.0 * on.log(1.0 + 0.5 * z * z), others + 2.0 * self._rate(on) * departure
+        )
+
+    def pull_and_weight(self, on: Any, z: Any) -> tuple[Any, Any]:
+        """Half the penalty's slope by `z`, and the weight of its square."""
+        rounded = 1.0 / on.where(abs(z) < _ROUNDED_PEAK, _ROUNDED_PEAK, abs(z))
+        weight = on.where(self.peaked, rounded, on.where(self.broad, 3.0 / (2.0 + z * z), 1.0))
+        return on.where(self.flat, 0.0, weight * z), weight
+
+    def stretch(self, on: Any, departure: Any) -> Any:
+        """The departure's slope by the parameter in its unit."""
+        return on.exp(-self._rate(on) * departure)
+
+    def in_units(self, on: Any, departure: Any, pull: Any, weight: Any) -> tuple[Any, Any]:
+        stretch = self.stretch(on, departure)
+        return (pull + self._rate(on)) * stretch, weight * stretch * stretch
+
+    def _rate(self, on: Any) -> Any:
+        return on.where(self.logarithmic, self.scale, 0.0)
+
+
 class PriorVector:
     """Priors, evaluated on (..., parameters) arrays. They are independent but for their `ties`."""
 
@@ -131,10 +176,11 @@ class PriorVector:
             for field in ("centre", "scale", "unit", "low", "high", "log_normaliser")
         )
         self.logarithmic = np.array([prior.logarithmic for prior in priors], dtype=bool)
-        self.broad, self._flat, self._peaked = (
+        self.broad, flat, peaked = (
             np.array([prior.shape == shape for prior in priors], dtype=bool)
             for shape in ("broad", "uniform", "laplace")
         )
+        self.laws = Laws(self.centre, self.scale, self.low, self.logarithmic, self.broad, flat, peaked)
         ties = [(i, i - back, share) for i, prior in enumerate(priors) for back, share in prior.ties]
         self._tied = np.unique(np.array([pair[:2] for pair in ties], dtype=int))
         self._freeing = np.eye(len(self._tied))
@@ -146,7 +192,7 @@ class PriorVector:
     def draw(self, rng: np.random.Generator, count: int) -> np.ndarray:
         theta = np.array([prior.quantiles(rng.random(count)) for prior in self._priors]).T
         if len(tied := self._tied):
-            parts = self._departures(theta)[:, tied].T
+            parts = self.laws.departure(np, theta)[:, tied].T
             moves = solve_triangular(self._freeing, parts, lower=True).T * self.scale[tied]
             centre, ratios = self.centre[tied], np.exp(np.minimum(moves, 100))
             values = np.where(self.logarithmic[tied], centre * ratios, centre + moves)
@@ -160,25 +206,10 @@ class PriorVector:
         z[..., self._tied] = departures[..., self._tied] @ self._freeing.T
         return z
 
-    def _departures(self, theta: np.ndarray) -> np.ndarray:
-        z = (theta - self.centre) / self.scale
-        if (log := self.logarithmic).any():
-            z[..., log] = np.log(np.maximum(theta, self.low)[..., log] / self.centre[log]) / self.scale[log]
-        return z
-
     def penalties(self, theta: np.ndarray) -> np.ndarray:
         """Minus twice each parameter's log density, up to a constant, ignoring the cut."""
-        z = self._independent(departures := self._departures(theta))
-        penalty = 3 * np.log1p(0.5 * z * z)
-        if (other := ~self.broad).any():
-            z = z[..., other]
-            rise = np.where(self._peaked[other], 2 * np.sign(z), z * ~self._flat[other])
-            penalty[..., other] = z * (rise + 2 * (self.logarithmic * self.scale)[other])
-            if len(self._tied):  # A logarithm's density changes with the value itself.
-                penalty[..., other] += (
-                    2 * (departures[..., other] - z) * (self.logarithmic * self.scale)[other]
-                )
-        return penalty
+        departures = self.laws.departure(np, theta)
+        return self.laws.penalty(np, departures, self._independent(departures))
 
     def log_density(self, theta: np.ndarray) -> np.ndarray:
         """The joint log density of the parameters: minus infinity outside their bounds."""
@@ -188,21 +219,15 @@ class PriorVector:
 
     def slope_and_curvature(self, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Half the penalties' derivative by each parameter in its `unit`, and a positive second one."""
-        z, weight, stretch = self._local(theta)
-        pull, tied = weight * z * ~self._flat, self._tied
+        departures, tied = self.laws.departure(np, theta), self._tied
+        pull, weight = self.laws.pull_and_weight(np, self._independent(departures))
         pull[..., tied] = pull[..., tied] @ self._freeing
         weight[..., tied] = weight[..., tied] @ self._freeing**2
-        return (pull + self.logarithmic * self.scale) * stretch, weight * stretch**2
+        return self.laws.in_units(np, departures, pull, weight)
 
     def coupling(self, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The tied parameters' indices, and their part of the curvature's matrix less its diagonal."""
-        _, weight, stretch = (part[self._tied] for part in self._local(theta))
-        slopes = self._freeing * stretch
-        return self._tied, slopes.T @ (weight[:, None] * slopes) * (1 - np.eye(len(slopes)))
-
-    def _local(self, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The independent parts, the weights of their squares, and each departure's slope by its `unit`."""
-        z = self._independent(departures := self._departures(theta))
-        weight = np.where(self.broad, 3 / (2 + z * z), 1.0)
-        weight = np.where(self._peaked, 1 / np.maximum(np.abs(z), _ROUNDED_PEAK), weight)
-        return z, weight, np.exp(-self.scale * departures * self.logarithmic)
+        departures, tied = self.laws.departure(np, theta), self._tied
+        weight = self.laws.pull_and_weight(np, self._independent(departures))[1][tied]
+        slopes = self._freeing * self.laws.stretch(np, departures)[tied]
+        return tied, slopes.T @ (weight[:, None] * slopes) * (1 - np.eye(len(slopes)))

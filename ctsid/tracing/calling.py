@@ -20,7 +20,7 @@ _FORMATS = {"reals": "Q", "count": "q", "scalar": "d"}
 class traced:
     """Compiled for each combination of arguments' types, and kept on disk. It releases the GIL.
 
-    Arguments are arrays, numbers, and named tuples of those. Results are written into arrays, which must not
+    Arguments are arrays, numbers, and tuples of those. Results are written into arrays, which must not
     overlap another argument.
     """
 
@@ -117,5 +117,5 @@ def _rebuilt(loops: Loops, argument: Any, words: Iterator[Any]) -> Any:
         array, *sizes = (next(words) for _ in range(1 + argument.ndim + len(_strides(argument))))
         return loops.table(_NAMES[argument.dtype], array, sizes[: argument.ndim], sizes[argument.ndim :])
     if isinstance(argument, tuple):
-        return type(argument)(*(_rebuilt(loops, field, words) for field in argument))
+        return tuple.__new__(type(argument), [_rebuilt(loops, field, words) for field in argument])
     return next(words) > 0 if _number_type(argument) == "flag" else next(words)

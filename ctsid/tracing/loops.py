@@ -28,7 +28,7 @@ class Table:
         self, loops: "Loops", dtype: str, address: Raw, shape: Sequence[Value], strides: Sequence[Value]
     ) -> None:
         """`strides` are in bytes, and leave out the last axis if that is contiguous."""
-        self._loops, self._dtype, self._address = loops, dtype, address
+        self._loops, self._dtype, self.address = loops, dtype, address
         self.shape, self._strides = tuple(shape), tuple(strides)
 
     @property
@@ -56,7 +56,7 @@ class Table:
 
     def _start(self, indices: Sequence[Real]) -> Raw:
         offset = sum(self._index(axis, index) * self._strides[axis] for axis, index in enumerate(indices))
-        return self._moved(self._address, "i8", offset)
+        return self._moved(self.address, "i8", offset)
 
     def _place(self, indices: Sequence[Real]) -> Raw:
         element, strided = ELEMENTS[self._dtype], len(self._strides)
@@ -127,6 +127,26 @@ class Loops(VectorProgram):
         symbol = name if name == "tanh" else f"llvm.{name}.f64"
         raws = [self.cast(argument, Kind.SCALAR) for argument in arguments]
         return Value(self, Kind.SCALAR, self.called(symbol, Kind.SCALAR, Kind.SCALAR, *raws))
+
+    def call(self, address: Value, *arguments: Any) -> None:
+        """The compiled function at that address, which returns nothing. It takes a table by its address."""
+        types, raws = zip(*map(self._passed, arguments), strict=True)
+        function = self.text.pure(f"inttoptr i64 {address.raw} to void ({', '.join(types)})*", address.raw)
+        typed = ", ".join(f"{type_} {raw}" for type_, raw in zip(types, raws, strict=True))
+        self.text.statement(f"call void {function}({typed})", function, *raws)
+
+    def _passed(self, argument: Any) -> tuple[str, Raw]:
+        if isinstance(argument, Table):
+            return "i8*", argument.address
+        kind = argument.kind if isinstance(argument, Value) else Kind.COUNT
+        return "i64" if kind is Kind.COUNT else "double", self.cast(argument, kind)
+
+    # These have NumPy's names, so that one formula serves arrays and traced values.
+    def log(self, value: Value) -> Value:
+        return self.function("log", value)
+
+    def exp(self, value: Value) -> Value:
+        return self.function("exp", value)
 
     def sqrt(self, value: Value) -> Value:
         return self.unary("sqrt", value)

@@ -5,8 +5,9 @@ import pytest
 
 from ctsid.numerics import factorising
 from ctsid.numerics.dead_times import scan_dead_times
-from ctsid.numerics.quadratics import Curvature, damped_steps
+from ctsid.numerics.quadratics import Curvature
 from ctsid.numerics.regression import forward_selection, least_squares
+from tests.numerics.test_quadratics import damped_steps
 
 pytestmark = pytest.mark.filterwarnings("error")
 SOUND = np.array([[4.0, 1.0, 0.5], [1.0, 3.0, 0.0], [0.5, 0.0, 2.0]])

@@ -1,8 +1,24 @@
 import numpy as np
 import pytest
 
+from ctsid.numerics.elimination import Arrow, DampedSteps
 from ctsid.numerics.moves import Student
-from ctsid.numerics.quadratics import Blocks, Curvature, covariance, damped_steps
+from ctsid.numerics.quadratics import Blocks, Curvature, covariance
+from ctsid.tracing.calling import traced
+
+
+@traced
+def find(loops, local):
+    local.find(loops)
+
+
+def damped_steps(slope, curvature, dampings, low, high):
+    blocks = curvature.blocks.edges.shape[:2] if curvature.blocks else ()
+    local = DampedSteps.empty(Arrow.empty(len(curvature.core), *blocks), len(dampings))
+    curvature.copy_to(local.curvature)
+    local.slope[:], local.dampings[:], local.limits[:] = slope, dampings, (low, high)
+    find(local)
+    return local.steps
 
 
 def curvature_of(shared, sizes):
@@ -33,6 +49,7 @@ def test_blocks_are_inverted_as_a_dense_matrix_would_be(problem):
     curvature, scaled, units = problem
     inverse, shared = np.linalg.inv(scaled), len(curvature.core)
     assert np.allclose(curvature.dense() / np.outer(units, units), scaled)
+    assert np.allclose(curvature.solved(units) * units, inverse.sum(axis=1))
     marginal = covariance(curvature.eliminated()[0]) * np.outer(units, units)[:shared, :shared]
     assert np.allclose(marginal, inverse[:shared, :shared])
     assert curvature.log_determinant() == pytest.approx(
