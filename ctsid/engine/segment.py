@@ -120,7 +120,7 @@ class Segment:
             self.stepper.advance(given.time[row], given.intervals[row], attempt, accept, stiff, cut, locate)
 
     def _cut(self, row: Value, elapsed: Value, h: Value, alive: Value) -> tuple[Value, Value]:
-        """A step sees a delayed input's jump as a blend of both levels, which would mislead a condition."""
+        """A step sees a delayed input's jump as a blend of both levels, which misleads conditions."""
         program, pace = self._program, self._pace
 
         def known_in(expressions: Sequence[Expr]) -> dict[Expr, Real]:
@@ -147,11 +147,19 @@ class Segment:
         return self._program.cell(sum(abs(after - before))).value > 0.0
 
     def _conditions_on_delayed_steps(self) -> Iterator[tuple[Variable, DelayedInput, list[Call]]]:
-        comparisons = comparisons_in(self._drift)
+        comparisons = [*comparisons_in(self._drift), *self._releases()]
         for signal in _inputs_in(comparisons):
             source = self._inputs[signal.index]
             if isinstance(source, DelayedInput) and signal.shift == source.degree == 0:
                 yield signal, source, [each for each in comparisons if signal in variables(each)]
+
+    def _releases(self) -> Iterator[Call]:
+        """For each limit, the condition that a state lies there and is pulled away."""
+        for limit in self._space.limits:
+            state, rate = Variable(Role.STATE, limit.state), self._drift[limit.state]
+            for bound, lies, pulled in ((limit.low, "<=", ">"), (limit.high, ">=", "<")):
+                if bound is not None:
+                    yield Call("and", (Call(lies, (state, bound)), Call(pulled, (rate, ZERO))))
 
     def leap(self, row: Value) -> None:
         self.stepper.leap(self._given.intervals[row], self._design.sprint_steps, *self._step_towards(row)[:2])

@@ -52,7 +52,8 @@ class _Run(NamedTuple):
 class Direct(NamedTuple):
     """Its methods are traced. Each returns whether it has succeeded, and else the objective must be asked."""
 
-    entry: Entry
+    entry: Any
+    """An `Entry`."""
     coordinates: Any
     free: Any
     nudge: Any

@@ -31,7 +31,7 @@ class Arrow(NamedTuple):
     def empty(cls, shared: int, experiments: int = 0, own: int = 0) -> "Arrow":
         parts = (shared, shared), (experiments, own, shared), (experiments, own, own)
         room = shared + experiments * own, (shared, shared + 1), (experiments, own, own + shared + 1)
-        return cls(*map(np.empty, (*parts, *room)))
+        return cls(*_empty(*parts, *room))
 
     def multiply(self, loops: Loops, vector: Table, product: Table) -> None:
         shared, own = self.core.length, self.squares.shape[1]
@@ -90,6 +90,10 @@ class Arrow(NamedTuple):
             right[i] *= scales[i]
 
 
+def _empty(*shapes: int | tuple[int, ...]) -> list[np.ndarray]:
+    return [np.empty(shape) for shape in shapes]
+
+
 def _eliminate(loops: Loops, rows: Table) -> None:
     """Only the upper triangle is kept. A curvature needs no pivoting."""
     for k in loops.range(rows.length):
@@ -122,9 +126,7 @@ class DampedSteps(NamedTuple):
     @classmethod
     def empty(cls, curvature: Arrow, dampings: int, further: int = 0) -> "DampedSteps":
         size = len(curvature.scales)
-        return cls(
-            curvature, *map(np.empty, (size, dampings, (2, size), (dampings + further, size), (4, size)))
-        )
+        return cls(curvature, *_empty(size, dampings, (2, size), (dampings + further, size), (4, size)))
 
     def find(self, loops: Loops) -> None:
         """A parameter that most of the steps would take past a limit stops there, and the others make up."""

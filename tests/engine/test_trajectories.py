@@ -139,6 +139,14 @@ def test_limits_hold_a_state_and_let_it_go(space, simulator, method):
     assert area[-1] == pytest.approx(5, abs=1e-6)
 
 
+def test_a_delayed_step_lets_a_state_go_between_samples(space, simulator, method):
+    delays = np.array([0.21, 0.27, 0.29, 0.5])
+    railed = space("u", "0", delays="a", limits=[(0, "0", None)])
+    run = simulator(railed, TIME, np.where(TIME > 1.99, 1.0, -1.0), holds="zero", method=method)
+    simulated = outputs(run, np.outer(delays, [1, 0, 0]))[:, 0]
+    assert simulated == pytest.approx(np.maximum(TIME[:, None] - 2 - delays, 0), abs=1e-9)
+
+
 @pytest.mark.parametrize("root", ["sqrt(x)", "x^b"])
 def test_a_tank_runs_dry_and_fills_again(space, simulator, method, root):
     tanks = space(f"u - a*{root}, a*{root}", "1, 0", "x, v", limits=[(0, "0", None)])
