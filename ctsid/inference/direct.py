@@ -19,8 +19,8 @@ from ctsid.tracing.blas import Gram
 from ctsid.tracing.loops import Loops, Table
 from ctsid.tracing.program import Real, Value
 
-_MOST_VALUES = 2**19
-"""Of one run's innovations."""
+_MOST_VALUES, _VALUES_A_RECORD = 2**19, 2**11
+"""Of one run's innovations. Each record costs the objective as much as so many more would."""
 
 
 def is_small(objective: Objective, simulator: Simulator, varied: np.ndarray) -> bool:
@@ -30,8 +30,8 @@ def is_small(objective: Objective, simulator: Simulator, varied: np.ndarray) -> 
     return (
         plain
         and simulator.solver.methods[0] == "explicit"
-        and not (layout.in_blocks or objective.coordinates.coupled)
-        and 2 * samples.measured.size * lanes <= _MOST_VALUES
+        and not objective.coordinates.coupled
+        and 2 * samples.measured.size * lanes <= _MOST_VALUES + _VALUES_A_RECORD * len(layout.places)
     )
 
 
@@ -117,14 +117,14 @@ class Direct(NamedTuple):
                 table[place, lane] = theta[place] + step
         with loops.when(self._simulate(loops, self.nudged, Keep.INNOVATIONS)):
             self._sum_grams(loops, theta, local)
-            found, curvature = self._value(loops, self.nudged, 0, theta), local.curvature.core
+            found = self._value(loops, self.nudged, 0, theta)
             # A run that diverges, nudged or not, needs the objective's care.
             sound.value = loops.where(abs(found) < np.inf, 1, 0)
-            for i in loops.range(varied.length):
+            for i, block, k in local.curvature.diagonal(loops):
                 pull, bend = Coordinate(loops, self.coordinates, theta, varied[i]).fitted_terms()
                 local.slope[i] += pull
-                curvature[i, i] += bend
-                sound.value = loops.where(curvature[i, i] < np.inf, sound.value, 0)
+                block[k, k] += bend
+                sound.value = loops.where(block[k, k] < np.inf, sound.value, 0)
             with loops.when(sound.value > 0):
                 value[0] = found
                 self._measure(loops, errors)
@@ -143,9 +143,7 @@ class Direct(NamedTuple):
         entry, memory, followed = self.entry, run.memory, loops.count_cell(0)
         lanes = memory.shape[1]
         with loops.when(entry.address > 0):
-            for row in loops.range(memory.length):
-                for lane in loops.range(lanes):
-                    memory[row, lane] = 0.0
+            loops.clear(memory)
             loops.call(entry.address, *run, lanes, int(keep), 0, entry.segments, entry.own, *entry.settled)
             followed.value = 1
             for row in loops.range(loops.where(entry.retries, 2 * self.outputs.shape[1] + 1, 0)):
@@ -174,11 +172,9 @@ class Direct(NamedTuple):
             errors[output] = loops.sqrt(squares.value / count) / self.outputs[1, output]
 
     def _sum_grams(self, loops: Loops, theta: Table, local: DampedSteps) -> None:
-        slope, curvature, factors, gram = local.slope, local.curvature.core, self.factors, self.gram
-        for i in loops.range(slope.length):
-            slope[i] = 0.0
-            for j in loops.range(slope.length):
-                curvature[i, j] = 0.0
+        slope, factors, gram = local.slope, self.factors, self.gram
+        loops.clear(slope)
+        local.curvature.clear(loops)
         fill_scores(loops, self.nudged.kept, self.scores[0], self.scores[1], factors)
         for record in loops.range(self.places.length):
             first, places = self.edges[record], self.places[record]
@@ -192,6 +188,5 @@ class Direct(NamedTuple):
                     slope[places[i] - 1] += gram.matrix[0, i] * factors[i]
                     for j in loops.range(1, factors.length):
                         with loops.when(places[j] <= slope.length):
-                            curvature[places[i] - 1, places[j] - 1] += gram.matrix[i, j] * (
-                                factors[i] * factors[j]
-                            )
+                            share = gram.matrix[i, j] * (factors[i] * factors[j])
+                            local.curvature.add(loops, record, places[i] - 1, places[j] - 1, share)

@@ -1,5 +1,6 @@
 """Damped steps from a curvature matrix, by Gauss's elimination in traced loops."""
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,10 +34,34 @@ class Arrow(NamedTuple):
         room = shared + experiments * own, (shared, shared + 1), (experiments, own, own + shared + 1)
         return cls(*_empty(*parts, *room))
 
+    def clear(self, loops: Loops) -> None:
+        loops.clear(self.core)
+        loops.clear(self.edges)
+        loops.clear(self.squares)
+
+    def add(self, loops: Loops, experiment: Value, i: Value, j: Value, value: Value) -> None:
+        """To an entry that is shared, or that experiment's own."""
+        shared = self.core.length
+        first = shared + experiment * self.squares.shape[1]
+        with loops.when((i < shared) & (j < shared)):
+            self.core[i, j] += value
+        with loops.when((i >= shared) & (j < shared)):
+            self.edges[experiment, i - first, j] += value
+        with loops.when((i >= shared) & (j >= shared)):
+            self.squares[experiment, i - first, j - first] += value
+
+    def diagonal(self, loops: Loops) -> Iterator[tuple[Value, Table, Value]]:
+        """For `for`: each parameter's number, with the square that holds it and its place there."""
+        shared, own = self.core.length, self.squares.shape[1]
+        for i in loops.range(shared):
+            yield i, self.core, i
+        for experiment in loops.range(self.squares.length):
+            for k in loops.range(own):
+                yield shared + experiment * own + k, self.squares[experiment], k
+
     def multiply(self, loops: Loops, vector: Table, product: Table) -> None:
         shared, own = self.core.length, self.squares.shape[1]
-        for i in loops.range(product.length):
-            product[i] = 0.0
+        loops.clear(product)
         for j in loops.range(shared):
             for i in loops.range(shared):
                 product[i] += self.core[j, i] * vector[j]
@@ -56,9 +81,10 @@ class Arrow(NamedTuple):
         """
         shared, own, scales, rows = self.core.length, self.squares.shape[1], self.scales, self.shared_rows
 
+        for i, square, k in self.diagonal(loops):
+            scales[i] = moving[i] / loops.sqrt(square[k, k])
+
         def load(matrix: Table, first: Real, into: Table) -> None:
-            for i in loops.range(matrix.length):
-                scales[first + i] = moving[first + i] / loops.sqrt(matrix[i, i])
             for i in loops.range(matrix.length):
                 for j in loops.range(i, matrix.length):
                     into[i, j] = matrix[i, j] * scales[first + i] * scales[first + j]
@@ -120,7 +146,7 @@ class DampedSteps(NamedTuple):
     limits: Any
     """(2, parameters): the least and the greatest step."""
     steps: Any
-    """(dampings, parameters). Further rows are left alone."""
+    """(dampings, parameters), with further rows for the caller."""
     room: Any
 
     @classmethod
@@ -134,9 +160,8 @@ class DampedSteps(NamedTuple):
         moving, beyond, pinned, rest = (self.room[row] for row in range(4))
         for i in loops.range(slope.length):
             moving[i] = loops.where(loops.where(slope[i] > 0.0, -low[i], high[i]) <= 0.0, 0.0, 1.0)
-            beyond[i] = 0.0
-            for number in loops.range(self.dampings.length):
-                steps[number, i] = 0.0
+        loops.clear(beyond)
+        loops.clear(steps)
         passes = loops.count_cell(_PINNING_PASSES)
         with loops.repeat_while(lambda: passes.value > 0):
             for number in loops.range(self.dampings.length):

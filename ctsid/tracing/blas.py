@@ -29,9 +29,7 @@ class Gram(NamedTuple):
         """With the sum over so many rows of each part, which must be contiguous."""
         plain, transposed, columns, length = (self.counts[number] for number in range(4))
         length[0] = rows
-        for i in loops.range(self.matrix.length):
-            for j in loops.range(self.matrix.length):
-                self.matrix[i, j] = 0.0
+        loops.clear(self.matrix)
         for part in parts:
             product = plain, transposed, columns, columns, length, self.one, part, columns, part, columns
             loops.call(self.address, *product, self.one, self.matrix, columns)

@@ -111,6 +111,13 @@ class Loops(VectorProgram):
         for index in self.range(stop):
             yield stop - 1 - index
 
+    def clear(self, table: Table) -> None:
+        for index in self.range(table.length):
+            if len(table.shape) > 1:
+                self.clear(table[index])
+            else:
+                table[index] = 0.0
+
     def cases(self, value: Value, *numbers: int) -> Iterator[int | None]:
         """For `for`: each number in turn and then None for all others, as branches of which one is taken."""
         if not numbers:

@@ -32,11 +32,11 @@ def posed(experiments, outputs, disturbed):
     return objective, with_matched_noise(objective, observed(objective, guess, 1.0) if disturbed else guess)
 
 
-@pytest.mark.parametrize("shape", [(1, 1, False), (3, 2, False), (2, 1, True)], ids=str)
+@pytest.mark.parametrize("shape", [(1, 1, False), (3, 2, False), (2, 1, True), (45, 1, False)], ids=str)
 def test_both_ways_take_the_same_steps(shape, monkeypatch):
     objective, guess = posed(*shape)
     varied = guess.free.copy()
-    varied[-1] = shape[0] == 1
+    varied[-1] = shape[0] != 3
     with monkeypatch.context() as patch:
         patch.setattr(Objective, "quadratic", None)
         patch.setattr(Objective, "values", None)
