@@ -12,7 +12,6 @@ from ctsid.estimation.conclusion import Selected
 from ctsid.estimation.describing import Fitted, described
 from ctsid.estimation.global_fit import agreement_of, doubts_of
 from ctsid.estimation.identifiability import posterior_modes
-from ctsid.estimation.modal_table import modal_table
 from ctsid.estimation.posterior import Estimated, estimate
 from ctsid.estimation.terms import log_evidences, order_probabilities, term_selection
 from ctsid.estimation.untried import untried_bends
@@ -24,6 +23,7 @@ from ctsid.inference.residuals import explains, residual_tests
 from ctsid.model.family import NOISE_MODEL, PROCESS_NOISE
 from ctsid.numerics.scores import FitFigures, fit_figures
 from ctsid.proposers.blocks.building import printed
+from ctsid.proposers.blocks.modal_table import modal_table
 from ctsid.proposers.blocks.proposing import BlockCandidate
 from ctsid.proposers.candidate import OdeCandidate
 from ctsid.proposers.equations.alternatives import Alternatives
@@ -67,8 +67,9 @@ def ode_result(study: Study, selected: Selected, searched: Searched, work: Work)
         fields["modes"], doubts = posterior_modes(objective, fit, population)
         findings += doubts
     if misfit or (size_varies(tests) and not fit.free[objective.family.of_kind("growth")].any()):
-        population, factor = widened(objective, fit, population, keyed_rng(seed, "widening"))
-        marginals = population
+        (population, factor), (marginals, _) = (
+            widened(objective, fit, each, keyed_rng(seed, "widening")) for each in (population, marginals)
+        )
         reason = "no candidate model fits fully" if misfit else "the noise's size varies"
         text = f"The intervals were widened, by up to {factor:.1f} times, by the spread between parts"
         findings.append(Finding("widened", f"{text} of the record, because {reason}."))

@@ -49,7 +49,7 @@ def _acting(inputs: np.ndarray, outputs: np.ndarray, scored: np.ndarray) -> set[
     rows = scored & shifted(scored, TUNING.lags) & ~np.isnan(outputs).any(axis=1)
     if rows.sum() < TUNING.horizon:
         return None
-    inputs, levels = (np.nan_to_num(each / (np.nanstd(each, axis=0) + 1e-300)) for each in (inputs, outputs))
+    inputs, levels = map(_standardised, (inputs, outputs))
     pasts = [shifted(levels, lag + 1) for lag in range(TUNING.lags)]
     own = [np.ones(len(levels)), *pasts, pasts[0] ** 2, pasts[0] ** 3, *_averages(pasts[0])]
     shapes: dict[tuple[int, object], np.ndarray] = {}
@@ -82,6 +82,13 @@ def _acting(inputs: np.ndarray, outputs: np.ndarray, scored: np.ndarray) -> set[
     return None
 
 
+def _standardised(signals: np.ndarray) -> np.ndarray:
+    """One that rests in these rows becomes zero."""
+    moves = np.fmax.reduce(signals) > np.fmin.reduce(signals)
+    spreads = np.where(moves, np.nanstd(signals, axis=0), np.inf)
+    return np.nan_to_num((signals - np.nanmean(signals, axis=0)) / spreads)
+
+
 def _averages(values: np.ndarray) -> list[np.ndarray]:
     return [lfilter([1 / rows], [1, 1 / rows - 1], values, axis=0) for rows in _MEMORIES]
 
@@ -102,6 +109,7 @@ def _lead(basis: np.ndarray, errors: np.ndarray, rows: int, chance: float) -> fl
     left, size = _beyond(basis, errors), max(basis.shape[1], 1)
     before, after = (np.sum(each**2, axis=0) + 1e-300 for each in (errors, left))
     # Misfit comes in runs, which an idle input matches by chance more often than it would white noise.
-    runs = np.add.reduceat(basis[:, :, None] * errors[:, None], np.arange(0, len(left), 2 * TUNING.lags))
-    inflation = np.maximum(np.sum(runs**2, axis=(0, 1)) / (size * before / rows), 1)
+    # It is judged on what is left, or the effect of one brief pulse would itself pass for such a run.
+    runs = np.add.reduceat(basis[:, :, None] * left[:, None], np.arange(0, len(left), 2 * TUNING.lags))
+    inflation = np.maximum(np.sum(runs**2, axis=(0, 1)) / (size * after / rows), 1)
     return float(np.max(rows * np.log(before / after) / inflation) - chdtri(size, chance / len(after)))

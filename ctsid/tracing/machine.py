@@ -6,6 +6,7 @@ import logging
 import os
 import secrets
 import threading
+import weakref
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache
@@ -39,7 +40,8 @@ def loaded(
         engine.finalize_object()
         signature = ctypes.CFUNCTYPE(None, *(_BY_VALUE.get(kind, ctypes.c_void_p) for kind in kinds))
         kernel = signature(engine.get_function_address("kernel"))
-        kernel.engine = engine  # type: ignore[attr-defined]  # It owns the code's memory.
+        # The engine owns the code's memory. Were it collected in a cycle, its context might be freed first.
+        weakref.finalize(kernel, engine.close).atexit = False
         return kernel
 
 

@@ -1,6 +1,8 @@
 """The cache of kernels, and code for other processors."""
 
 import errno
+import subprocess
+import sys
 from pathlib import Path
 
 import llvmlite.binding as llvm
@@ -87,3 +89,16 @@ def test_a_draft_gives_way_to_the_same_bits(fresh, space, simulator, monkeypatch
     monkeypatch.setattr(compiling, "_STEPS_AS_A_DRAFT", 1)
     assert np.array_equal(np.hstack(run.sums(thetas)), drafted) and np.isfinite(drafted).all()
     assert [finish for _, finish in fresh] == ["draft", "optimised"]
+
+
+def test_a_kernel_may_be_collected_in_a_cycle(tmp_path):
+    """In a process of its own, since the fault is a crash."""
+    script = """
+import gc, pathlib, sys
+from ctsid.tracing.machine import loaded
+kernel = loaded(pathlib.Path(sys.argv[1]), [], lambda: "define void @kernel() { ret void }", "draft")
+kernel.itself = kernel
+del kernel
+gc.collect()
+"""
+    assert subprocess.run([sys.executable, "-c", script, tmp_path / "kernel.o"], check=False).returncode == 0

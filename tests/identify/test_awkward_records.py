@@ -267,3 +267,11 @@ def test_a_unit_that_leaves_nothing_to_compute_with_is_refused(channel, model):
     data[channel] = 1e-170 * data[channel]
     with pytest.raises(ctsid.InputError, match=r"only .*e-1\d\d, which is too little"):
         ctsid.identify(data, time="t", input="u", output="y", model=model, workers=0)
+
+
+def test_a_railed_integrator_gets_its_dead_time(identify):
+    rows = np.arange(260)
+    y = np.clip(0.25 * (rows - 68) - 10, -10, 10) + 0.1 * np.random.default_rng(0).normal(size=260)
+    result = identify({"u": np.where(rows < 60, -2.0, 2.0), "y": y}, input="u", output="y", dt=1.0)
+    assert terms_of(result) == pytest.approx({"u": 0.125}, rel=0.01)
+    assert result.delays[0].estimate == pytest.approx(8, abs=0.2)

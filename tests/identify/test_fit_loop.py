@@ -61,6 +61,16 @@ def test_scipy_finds_nothing_better():
     assert minimize(value, still, method="Powell").fun > value(still) - 1e-4
 
 
+def test_it_gives_up_only_where_the_bar_is_out_of_reach():
+    objective, guess = posed(1, 1, False)
+    whole, one = (optimised(objective, guess, guess.free, 1e-6, iterations)[0] for iterations in (30, 1))
+    near, far = (
+        optimised(objective, guess, guess.free, 1e-6, 30, bar)[0] for bar in (whole.deviance + 50, -1e9)
+    )
+    assert whole.deviance < one.deviance - 1
+    assert (near.deviance, far.deviance) == (whole.deviance, one.deviance)
+
+
 def test_a_start_that_diverges_stays_as_it_is():
     objective, guess = posed(1, 1, False)
     wild = structs.replace(

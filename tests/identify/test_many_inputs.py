@@ -49,6 +49,17 @@ def test_an_input_stays_however_late_it_is_first_moved():
     assert {"u1", "u2", "u5"} <= kept and len(kept) <= 4
 
 
+def test_one_pulse_shows_that_an_input_acts():
+    rows = np.arange(3000)[:, None] - 300 * np.arange(10)
+    inputs = 1.0 * ((rows > 40) & (rows < 150))
+    y = lfilter([0, 0.1], [1, -0.9], inputs[:, ::4].sum(axis=1))
+    table = dict(zip(NAMES, inputs.T, strict=False)) | {
+        "y": y + 0.02 * np.random.default_rng(0).normal(size=3000)
+    }
+    kept = set(NAMES[:10]) - set(idle_inputs(ctsid.read(table, input=NAMES[:10], output="y", dt=1.0)))
+    assert {"u0", "u4", "u8"} <= kept and len(kept) <= 5
+
+
 def test_the_equation_is_found_and_takes_the_same_tables(tmp_path):
     table = plant(1, lambda y, u: u[-1, 3] - 0.7 * u[-1, 7] - y - 0.8 * y**3)
     ctsid.identify(table, input=NAMES, output="y", dt=0.2, hold={"u0": "zero"}, workers=0, run=tmp_path)

@@ -6,7 +6,7 @@ import pytest
 from scipy import signal
 
 import ctsid
-from ctsid.estimation.modal_table import input_band
+from ctsid.proposers.blocks.modal_table import input_band
 
 STIFFNESS = 1e5 * np.array([[2.0, -1, 0], [-1, 2, -1], [0, -1, 1]])
 DAMPING, DT = 1e-4 * STIFFNESS, 1e-3

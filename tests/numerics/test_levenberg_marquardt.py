@@ -25,7 +25,7 @@ def logarithm(x):
     return np.log(np.where(x > 0, x, np.nan))
 
 
-def minimised(residuals, start, iterations=200, gain=1e-16, bar=math.inf):
+def minimised(residuals, start, iterations=200, gain=1e-16):
     """The last step, and the loss at each linearisation."""
     losses = []
 
@@ -42,7 +42,7 @@ def minimised(residuals, start, iterations=200, gain=1e-16, bar=math.inf):
         return losses[-1], step
 
     first = Step(np.array(start, float), math.inf, 0.0)
-    return levenberg_marquardt(first, linearised, iterations, gain, 1e-4, bar), losses
+    return levenberg_marquardt(first, linearised, iterations, gain, 1e-4), losses
 
 
 def scripted(gains, **options):
@@ -78,10 +78,6 @@ def test_a_step_that_leaves_the_domain_is_damped():
 def test_it_ends_with_its_iterations_or_when_one_gains_too_little():
     assert scripted([8, 4, 2, 1, 5], iterations=2) == 2
     assert scripted([8, 4, 2, 1, 5], gain=3) == 3
-
-
-def test_it_gives_up_only_where_the_bar_is_out_of_reach():
-    assert (scripted([1] * 10, bar=91), scripted([1] * 10, bar=50)) == (10, 1)
 
 
 def test_where_no_step_helps_the_start_is_kept_with_its_own_loss():

@@ -100,7 +100,7 @@ class _Frontier:
         self._expanded.update(each.fit.key for each in parents)
         return parents
 
-    def variants(self, leader: "_Frontier") -> list[Fit]:
+    def variants(self, leader: "_Frontier", refining: bool) -> list[Fit]:
         """Of its best structure, once moves have stopped improving that."""
         if not self.path or (best := self.path[-1]).fit.key in self._varied:
             return []
@@ -112,7 +112,7 @@ class _Frontier:
         if best.score < self._bar(leader.path[-1].score):
             guesses += _from_rest(self.objective.family, best.fit)
         guesses = [guess for guess in guesses if guess.key not in self.tried]
-        return guesses + other_delays(self.objective, best.fit)
+        return guesses if refining else guesses + other_delays(self.objective, best.fit)
 
     def bar_for(self, guess: Fit) -> float:
         """The deviance above which that structure is of no interest."""
@@ -162,7 +162,7 @@ def search(
                 if not refining or fit.deviance < parent.fit.deviance + frontier.objective.rows
             ]
             if not own and isinstance(loss, Evidence):
-                own = frontier.variants(leader)
+                own = frontier.variants(leader, refining)
             guesses += [(number, fit, frontier.bar_for(fit)) for fit in own]
         if not guesses:
             break

@@ -22,7 +22,9 @@ def other_delays(objective: Objective, fit: Fit) -> list[Fit]:
     scanned = family.of_kind("delay") & family.having("optional")
     if not len(places := np.flatnonzero(scanned)):
         return []
-    shifts = samples.interval * np.geomspace(0.5, max(np.diff(samples.edges).max() / 5, 1), _SHIFTS)
+    # A step reads every row between its lanes' dead times, so the scan costs as much as it spans.
+    span = np.clip(np.diff(samples.edges).max() / 5, 1, _MOST_DELAYS)
+    shifts = samples.interval * np.geomspace(0.5, span, _SHIFTS)
     shifts, priors = np.r_[0.0, shifts, -shifts], family.priors
     thetas = np.tile(fit.theta, (len(places), len(shifts), 1))
     thetas[np.arange(len(places)), :, places] += shifts
