@@ -3,7 +3,6 @@
 from collections.abc import Callable
 
 import numpy as np
-from scipy.signal import lfilter
 from scipy.special import chdtri
 
 from ctsid.data.records import Dataset, shifted
@@ -90,6 +89,8 @@ def _standardised(signals: np.ndarray) -> np.ndarray:
 
 
 def _averages(values: np.ndarray) -> list[np.ndarray]:
+    from scipy.signal import lfilter  # A slow import, which a fit of few inputs need not pay.
+
     return [lfilter([1 / rows], [1, 1 / rows - 1], values, axis=0) for rows in _MEMORIES]
 
 

@@ -24,3 +24,8 @@ def test_a_repeated_job_compiles_nothing_and_a_first_needs_no_numba(tmp_path):
     )
     assert first[0] > 0
     assert (first[1], *repeat) == (0, 0, 0)
+
+
+def test_a_job_does_not_wait_for_scipys_slowest_import():
+    script = "import sys, ctsid.pipelines.identify, ctsid.pipelines.narmax; print(*sys.modules)"
+    assert b"scipy.stats" not in subprocess.check_output([sys.executable, "-c", script]).split()

@@ -6,7 +6,6 @@ from dataclasses import replace as changed
 
 import numpy as np
 from msgspec.structs import replace
-from scipy.signal import lfilter
 
 from ctsid.discrete.model import NarmaxModel, Term
 from ctsid.discrete.monomials import expression, products
@@ -95,6 +94,8 @@ def _best_functions(
     moving_average = _moving_average(model, output)
 
     def whitened(columns: np.ndarray) -> np.ndarray:
+        from scipy.signal import lfilter  # A slow import, which a polynomial need not pay.
+
         return lfilter([1.0], moving_average, columns, axis=0)
 
     search = regression.Regression(
