@@ -69,7 +69,9 @@ def _acting(inputs: np.ndarray, outputs: np.ndarray, scored: np.ndarray) -> set[
     while shapes and (spare := len(errors) - known.shape[1]) > len(errors) / 2:
         errors, bases = _beyond(known, errors), {key: _basis(shapes[key], energies[key]) for key in shapes}
         leads = {key: _lead(each, errors, spare, TUNING.doubt / len(bases)) for key, each in bases.items()}
-        if leads[best := max(leads, key=leads.__getitem__)] < 0 and acting:
+        # An input that clearly helps comes before further shapes of the others, which could mimic it.
+        new = [key for key, lead in leads.items() if key[0] not in acting and lead > TUNING.decisive]
+        if leads[best := max(new or leads, key=leads.__getitem__)] < 0 and acting:
             return acting
         del shapes[best]
         known = np.hstack([known, bases[best]])

@@ -60,6 +60,15 @@ def test_one_pulse_shows_that_an_input_acts():
     assert {"u0", "u4", "u8"} <= kept and len(kept) <= 5
 
 
+def test_no_input_is_lost_among_many_outputs():
+    rng = np.random.default_rng(0)
+    inputs, noise = np.repeat(rng.uniform(-1, 1, (10, 50)), 20, axis=1)[:, :800], rng.normal(size=800)
+    poles = np.exp(-0.1 - 0.02 * np.arange(10))
+    outputs = {f"y{n}": lfilter([0, 1 - p], [1, -p], inputs[n]) + 0.02 * noise for n, p in enumerate(poles)}
+    table = dict(zip(NAMES, inputs, strict=False)) | outputs
+    assert idle_inputs(ctsid.read(table, input=NAMES[:10], output=list(outputs), dt=0.1)) == ()
+
+
 def test_the_equation_is_found_and_takes_the_same_tables(tmp_path):
     table = plant(1, lambda y, u: u[-1, 3] - 0.7 * u[-1, 7] - y - 0.8 * y**3)
     ctsid.identify(table, input=NAMES, output="y", dt=0.2, hold={"u0": "zero"}, workers=0, run=tmp_path)
