@@ -50,7 +50,10 @@ def kernel_clock(command: str) -> Callable[[], float]:
         return call
 
     def loaded(*arguments: Any, **options: Any) -> Callable[..., Any]:
-        return timed(machine.loaded(*arguments, **options), 1)
+        clocked = timed(kernel := machine.loaded(*arguments, **options), 1)
+        # A traced fit enters the kernel by its address, and is itself timed.
+        clocked._as_parameter_ = kernel
+        return clocked
 
     calling.loaded = loaded
     if command in _NUMBA_JOBS:
