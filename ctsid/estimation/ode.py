@@ -67,9 +67,12 @@ def ode_result(study: Study, selected: Selected, searched: Searched, work: Work)
         fields["modes"], doubts = posterior_modes(objective, fit, population)
         findings += doubts
     if misfit or (size_varies(tests) and not fit.free[objective.family.of_kind("growth")].any()):
-        (population, factor), (marginals, _) = (
-            widened(objective, fit, each, keyed_rng(seed, "widening")) for each in (population, marginals)
-        )
+        population, factor = widened(objective, fit, population, keyed_rng(seed, "widening"))
+        # Widening costs a Jacobian on all rows, and the marginals are seldom any but the sample's.
+        if marginals is sample.population:
+            marginals = population
+        else:
+            marginals = widened(objective, fit, marginals, keyed_rng(seed, "widening"))[0]
         reason = "no candidate model fits fully" if misfit else "the noise's size varies"
         text = f"The intervals were widened, by up to {factor:.1f} times, by the spread between parts"
         findings.append(Finding("widened", f"{text} of the record, because {reason}."))

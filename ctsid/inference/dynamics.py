@@ -9,17 +9,15 @@ from msgspec import structs
 from ctsid.data.records import Record
 from ctsid.engine.kernel import Keep
 from ctsid.engine.samples import Samples
-from ctsid.engine.simulator import Simulator, Solver
+from ctsid.engine.simulator import Solver
 from ctsid.expr.derivatives import derivative
 from ctsid.expr.expressions import Role, Variable, evaluate
 from ctsid.inference.objective import Fit, Objective
-from ctsid.model.state_space import StateSpace
 from ctsid.numerics import factorising
 from ctsid.numerics.exponentials import exponentials
 from ctsid.numerics.regression import least_squares
 from ctsid.selection.stability import magnifies, runs_away
 from ctsid.selection.tuning import TUNING
-from ctsid.tracing.program import Precision
 
 _MOST_ROWS = 4096
 
@@ -36,14 +34,6 @@ def is_unstable(objective: Objective, fit: Fit) -> bool:
         magnifies(exponentials(jacobians(rows) * samples.intervals[rows + 1, None, None]))
         for rows in stretches
     )
-
-
-class _Probed(Objective):
-    """Its times are invented, so they are no reason to refuse a model that the record allowed."""
-
-    def simulator_of(self, space: StateSpace, solver: Solver, precision: Precision = "float64") -> Simulator:
-        spreads, scales = np.array(self.family.spreads), np.array(self.family.state_scales)
-        return Simulator(space, self.samples, spreads, scales, solver, precision)
 
 
 def can_run_away(objective: Objective, fit: Fit) -> bool:
@@ -63,7 +53,7 @@ def can_run_away(objective: Objective, fit: Fit) -> bool:
         probe = Samples.of([Record(time, np.where(impulses, 0.0, inputs), unseen)], family.holds, wiring)
         if samples.clock is not None:
             probe.polynomials[:, samples.clock, 0] = np.resize(_times_seen(samples, samples.clock), len(time))
-        return _Probed(family, probe).free_run(in_use)
+        return Objective(family, probe, is_probe=True).free_run(in_use)
 
     return runs_away(
         simulate, samples.by_record(samples.polynomials[:, : len(family.holds), 0]), samples.measured

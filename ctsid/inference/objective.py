@@ -60,6 +60,8 @@ class Objective:
     family: Family
     samples: Samples
     device: Device = "cpu"
+    is_probe: bool = False
+    """Whether its times are invented, and so no reason to refuse a model that the record allowed."""
     _simulators: dict[tuple[object, ...], Simulator] = field(default_factory=dict, init=False, repr=False)
     _layouts: dict[bytes, Layout] = field(default_factory=dict, init=False, repr=False)
 
@@ -104,7 +106,7 @@ class Objective:
 
     def simulator_of(self, space: StateSpace, solver: Solver, precision: Precision = "float64") -> Simulator:
         spreads, scales = np.array(self.family.spreads), np.array(self.family.state_scales)
-        if (clock := self.samples.clock) is not None:
+        if not self.is_probe and (clock := self.samples.clock) is not None:
             require_followable(
                 self.family, clock, self.samples.polynomials[:, clock, 0], self.samples.intervals
             )
