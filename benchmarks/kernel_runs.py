@@ -25,7 +25,8 @@ RUNS: list[tuple[str, int, dict[str, Any]]] = [
     ("Posterior, 20,000 particles", 1000, {"terms": list(PAPER_TERMS), "particles": 20_000}),
     ("Posterior, 200,000 particles", 1000, {"terms": list(PAPER_TERMS), "particles": 200_000}),
     ("Posterior, 20,000 particles", 10_000, {"terms": list(PAPER_TERMS), "particles": 20_000}),
-    ("Posterior", 200_000, {"terms": list(PAPER_TERMS)}),
+    # So long a record is sampled only on request. Otherwise it gets Laplace's approximation.
+    ("Posterior, 1,000 particles", 200_000, {"terms": list(PAPER_TERMS), "particles": 1000}),
     ("One-stage on all candidates", 1000, {"method": "one-stage"}),
     ("One-stage on all candidates", 4000, {"method": "one-stage"}),
 ]

@@ -135,11 +135,15 @@ def tuned(method: Callable[..., tuple[Simulator, str]], task: Task, settings: li
     return method(task.train, *settings[int(np.argmin(errors))])
 
 
+def tuned_arx(task: Task) -> tuple[Simulator, str]:
+    return tuned(arx, task, [(lags,) for lags in range(1, 13)])
+
+
 def measure(task: Task, with_peers: bool) -> Iterator[list[str]]:
     methods = {
         "ctsid, default": lambda: default_search(task.train),
         "ctsid, degree 1": lambda: default_search(task.train, degree=1),
-        "Linear ARX": lambda: tuned(arx, task, [(lags,) for lags in range(1, 13)]),
+        "Linear ARX": lambda: tuned_arx(task),
     }
     for name, settings in PEER_SETTINGS.items() if with_peers and task.train.y.shape[1] == 1 else ():
         methods[f"SysIdentPy {name}"] = partial(tuned, partial(peer, name), task, settings)
