@@ -176,7 +176,7 @@ class Starter:
     def _with_given(self, family: Family, fit: Fit, record: Record) -> tuple[Family, Fit]:
         if not self.given:
             return family, fit
-        first = family.wiring.polynomials(record, family.holds)[0, :, 0].tolist()
+        first = family.wiring.polynomials([record], family.holds)[0, :, 0].tolist()
         initial, theta, held = list(family.space.initial), fit.theta.copy(), self._held
         for state, place in enumerate(np.flatnonzero(family.of_kind("initial")).tolist()):
             if held[place]:

@@ -1,5 +1,6 @@
 """What the inputs do between samples."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import Literal
@@ -17,36 +18,46 @@ HOLD_DEGREE: dict[Hold, int] = {"cubic": 3, "linear": 1, "zero": 0, "impulse": 0
 _FACTORIALS = (1, 1, 2, 6)
 
 
-def input_polynomials(record: Record, holds: Sequence[Hold]) -> np.ndarray:
+def input_polynomials(records: Sequence[Record], holds: Sequence[Hold]) -> np.ndarray:
     """(rows, inputs, 4): each interval's coefficients in the time since its start, lowest power first.
 
-    The last row holds the final sample. Missing samples are bridged by the same hold. Two values at one time
-    are a step, and no hold reaches across it.
+    The records follow one another, and the last row of each holds its final sample. Missing samples are
+    bridged by the same hold. Two values at one time are a step, and no hold reaches across it.
     """
-    table = np.zeros((*record.inputs.shape, 4))
-    for index, (values, hold) in enumerate(zip(record.inputs.T, holds, strict=True)):
-        if hold == "impulse":
-            table[:, index, 0] = np.nan_to_num(values)
-            continue
-        rows = np.flatnonzero(~np.isnan(values))
-        if not len(rows):
-            raise InputError(f"Input number {index + 1} has no values in one of the experiments.")
-        steps = rows[1:][(np.diff(record.time[rows]) == 0) & (np.diff(values[rows]) != 0)]
-        for start, stop in pairwise([0, *steps, len(values)]):
-            time = record.time[start:stop] - record.time[start]
-            table[start:stop, index] = _pieces(time, values[start:stop], hold)
-    return table
+    tables = [np.zeros((*record.inputs.shape, 4)) for record in records]
+    # Stretches that were sampled alike share the work, which for short ones is mostly a spline's set-up.
+    alike = defaultdict[tuple[Hold, bytes, bytes], list[tuple[np.ndarray, np.ndarray]]](list)
+    for record, table in zip(records, tables, strict=True):
+        for index, (values, hold) in enumerate(zip(record.inputs.T, holds, strict=True)):
+            if hold == "impulse":
+                table[:, index, 0] = np.nan_to_num(values)
+                continue
+            present = ~np.isnan(values)
+            if not len(rows := np.flatnonzero(present)):
+                raise InputError(f"Input number {index + 1} has no values in one of the experiments.")
+            steps = rows[1:][(np.diff(record.time[rows]) == 0) & (np.diff(values[rows]) != 0)]
+            for start, stop in pairwise([0, *steps, len(values)]):
+                time = np.subtract(record.time[start:stop], record.time[start], dtype=float)
+                key = hold, time.tobytes(), present[start:stop].tobytes()
+                alike[key].append((values[start:stop], table[start:stop, index]))
+    for (hold, times, _), stretches in alike.items():
+        pieces = _pieces(np.frombuffer(times), np.column_stack([values for values, _ in stretches]), hold)
+        for column, (_, place) in enumerate(stretches):
+            place[:] = pieces[:, column]
+    return np.concatenate(tables)
 
 
 def _pieces(time: np.ndarray, values: np.ndarray, hold: Hold) -> np.ndarray:
-    present = ~np.isnan(values)
+    """(rows, columns, 4), for columns that lack the same rows."""
+    present = ~np.isnan(values[:, 0])
     present[present] = np.diff(time[present], prepend=-1) > 0
-    knots, samples, table = time[present], values[present], np.zeros((len(time), 4))
+    knots, samples, table = time[present], values[present], np.zeros((*values.shape, 4))
     if hold == "zero" or len(knots) < 2:
-        table[:, 0] = samples[np.maximum(np.cumsum(present) - 1, 0)]
+        table[:, :, 0] = samples[np.maximum(np.cumsum(present) - 1, 0)]
     elif hold == "linear":
-        table[:, 0] = np.interp(time, knots, samples)
-        table[:, 1] = np.r_[0, np.diff(samples) / np.diff(knots), 0][np.searchsorted(knots, time, "right")]
+        slopes = np.pad(np.diff(samples, axis=0) / np.diff(knots)[:, None], ((1, 1), (0, 0)))
+        table[:, :, 0] = np.column_stack([np.interp(time, knots, column) for column in samples.T])
+        table[:, :, 1] = slopes[np.searchsorted(knots, time, "right")]
     else:
         table = _cubic(time, knots, samples)
     return table
@@ -58,15 +69,15 @@ def _cubic(time: np.ndarray, knots: np.ndarray, samples: np.ndarray) -> np.ndarr
     # In units of the record's length, so that the spline's linear system is the same in any time unit.
     span = time[-1]
     spline = CubicSpline(knots / span, samples)
-    table, rows = np.empty((len(time), 4)), slice(None)
+    table, rows = np.empty((len(time), samples.shape[1], 4)), slice(None)
     if len(knots) == len(time):
-        table[:-1], rows = spline.c[::-1].T, slice(-1, None)
+        table[:-1], rows = np.moveaxis(spline.c[::-1], 0, -1), slice(-1, None)
     inside = np.clip(time[rows], knots[0], knots[-1]) / span
-    table[rows] = np.stack([spline(inside, k) / factorial for k, factorial in enumerate(_FACTORIALS)], 1)
+    table[rows] = np.stack([spline(inside, k) / factorial for k, factorial in enumerate(_FACTORIALS)], -1)
     table /= span ** np.arange(4)
     beyond = (time < knots[0]) | (time >= knots[-1])
     beyond[-1] = time[-1] > knots[-1]
-    table[beyond, 1:] = 0
+    table[beyond, :, 1:] = 0
     return table
 
 
@@ -122,8 +133,18 @@ def input_levels(records: tuple[Record, ...]) -> list[np.ndarray | None]:
     return levels
 
 
+def second_differences(records: tuple[Record, ...]) -> list[float]:
+    """Each input's deviation of them. The jump from one record to the next is not among them."""
+    bends = (np.concatenate([np.diff(piece, 2) for piece in pieces]) for pieces in _present(records))
+    return [float(each.std()) if len(each) else 0.0 for each in bends]
+
+
 def _inputs(records: tuple[Record, ...]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Each input's samples and their changes, over all records and without the missing ones."""
-    for index in range(records[0].inputs.shape[1]):
-        pieces = [column[~np.isnan(column)] for column in (record.inputs[:, index] for record in records)]
+    for pieces in _present(records):
         yield np.concatenate(pieces), np.concatenate([np.diff(piece) for piece in pieces])
+
+
+def _present(records: tuple[Record, ...]) -> Iterator[list[np.ndarray]]:
+    for index in range(records[0].inputs.shape[1]):
+        yield [column[~np.isnan(column)] for column in (record.inputs[:, index] for record in records)]

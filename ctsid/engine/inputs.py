@@ -111,7 +111,9 @@ class DelayedInput(Input):
         last, start = row - 1, self._moment(row, elapsed)
         program, piece = self._program, self._first_piece(last, start)
         cells = {shape: program.cell(self._resting(order)) for shape in dict.fromkeys(shapes)}
-        level = program.scalar_cell(self._resting(order))
+        # A derivative rests at a plain zero, which does not say whether the levels are in lanes.
+        level = program.cell_like(self._resting(0))
+        level.value = self._resting(order)
         with program.repeat_while(lambda: self._begun(piece.value, last, start + h - self._least)):
             lasted = h - self._wait(row, elapsed, piece.value)
             share, own = lasted * (1.0 / h), self._piece(piece.value, 0.0, order)

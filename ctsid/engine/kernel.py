@@ -59,6 +59,8 @@ class Design(Struct, frozen=True, cache_hash=True):
     """The input that is the time, if the steps are to follow its functions."""
     censored: bool = False
     """Whether some samples are."""
+    abreast: bool = False
+    """Whether each lane has its own inputs and measurements, as in `Abreast`."""
 
 
 class Arguments(NamedTuple):

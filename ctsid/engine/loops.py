@@ -20,6 +20,11 @@ def thread_source(design: Design) -> str:
 def _traced(program: Program, design: Design) -> str:
     given = Arguments(*program.arguments)
     with program.each_lane(given.particles, SPRINTERS if design.sprint_steps else 1) as lane:
+        if design.abreast:
+            given = given._replace(
+                polynomials=given.polynomials.by_lane(lane, given.particles),
+                measured=given.measured.by_lane(lane, given.particles),
+            )
         if design.sprint_steps:
             _sprint_where_calm(program, design, given, lane)
         else:

@@ -8,6 +8,7 @@ from msgspec import UNSET, Struct, structs
 
 from ctsid.data.holds import Hold
 from ctsid.data.records import Record
+from ctsid.engine.abreast import Abreast
 from ctsid.model.wiring import Wiring
 
 SEGMENT_ROWS = 64
@@ -36,7 +37,7 @@ class Samples(Struct, frozen=True, eq=False, dict=True):
         censored = any(record.censored is not UNSET for record in records)
         return cls(
             np.concatenate([record.time - wiring.origin(record) for record in records]),
-            np.concatenate([wiring.polynomials(record, holds) for record in records]),
+            wiring.polynomials(records, holds),
             (*wiring.holds(holds), *[_ERROR_BARS] * len(wiring.error_bars)),
             np.concatenate([record.outputs for record in records]),
             np.cumsum([0, *map(len, records)]),
@@ -150,6 +151,10 @@ class Samples(Struct, frozen=True, eq=False, dict=True):
         """Or else begins after its initial state: either way, the inputs' course may break at a row."""
         late = bool(self.time[self.edges[:-1]].any())
         return late or int(np.count_nonzero(self.intervals == 0)) >= len(self.edges)
+
+    @cached_property
+    def abreast(self) -> Abreast | None:
+        return Abreast.of(self)
 
     @cached_property
     def segments(self) -> np.ndarray:

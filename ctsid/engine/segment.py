@@ -247,6 +247,7 @@ class Segment:
         for output in range(len(space.sensors)):
             place = row * len(space.sensors) + output
             present = given.measured[place].is_number()
+            present = program.any(present) if self._design.abreast else present
             present = present if blind is None else present & ~blind
             cases: list[tuple[Value, Value | None]] = [(present, None)]
             if self._design.censored:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from msgspec import Struct, structs
 
+from ctsid.engine.abreast import Abreast
 from ctsid.engine.compiling import Kernel, compiled
 from ctsid.engine.exact import modes_of
 from ctsid.engine.kernel import SPRINTERS, Design, Keep, memory_rows
@@ -101,6 +102,8 @@ class Simulator:
     """If positive, `Keep.MOMENTS` looks ahead through this many rows, or to the record's end."""
     shared_by: int = 1
     """So many rows share one look ahead, from the measurements before the first. That is as much quicker."""
+    abreast: Abreast | None = None
+    """If given, `samples` is its longest experiment, and `thetas` has a row for each of its lanes."""
 
     def __getstate__(self) -> dict[str, Any]:
         """What is cached holds addresses, which mean nothing in another process."""
@@ -149,9 +152,34 @@ class Simulator:
             kept = self._run(table, memory, first, last, keep)
             yield slice(edges[first, 0], edges[last - 1, 1]), kept[:, :, : len(thetas)]
 
-    def along(self, theta: np.ndarray, keep: Keep) -> np.ndarray:
-        """(rows, quantities) for one parameter vector."""
+    def along(self, theta: np.ndarray, keep: Keep, apart: bool = False) -> np.ndarray:
+        """(rows, quantities) for one parameter vector.
+
+        Experiments that run abreast share the shortest of their steps. Kept `apart`, each takes its own.
+        """
+        if not apart and (kept := self._along_abreast(theta, keep)) is not None:
+            return kept
         return np.concatenate([kept[:, :, 0] for _, kept in self.windows(theta[None], keep)])
+
+    def _along_abreast(self, theta: np.ndarray, keep: Keep) -> np.ndarray | None:
+        """None if they cannot run so, or if the first method loses one."""
+        if (simulator := self._abreast) is None or (abreast := simulator.abreast) is None:
+            return None
+        shared, own = np.split(theta, [self.space.shared])
+        own = own.reshape(len(self.samples.edges) - 1, self._own_parameters(len(theta)))[abreast.experiments]
+        windows = simulator.windows(np.hstack([np.tile(shared, (len(own), 1)), own]), keep)
+        rows, lanes = abreast.places
+        kept = np.concatenate([each for _, each in windows])[rows, :, lanes]
+        return None if np.isnan(kept).any() else kept
+
+    @cached_property
+    def _abreast(self) -> "Simulator | None":
+        # These follow one record's rests, time or end, in all lanes at once.
+        tied = self.space.steady_rows is not None or self._clock is not None or self.horizon
+        if tied or self.precision != "float64" or (abreast := self.samples.abreast) is None:
+            return None
+        solver = structs.replace(self.solver, methods=self.solver.methods[:1])
+        return Simulator(self.space, abreast.longest, self.spreads, self.scales, solver, abreast=abreast)
 
     @contextmanager
     def entry(self, parameters: int, particles: int) -> Iterator[Entry]:
@@ -195,6 +223,7 @@ class Simulator:
             and not (self.space.compares or self.space.rest or self.space.steady_rows)
             and self._clock is None
             and self.samples.beyond is None
+            and self.abreast is None
         )
 
     def _run(
@@ -231,7 +260,7 @@ class Simulator:
         ways = self.shared_by * (self.horizon > 0), self.solver.least_steps if sprints else 0
         exact = method == "explicit" and self._is_exact
         design = Design(self.space, *timing, method, self.lanes, self.precision, *ways, exact, self._clock)
-        return structs.replace(design, censored=self.samples.beyond is not None)
+        return structs.replace(design, censored=self.samples.beyond is not None, abreast=bool(self.abreast))
 
     @cached_property
     def _clock(self) -> int | None:
@@ -264,7 +293,8 @@ class Simulator:
     def _arrays(self) -> list[np.ndarray]:
         samples = self.samples
         sides = () if samples.beyond is None else samples.sides
-        signals = (samples.time, samples.intervals, samples.pieces, samples.measured, sides)
+        read = self.abreast or samples
+        signals = (samples.time, samples.intervals, read.pieces, read.measured, sides)
         rows = np.arange(len(samples) * bool(self.horizon))
         return [
             np.ascontiguousarray(samples.segments, np.int64),

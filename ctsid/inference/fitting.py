@@ -86,10 +86,11 @@ def tightened(objective: Objective, fit: Fit, allowed: float) -> Solver:
     It stops short where tightening no longer helps, as where chaos or a switch sets the error.
     """
     solver, last = fit.solver, math.inf
-    errors, weights = objective.innovations(fit)
+    # The steps must be those of a fit, in which each experiment takes its own.
+    errors, weights = objective.innovations(fit, apart=True)
     for _ in range(_MOST_TIGHTENINGS):
         tighter = Solver(solver.tolerance / 16, 2 * solver.least_steps, solver.methods)
-        finer, finer_weights = objective.innovations(structs.replace(fit, solver=tighter))
+        finer, finer_weights = objective.innovations(structs.replace(fit, solver=tighter), apart=True)
         with np.errstate(all="ignore"):
             changes = (finer - errors) ** 2 * weights + np.log(finer_weights / weights) ** 2 / 2
         change = float(changes[objective.samples.observed].sum())

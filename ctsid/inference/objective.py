@@ -149,12 +149,12 @@ class Objective:
             axis=-1
         )
 
-    def innovations(self, fit: Fit, drawn: bool = True) -> tuple[np.ndarray, np.ndarray]:
+    def innovations(self, fit: Fit, drawn: bool = True, apart: bool = False) -> tuple[np.ndarray, np.ndarray]:
         """(rows, outputs) each: the whitened prediction errors, NaN where unobserved, and their weights.
 
-        `drawn` is about censored samples, as in `like_the_others`.
+        `drawn` is about censored samples, as in `like_the_others`, and `apart` is as in `Simulator.along`.
         """
-        kept = self.simulator(fit.free, fit.solver).along(fit.theta, Keep.INNOVATIONS)
+        kept = self.simulator(fit.free, fit.solver).along(fit.theta, Keep.INNOVATIONS, apart)
         both = np.where(self.samples.observed, kept[:, ::2], np.nan), kept[:, 1::2]
         return both if self.samples.beyond is None else like_the_others(self.samples, *both, drawn)
 
@@ -164,6 +164,12 @@ class Objective:
 
     def free_runs(self, thetas: np.ndarray, fit: Fit) -> Iterator[tuple[slice, np.ndarray]]:
         """Stretches of rows, each with its (rows, outputs, particles). NaN from where a run diverges."""
+        return self._free_running(fit).windows(thetas, Keep.OUTPUTS)
+
+    def free_run(self, fit: Fit) -> np.ndarray:
+        return self._free_running(fit).along(fit.theta, Keep.OUTPUTS)
+
+    def _free_running(self, fit: Fit) -> Simulator:
         undisturbed = fit.free & ~self.family.of_kind(*_NOISE_GROUPS)
         space = self.simulator(undisturbed, fit.solver).space
         space = (
@@ -171,10 +177,7 @@ class Objective:
             if space.disturbed or any(space.log_outputs) or any(self.family.varying_noises)
             else space
         )
-        return self.simulator_of(space, fit.solver).windows(thetas, Keep.OUTPUTS)
-
-    def free_run(self, fit: Fit) -> np.ndarray:
-        return np.concatenate([kept[:, :, 0] for _, kept in self.free_runs(fit.theta[None], fit)])
+        return self.simulator_of(space, fit.solver)
 
     def errors_of(self, outputs: np.ndarray, rows: slice = slice(None)) -> np.ndarray:
         """The measurements less (..., rows, outputs), on the noise's scale. Zero beyond a censored one."""

@@ -48,7 +48,7 @@ class Signals:
             )
             for o, order in enumerate(orders)
         )
-        polynomials = np.concatenate([input_polynomials(record, holds) for record in data.records])
+        polynomials = input_polynomials(data.records, holds)
         return cls(orders, holds, time_scale, times, derivatives, polynomials, tuple(guesses))
 
     @property

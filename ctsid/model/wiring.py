@@ -53,17 +53,18 @@ class Wiring(Struct, frozen=True, omit_defaults=True):
             )
         return first if self.start is None else self.start
 
-    def polynomials(self, record: Record, holds: Sequence[Hold]) -> np.ndarray:
+    def polynomials(self, records: Sequence[Record], holds: Sequence[Hold]) -> np.ndarray:
         """(rows, signals, 4), as `input_polynomials`."""
-        channels = input_polynomials(record.with_inputs_advanced(self.leads), holds)
+        channels = input_polynomials([record.with_inputs_advanced(self.leads) for record in records], holds)
         if not (self.derived or self.error_bars):
             return channels
-        others = np.zeros((len(record), len(self.derived) + len(self.error_bars), 4))
+        others = np.zeros((len(channels), len(self.derived) + len(self.error_bars), 4))
         for place, source in enumerate(self.derived):
             if source is None:
-                others[:, place, 0], others[:, place, 1] = record.time, 1.0
+                others[:, place, 0], others[:, place, 1] = np.concatenate([r.time for r in records]), 1.0
             else:
                 others[:, place] = channels[:, source]
-        bars = np.nan if record.error_bars is UNSET else record.error_bars
+        unknown = np.full((len(channels), len(self.error_bars)), np.nan)
+        bars = np.concatenate([unknown[: len(r)] if r.error_bars is UNSET else r.error_bars for r in records])
         others[:, len(self.derived) :, 0] = np.where(np.isnan(bars), self.error_bars, bars)
         return np.concatenate([channels, others], axis=1)

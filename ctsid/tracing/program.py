@@ -136,6 +136,10 @@ class Array:
         """Always in float64, for sums along a record."""
         return self._loaded(index, Kind.WIDE)
 
+    def by_lane(self, lane: Value, width: Value) -> "Array":
+        """As a table of that width, whose entries are its rows from that column on."""
+        return _Columns(self, lane, width)
+
     def set_lanes(self, index: Real, value: Real) -> None:
         program = self._program
         program.store(self.raw, program.cast(index, Kind.COUNT), program.cast(value, Kind.WIDE))
@@ -143,6 +147,15 @@ class Array:
     def _loaded(self, index: Real, kind: Kind) -> Value:
         program = self._program
         return Value(program, kind, program.load(self.raw, program.cast(index, Kind.COUNT), kind))
+
+
+class _Columns(Array):
+    def __init__(self, table: Array, lane: Value, width: Value) -> None:
+        super().__init__(table._program, table._kind, table.raw)
+        self._lane, self._width = lane, width
+
+    def __getitem__(self, index: Real) -> Value:
+        return self.lanes(self._width * index + self._lane)
 
 
 class Program(ABC):
@@ -159,6 +172,10 @@ class Program(ABC):
             )
             for kind, raw in zip(kinds, raws, strict=True)
         ]
+
+    def cell_like(self, initial: Real) -> Cell:
+        """In lanes only if its first value is."""
+        return Cell(self, max(_kind(initial), Kind.SCALAR), initial)
 
     def count_cell(self, initial: Real) -> Cell:
         return Cell(self, Kind.COUNT, initial)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from msgspec import Struct, structs
 
+from ctsid.data.holds import second_differences
 from ctsid.data.records import Dataset
 from ctsid.inference.dynamics import can_run_away
 from ctsid.inference.objective import Fit, Objective
@@ -211,10 +212,9 @@ def with_straight_inputs(study: Study, found: Search, work: Work) -> Search | No
     if study.settings.hold or not leader.family.holds:
         return None
     noise = np.min(leader.best.fit.theta[leader.family.of_kind("noise")] / leader.family.spreads)
-    inputs = data.all_inputs
     # On average, a line sags from the curve by a twelfth of the second difference.
-    sags = np.array([np.diff(column[~np.isnan(column)], 2).std() for column in inputs.T]) / 12
-    differs = (sags > noise * np.nanstd(inputs, axis=0) / 2) & np.equal(leader.family.holds, "cubic")
+    sags = np.array(second_differences(data.records)) / 12
+    differs = (sags > noise * np.nanstd(data.all_inputs, axis=0) / 2) & np.equal(leader.family.holds, "cubic")
     if not differs.any():
         return None
     # With several outputs a search is dear, and no hold mends a wrong equation.
