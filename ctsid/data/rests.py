@@ -7,6 +7,8 @@ SHORT_GAP = 4.5
 """In an input's usual intervals: three missing samples in a row are always bridged."""
 SMALL_MOVE = 0.5
 """Of an input's standard deviation."""
+_NO_STEP = 0.02
+"""Of that deviation too."""
 _KEPT_UP = 3
 """This many long intervals in a row are a rate of logging. Fewer are pauses."""
 
@@ -27,3 +29,8 @@ def in_rest(intervals: np.ndarray, changes: np.ndarray, usual: float, spread: fl
         spans = intervals[run]
         resting[run] = (spans <= SHORT_GAP * slowest) & (spans * speed <= SMALL_MOVE * spread)
     return resting
+
+
+def hides_a_step(resting: np.ndarray, changes: np.ndarray, spread: float) -> np.ndarray:
+    """Which intervals open a rest with a step. That came early, while a hold would put it late."""
+    return resting & ~np.append(False, resting[:-1]) & (changes > _NO_STEP * spread)

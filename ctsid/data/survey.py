@@ -9,7 +9,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy.ndimage import maximum_filter1d, median_filter
 
 from ctsid.data.records import Dataset, Record
-from ctsid.data.rests import SMALL_MOVE, in_rest
+from ctsid.data.rests import SHORT_GAP, SMALL_MOVE, hides_a_step, in_rest
 from ctsid.data.sampling import shortest_decimal
 
 SEARCH_ROWS = 6000
@@ -170,8 +170,11 @@ def split_at_gaps(data: Dataset, impulses: Sequence[bool] = (), *, rests_too: bo
         for values in inputs.T:
             changes, spread = np.abs(np.diff(values)), values.std()
             far = gaps * (changes[gaps <= 2 * typical].mean() / typical) > SMALL_MOVE * spread
-            unknowable |= far if rests_too else far & ~in_rest(gaps, changes, typical, spread)
-        cuts = np.flatnonzero((gaps > _LONG_GAP * typical) & unknowable | (gaps > _ENDLESS_GAP * typical))
+            far &= gaps > _LONG_GAP * typical
+            resting = in_rest(gaps, changes, typical, spread)
+            untimed = hides_a_step(resting, changes, spread) & (gaps > SHORT_GAP * typical)
+            unknowable |= far if rests_too else far & ~resting | untimed
+        cuts = np.flatnonzero(unknowable | (gaps > _ENDLESS_GAP * typical))
         edges = zip([0, *known[cuts + 1]], [*known[cuts] + 1, len(record)], strict=True)
         pieces = [record.rows(start, stop) for start, stop in edges if stop - start >= MIN_ROWS_PER_RECORD]
         records += pieces if len(cuts) and pieces else [record]

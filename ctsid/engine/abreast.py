@@ -4,12 +4,12 @@ Lanes usually hold particles, so a run of one parameter vector leaves all but on
 sampled at the same times can fill them. Each lane then reads inputs and measurements of its own.
 """
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
-if TYPE_CHECKING:
-    from ctsid.engine.samples import Samples
+from ctsid.engine.samples import Samples
 
 _LEAST_EXPERIMENTS = 32
 _MOST_LANES = 16
@@ -23,7 +23,7 @@ _SAME_TIME = 1e-9
 class Abreast(NamedTuple):
     """The last axis of each table is the lanes'. Beyond its own end, a lane reads the longest experiment."""
 
-    longest: "Samples"
+    longest: Samples
     """It gives all lanes their times."""
     experiments: np.ndarray
     """The one in each lane. Spare lanes repeat the last."""
@@ -33,8 +33,14 @@ class Abreast(NamedTuple):
     """For each recorded row, the row and the lane where it is run."""
 
     @classmethod
-    def of(cls, samples: "Samples") -> "Abreast | None":
+    def of(cls, samples: Samples) -> "Abreast | None":
         """None unless they are many, and each is timed and observed like the start of the longest."""
+        if samples not in _LAID_OUT:
+            _LAID_OUT[samples] = cls._laid_out(samples)
+        return _LAID_OUT[samples]
+
+    @classmethod
+    def _laid_out(cls, samples: Samples) -> "Abreast | None":
         firsts, lengths = samples.edges[:-1], np.diff(samples.edges)
         count, leader = len(lengths), int(lengths.argmax())
         if count < _LEAST_EXPERIMENTS or count * lengths[leader] > _MOST_PADDING * len(samples):
@@ -60,3 +66,7 @@ class Abreast(NamedTuple):
             measured,
             (own, samples.record_of),
         )
+
+
+_LAID_OUT = WeakKeyDictionary[Samples, Abreast | None]()
+"""A search runs hundreds of models on the same samples."""

@@ -8,7 +8,6 @@ from msgspec import UNSET, Struct, structs
 
 from ctsid.data.holds import Hold
 from ctsid.data.records import Record
-from ctsid.engine.abreast import Abreast
 from ctsid.model.wiring import Wiring
 
 SEGMENT_ROWS = 64
@@ -17,7 +16,7 @@ _DIRECT = Wiring()
 _ERROR_BARS: Hold = "zero"
 
 
-class Samples(Struct, frozen=True, eq=False, dict=True):
+class Samples(Struct, frozen=True, eq=False, dict=True, weakref=True):
     time: np.ndarray
     """(rows,), since each record's initial state."""
     polynomials: np.ndarray
@@ -151,10 +150,6 @@ class Samples(Struct, frozen=True, eq=False, dict=True):
         """Or else begins after its initial state: either way, the inputs' course may break at a row."""
         late = bool(self.time[self.edges[:-1]].any())
         return late or int(np.count_nonzero(self.intervals == 0)) >= len(self.edges)
-
-    @cached_property
-    def abreast(self) -> Abreast | None:
-        return Abreast.of(self)
 
     @cached_property
     def segments(self) -> np.ndarray:

@@ -176,7 +176,7 @@ class Simulator:
     def _abreast(self) -> "Simulator | None":
         # These follow one record's rests, time or end, in all lanes at once.
         tied = self.space.steady_rows is not None or self._clock is not None or self.horizon
-        if tied or self.precision != "float64" or (abreast := self.samples.abreast) is None:
+        if tied or self.precision != "float64" or (abreast := Abreast.of(self.samples)) is None:
             return None
         solver = structs.replace(self.solver, methods=self.solver.methods[:1])
         return Simulator(self.space, abreast.longest, self.spreads, self.scales, solver, abreast=abreast)

@@ -179,9 +179,10 @@ def _findings(study: Study, selected: Selected, estimated: Estimated, misfit: bo
             "experiments, each with its own initial state.",
         )
     if not (sample.converged or misfit):
+        remedy = "more particles" + ", or a thorough effort" * (study.settings.effort != "thorough")
         yield Finding(
             "unconverged",
-            f"The sampler {sample.stop_reason}, so the intervals are rough. Try more particles.",
+            f"The sampler {sample.stop_reason}, so the intervals are rough. Try {remedy}.",
         )
     if objective.family.orders and not selected.ignores_inputs and is_too_fast(objective, fit):
         yield Finding(

@@ -20,7 +20,13 @@ from ctsid.inference.laplace import (
 )
 from ctsid.inference.objective import Fit, Objective
 from ctsid.inference.posterior import Mode, with_shape
-from ctsid.inference.sampling import Asked, along_a_bent_ridge, distinct_modes, sample_posterior
+from ctsid.inference.sampling import (
+    Asked,
+    allowed_simulations,
+    along_a_bent_ridge,
+    distinct_modes,
+    sample_posterior,
+)
 from ctsid.model.family import Family
 from ctsid.numerics.population import Population, Sample, log_sum_exp
 from ctsid.numerics.tempering import Budget
@@ -143,6 +149,8 @@ def _sample(study: Study, winner: OdeCandidate, modes: list[Mode], work: Work) -
         if thorough
         else Budget(generations=TUNING.brief_generations, sweeps=TUNING.brief_generations)
     )
+    if settings.effort != "thorough":
+        budget = budget._replace(simulations=allowed_simulations(mode))
     if winner.form == "equation":
         black_box = winner.objective.family.selects_terms and not exact
         dear = is_dear(mode, DEAR_FOR_BLACK_BOXES) if black_box else is_dear(mode)

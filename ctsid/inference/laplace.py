@@ -22,11 +22,15 @@ _MOST_SCATTER = 0.3
 
 
 def is_dear(mode: Mode, simulations: int = _LEAST_SIMULATIONS) -> bool:
+    return simulations > affordable_simulations(mode)
+
+
+def affordable_simulations(mode: Mode) -> float:
     """A fine solver takes several steps a row, and a filter follows a covariance for each state."""
     objective, fit = mode.posterior.objective, mode.posterior.fit
     steps = max(fit.solver.least_steps, (LOOSEST / fit.solver.tolerance) ** 0.25)
     width = len(objective.family.state_names) if objective.is_disturbed(fit) else 1
-    return objective.compiles_repaid(simulations) * steps * width > _MOST_SAMPLED_WORK
+    return _MOST_SAMPLED_WORK / (objective.compiles_repaid(1) * steps * width)
 
 
 def is_beyond_sampling(mode: Mode) -> bool:

@@ -10,7 +10,7 @@ from msgspec import structs
 
 from ctsid.engine.devices import card_batch
 from ctsid.errors import AllDiverged
-from ctsid.inference.laplace import is_hemmed_in, laplace_sample, rough_sample
+from ctsid.inference.laplace import affordable_simulations, is_hemmed_in, laplace_sample, rough_sample
 from ctsid.inference.objective import Fit, Objective
 from ctsid.inference.posterior import Chart, Mode, Posterior
 from ctsid.numerics import factorising
@@ -41,6 +41,8 @@ _BENDS = (1.5, 3.0)
 _MOST_GLOBAL_PARAMETERS = 40
 _GLOBAL = Budget(generations=150, sweeps=24, settling=2)
 _ISLANDS = 2
+_LEAST_ALLOWED_SWEEPS = 24
+"""However dear a simulation is."""
 _AGREEMENT = 0.25
 """The largest gap between two islands' distribution functions."""
 
@@ -52,9 +54,18 @@ class Asked(NamedTuple):
     generations: int | None
 
     def within(self, budget: Budget) -> Budget:
+        """Their generations are not cut short, and each of their particles gets a usual one's simulations."""
+        particles = self.particles or budget.particles
         return budget._replace(
-            particles=self.particles or budget.particles, generations=self.generations or budget.generations
+            particles=particles,
+            generations=self.generations or budget.generations,
+            simulations=math.inf if self.generations else budget.simulations * particles / budget.particles,
         )
+
+
+def allowed_simulations(mode: Mode) -> float:
+    """For the modes together, or for one island, with the usual number of particles."""
+    return max(affordable_simulations(mode), _LEAST_ALLOWED_SWEEPS * Budget().particles)
 
 
 def distinct_modes(
@@ -94,9 +105,14 @@ def sample_posterior(
         sample, holds = _from_modes(modes, quick, (*key[:-1], f"{key[-1]}-quick"), work, width)
         if holds:
             return sample
-    if found := _from_prior(modes[0], asked.within(_GLOBAL), key, work):
+    whole = asked.within(_GLOBAL._replace(simulations=budget.simulations))
+    if whole.simulations < _SWEEPS_FROM_THE_PRIOR * whole.particles:
+        failure = "found it too costly to start from the prior"
+    elif found := _from_prior(modes[0], whole, key, work):
         return found
-    reason = "could not reach the best fit from the prior, and may have missed part of the posterior"
+    else:
+        failure = "could not reach the best fit from the prior"
+    reason = f"{failure}, and may have missed part of the posterior"
     return structs.replace(_from_modes(modes, local, key, work)[0], converged=False, stop_reason=reason)
 
 
@@ -137,7 +153,7 @@ def _from_modes(
     modes: Sequence[Mode], budget: Budget, key: Key, work: Work, width: float = 1.0
 ) -> tuple[Sample, bool]:
     """Each basin from its Laplace approximation, weighted by its evidence; and whether those all held."""
-    samples, weights, holds = [], [], True
+    samples, weights, holds, budget = [], [], True, budget.shared_by(len(modes))
     for own, mode in enumerate(modes):
         peak = mode.posterior.chart.values(mode.shape.centre[None])
         if np.argmax([other.log_weights(peak) for other in modes]) != own:
@@ -195,10 +211,9 @@ def _from_prior(mode: Mode, budget: Budget, key: Key, work: Work) -> Sample | No
             sample = _in_quickest_precision(sampled, posterior, summit, _SWEEPS_FROM_THE_PRIOR, budget, key)
         except AllDiverged:
             continue
-        if (
-            sample.log_evidence is not None
-            and np.nanmax(posterior(sample.population.particles)) > peak - len(named) - 3
-        ):
+        if sample.log_evidence is None:  # It has spent its budget, and so would the next.
+            break
+        if np.nanmax(posterior(sample.population.particles)) > peak - len(named) - 3:
             islands.append(_in_values(sample, posterior.chart))
     if not islands:
         return None

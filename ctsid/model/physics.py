@@ -196,7 +196,7 @@ def _wiring(
     leads = [float(record.time[0]) - wiring.origin(record) for record in data.records]
     if model.starts_at_rest:
         first = data.records[0]
-        inputs = (wiring.origin(first), *wiring.polynomials(first, holds)[0, : len(holds), 0].tolist())
+        inputs = (wiring.origin(first), *wiring.polynomials([first], holds)[0, : len(holds), 0].tolist())
         wiring = structs.replace(wiring, first_inputs=inputs)
         leads = [float(record.time[0]) - (start or 0.0) for record in data.records]
     return structs.replace(wiring, longest_lead=max(leads))

@@ -32,6 +32,8 @@ LARGEST_BLOCK = 2048
 """Its arrays stay in the processor's cache."""
 _FINAL_MEMORY = 0.1
 _PASSING_MEMORY = 0.4
+_SHARE_OF_THE_REST, _LEAST_SWEEPS = 0.25, 2
+"""What one generation may spend. The first must not leave the later ones nothing."""
 
 
 class Budget(NamedTuple):
@@ -43,6 +45,15 @@ class Budget(NamedTuple):
     """The most generations at β = 1."""
     block: int | None = None
     """The particles in a work item, if not as many as suit a core."""
+    simulations: float = math.inf
+    """It ends with the generation that has spent so many."""
+
+    def after(self, spent: int) -> "Budget":
+        sweeps = max(_SHARE_OF_THE_REST * (self.simulations - spent) / self.particles, _LEAST_SWEEPS)
+        return self._replace(sweeps=int(min(self.sweeps, sweeps)))
+
+    def shared_by(self, samplers: int) -> "Budget":
+        return self._replace(simulations=self.simulations / samplers)
 
 
 class Scheme(NamedTuple):
@@ -79,21 +90,24 @@ class Tempered(Struct, frozen=True, eq=False):
 
 def sample_tempered(scheme: Scheme, key: Key, work: Work) -> Sample:
     """The last of `key` names the checkpoints."""
-    states: list[Tempered] = []
-    for number in range(scheme.budget.generations):
+    states, budget, spent = list[Tempered](), scheme.budget, 0
+    for number in range(budget.generations):
         step = partial(next_generation, states[-1]) if states else first_generation
-        compute = partial(step, scheme, (*key, number), work)
+        compute = partial(step, scheme._replace(budget=budget.after(spent)), (*key, number), work)
         states.append(state := work.checkpoint(f"{key[-1]}-generation-{number}", Tempered, compute))
         work.progress(
             generation=number, threshold=state.generation.threshold, acceptance=state.generation.acceptance
         )
-        if state.finished or sum(each.beta == 1 for each in states) >= scheme.budget.settling:
+        spent += state.generation.simulations
+        settled = sum(each.beta == 1 for each in states) >= budget.settling
+        if state.finished or settled or spent >= budget.simulations:
             break
     if state.finished:
         reason = "reached the noise level"
     else:
         short = "the particles had mixed" if state.beta == 1 else "it reached the noise level"
-        reason = f"used its {len(states)} generations before {short}"
+        used = f"{spent:,} simulations" if spent >= budget.simulations else f"{len(states)} generations"
+        reason = f"used its {used} before {short}"
     evidence = state.log_evidence if state.beta == 1 else None
     return Sample(tuple(state.generation for state in states), evidence, state.finished, reason)
 

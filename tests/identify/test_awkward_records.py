@@ -101,6 +101,15 @@ def test_a_rest_that_is_logged_slowly_is_fitted_and_simulated(fit, cycler):
     np.testing.assert_allclose(result.simulate(result.data, 5)[:, 0], truth, atol=0.05)
 
 
+def test_a_step_between_a_pulse_and_the_first_row_of_a_rest_is_not_misplaced(fit):
+    inputs = np.repeat([0, 1.0, -2.0, 0, 1.5, -0.2, 0], [200, 41, 41, 218, 41, 41, 218])
+    logged = (inputs != 0) | (np.arange(len(inputs)) % 20 == 0)
+    outputs = with_noise(held_response(inputs, 0.2)[logged], 0.01)
+    result = fit(inputs[logged], outputs, 0.1 * np.flatnonzero(logged), order=1, terms="y, u")
+    assert terms_of(result) == pytest.approx({"y": -0.2, "u": 2}, rel=0.01)
+    assert result.experiments().rows == logged.sum() and len(result.initial_states) == 3
+
+
 def test_a_model_whose_record_was_cut_in_the_rests_keeps_its_pieces(fit, cycler, monkeypatch):
     inputs, truth, time = cycler
     with monkeypatch.context() as earlier:

@@ -171,6 +171,13 @@ def test_too_few_generations_are_said():
     assert not result.posterior.converged
 
 
+def test_a_dear_model_is_sampled_from_the_prior_only_on_request(monkeypatch):
+    monkeypatch.setattr(sampling, "affordable_simulations", lambda _: 0.0)
+    brief, thorough = on_branches(), on_branches(effort="thorough")
+    assert "unconverged" in brief.codes and "too costly" in brief.posterior.stop_reason
+    assert thorough.posterior.converged and "from the prior" in thorough.posterior.stop_reason
+
+
 def test_float32_covers_both_branches_on_the_way_from_the_prior(monkeypatch):
     names, sample = [], sampling.sample_tempered
     monkeypatch.setattr(sampling, "_COMPILES_FOR_FLOAT32", 0)

@@ -136,6 +136,18 @@ def test_a_spent_budget_is_said():
     assert "used its 2 generations" in sample.stop_reason
 
 
+def test_it_ends_when_its_simulations_are_spent():
+    sample = sampled(simulations=2 * PARTICLES)
+    spent = sum(generation.simulations for generation in sample.generations)
+    assert 2 * PARTICLES <= spent <= 3 * PARTICLES
+    assert not sample.converged
+    assert f"used its {spent:,} simulations" in sample.stop_reason
+
+
+def test_a_tight_allowance_is_shared_between_the_generations():
+    assert sampled(simulations=24 * PARTICLES).generations[-1].threshold == 1
+
+
 def test_the_order_in_which_blocks_run_changes_nothing():
     class Backwards(Work):
         def map(self, function, shared, items):
