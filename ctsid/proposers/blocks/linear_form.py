@@ -61,7 +61,7 @@ def linear_orders(study: Study, feedback: bool, work: Work) -> Orders:
     )
     # Spare modes can memorise a drift, so the filter comes from the smallest model that is not far worse.
     plain = next(each for each in (*path, fit) if each.score.error < _NOT_FAR_WORSE * fit.score.error)
-    if is_coloured(plain.score, fit.samples.counts) and not study.is_linear_look:
+    if is_coloured(plain.score, fit.samples.counts):
         model = _searched(study, [fit.grid.whitened(plain.errors)], feedback, work)[0].model
         # The filter has changed the initial states and the offsets, and only those.
         model = replace(model, starts=0 * model.starts, gains=model.gains.copy())

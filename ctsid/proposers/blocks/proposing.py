@@ -66,7 +66,8 @@ def linear_models(study: Study, feedback: bool, work: Work) -> Linear:
         models += with_noise_model(study, models[0])
     if orders.whitened:
         unfitted = fitter.tried(orders.whitened, 1)
-        for base in (unfitted, models[0])[: 1 + (unfitted.plant.main.modes != models[0].plant.main.modes)]:
+        both = unfitted.plant.main.modes != models[0].plant.main.modes and not study.is_linear_look
+        for base in (unfitted, models[0])[: 1 + both]:
             models += (fitted(each.plant) for each in with_noise_model(study, base))
     if not study.is_linear_look:
         models = [BlockSearch(fitter, work).simplified(each) for each in models]
@@ -95,7 +96,7 @@ def block_models(
 
 def with_noise_model(study: Study, fitted: FittedBlocks) -> list[FittedBlocks]:
     fitter, settings = BlockFitter(study.comparison, study.time_scale), study.settings
-    affordable = fit_cost(fitter, fitted.plant, 0) < _DEAREST_FILTER
+    affordable = fit_cost(fitter, fitted.plant, 0) < _DEAREST_FILTER and not study.is_linear_look
     disturbed = affordable if settings.process_noise is None else settings.process_noise
     best = fitter.with_noise_model(fitted, disturbed, not (settings.white or settings.process_noise))
     return [best] if best else []
