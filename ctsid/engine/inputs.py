@@ -9,7 +9,7 @@ from numpy.polynomial import Legendre, Polynomial
 
 from ctsid.data.holds import HOLD_DEGREE, Hold
 from ctsid.engine.elementary import polynomial
-from ctsid.expr.expressions import Expr, Variable
+from ctsid.expr.expressions import Expr, Role, Variable, variables
 from ctsid.tracing.program import Array, Program, Real, Value
 
 _ROUNDING = 1e-9
@@ -185,3 +185,8 @@ def stage_inputs(
     """For each fraction of a step, the values of the `used` variables. `step` is its start and its length."""
     values = {variable: inputs[variable.index].during(row, *step, at, variable.shift) for variable in used}
     return {fraction: {v: own[place] for v, own in values.items()} for place, fraction in enumerate(at)}
+
+
+def inputs_in(expressions: Sequence[Expr]) -> list[Variable]:
+    found = {v for expr in expressions for v in variables(expr) if v.role is Role.INPUT}
+    return sorted(found, key=lambda variable: (variable.index, variable.shift))

@@ -1,18 +1,18 @@
 """What a kernel does at each row of a segment: step to it, and take its measurements."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from functools import partial
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from ctsid.engine.censoring import tail
-from ctsid.engine.crossings import Course, Locator, Sides, comparisons_in, rate_of, thresholds_in
+from ctsid.engine.crossings import Course, Locator, Sides, rate_of, thresholds_in
+from ctsid.engine.cutting import Cutter
 from ctsid.engine.elementary import call
 from ctsid.engine.exact import CUBIC, ExactStepper
 from ctsid.engine.filter import Augmented, Covariance
 from ctsid.engine.formulas import Scope, values_in
 from ctsid.engine.impulses import Impulses
-from ctsid.engine.inputs import DelayedInput, Input, SettlingInput, stage_inputs
+from ctsid.engine.inputs import DelayedInput, Input, SettlingInput, inputs_in, stage_inputs
 from ctsid.engine.jumps import Jumps
 from ctsid.engine.kernel import Arguments, Design, Keep
 from ctsid.engine.likelihood import Tally
@@ -22,7 +22,7 @@ from ctsid.engine.settling import RestingStart, Settler, circumstances
 from ctsid.engine.solvers import STAGE_TIMES, STEPS, Field, Step, Vector
 from ctsid.engine.stepping import Accept, Attempt, Control, Locate, Stepper
 from ctsid.engine.sticking import Sticking
-from ctsid.expr.expressions import ZERO, Call, Expr, Role, Variable, variables
+from ctsid.expr.expressions import ZERO, Expr, Role, Variable, variables
 from ctsid.model.timing import timed_functions
 from ctsid.tracing.program import Cell, Program, Real, Value
 
@@ -70,22 +70,24 @@ class Segment:
         self._impulses = impulses = Impulses(model.drift, design.holds, self._carried_cell)
         self._drift, self._outputs = ([*map(impulses.between, each)] for each in (model.drift, model.outputs))
         self._noises = [impulses.between(sensor.noise) for sensor in space.sensors]
-        self._driving = _inputs_in([*self._drift, *model.diffusion])
+        self._driving = inputs_in([*self._drift, *model.diffusion])
         self._striking = [*impulses.used, *impulses.gains]
         self._jumping = [expr for event in space.events for expr in (event.condition, *event.values)]
         self._jumps = Jumps(program, space.events, self._drift, self._limited, self._carried_cell)
         self._thresholds = thresholds_in(
             [*self._drift, *(each.condition for each in space.events)], design.holds
         )
-        self._late_conditions = list(self._conditions_on_delayed_steps())
         self._locator = Locator(program, given.interval)
         control = Control(given.tolerance, given.least_steps, given.budget, given.interval)
         self.stepper = Stepper(program, control, len(model.drift), self._carried_cell)
         self._exact = ExactStepper(parameters, space, design.holds, self._driving) if design.exact else None
-        self._pace = None
+        pace = None
         if design.clock is not None:
             timed, clock = timed_functions(space, design.clock), Variable(Role.INPUT, design.clock)
-            self._pace = Pace(program, timed, clock, given.tolerance, given.interval)
+            pace = Pace(program, timed, clock, given.tolerance, given.interval)
+        self._cutter = Cutter(
+            program, self._values, self._drift, space.limits, self._inputs, self.stepper, pace
+        )
         self._covariance = Covariance(model, self._carried_cell)
         self._tallies = [
             Tally(program, shape, len(s.colour), self._carried_cell)
@@ -101,7 +103,7 @@ class Segment:
             impulses.deliver(dict.fromkeys(impulses.used, 0.0))
             read = [*self._jumping, *circumstances(space), *model.initial]
             at_start: dict[Expr, Real] = {
-                v: self._inputs[v.index].at_start(first, v.shift) for v in _inputs_in(read)
+                v: self._inputs[v.index].at_start(first, v.shift) for v in inputs_in(read)
             }
             before = Scope(program, self._values | at_start)
             before = before.at(resting.state(before)) if resting else before
@@ -115,51 +117,9 @@ class Segment:
         if self._exact:
             self._exact.advance(self.stepper, self._inputs, row, given.intervals[row], given.least_steps)
         else:
-            cut = partial(self._cut, row) if self._pace or self._late_conditions else None
+            cut = self._cutter.towards(row, given.intervals[row])
             attempt, accept, locate = self._step_towards(row)
             self.stepper.advance(given.time[row], given.intervals[row], attempt, accept, stiff, cut, locate)
-
-    def _cut(self, row: Value, elapsed: Value, h: Value, alive: Value) -> tuple[Value, Value]:
-        """A step sees a delayed input's jump as a blend of both levels, which misleads conditions."""
-        program, pace = self._program, self._pace
-
-        def known_in(expressions: Sequence[Expr]) -> dict[Expr, Real]:
-            return (
-                self._values | stage_inputs(self._inputs, _inputs_in(expressions), row, (elapsed, h), [0])[0]
-            )
-
-        for signal, delayed, conditions in self._late_conditions:
-            flips = partial(self._flips, conditions, known_in(conditions), signal)
-            waits = program.where(alive, delayed.until_jump(row, elapsed, h, flips), np.inf)
-            h = program.at_most(h, program.extremes(waits)[0])
-        if pace is None:
-            return h, alive & ~alive
-        start = Scope(program, known_in(pace.functions)).at(self.stepper.state)
-        return pace.step(start, h, self._given.intervals[row], alive)
-
-    def _flips(
-        self, conditions: Sequence[Expr], known: dict[Expr, Real], signal: Variable, *levels: Real
-    ) -> Value:
-        before, after = (
-            Scope(self._program, known | {signal: level}).at(self.stepper.state).vector(conditions)
-            for level in levels
-        )
-        return self._program.cell(sum(abs(after - before))).value > 0.0
-
-    def _conditions_on_delayed_steps(self) -> Iterator[tuple[Variable, DelayedInput, list[Call]]]:
-        comparisons = [*comparisons_in(self._drift), *self._releases()]
-        for signal in _inputs_in(comparisons):
-            source = self._inputs[signal.index]
-            if isinstance(source, DelayedInput) and signal.shift == source.degree == 0:
-                yield signal, source, [each for each in comparisons if signal in variables(each)]
-
-    def _releases(self) -> Iterator[Call]:
-        """For each limit, the condition that a state lies there and is pulled away."""
-        for limit in self._space.limits:
-            state, rate = Variable(Role.STATE, limit.state), self._drift[limit.state]
-            for bound, lies, pulled in ((limit.low, "<=", ">"), (limit.high, ">=", "<")):
-                if bound is not None:
-                    yield Call("and", (Call(lies, (state, bound)), Call(pulled, (rate, ZERO))))
 
     def leap(self, row: Value) -> None:
         self.stepper.leap(self._given.intervals[row], self._design.sprint_steps, *self._step_towards(row)[:2])
@@ -167,9 +127,9 @@ class Segment:
     def _step_towards(self, row: Value) -> tuple[Attempt, Accept, Locate | None]:
         program, method, stepper = self._program, self._design.method, self.stepper
         # The stiff solver also needs the inputs' rates of change, and so does a threshold.
-        changing = _inputs_in([each.comparisons[0] for each in self._thresholds])
+        changing = inputs_in([each.comparisons[0] for each in self._thresholds])
         rates = map(rate_of, [*self._driving * (method == "stiff"), *changing])
-        needed = list(dict.fromkeys([*self._driving, *rates, *_inputs_in([*self._striking, *self._jumping])]))
+        needed = list(dict.fromkeys([*self._driving, *rates, *inputs_in([*self._striking, *self._jumping])]))
         scopes, known = dict[float, Scope](), dict[float, dict[Expr, Real]]()
         field: Field
         start: Vector
@@ -267,7 +227,7 @@ class Segment:
         """The marks belong to the rows, whatever dead time their input has."""
         condition = self._space.steady_rows or ZERO
         marks: dict[Expr, Real] = {
-            v: self._inputs[v.index].logged(row, v.shift) for v in _inputs_in([condition])
+            v: self._inputs[v.index].logged(row, v.shift) for v in inputs_in([condition])
         }
         return self._program.cell(Scope(self._program, self._values | marks)(condition)).value > 0.0
 
@@ -279,7 +239,7 @@ class Segment:
     def _at_rest_if_steady(self, row: Value, state: Vector) -> Vector:
         program, cells = self._program, [self._program.cell(value) for value in state]
         known = self._values | self._inputs_after(row, self._drift)
-        held = Scope(program, known | {v: 0.0 for v in _inputs_in(self._drift) if v.shift})
+        held = Scope(program, known | {v: 0.0 for v in inputs_in(self._drift) if v.shift})
         marked = self._is_steady(row)
         with program.when(program.any(marked), False):
             for cell, value in zip(cells, self._settler.settled(self._drift, held, state), strict=True):
@@ -383,7 +343,7 @@ class Segment:
         return delayed
 
     def _inputs_after(self, row: Value, expressions: list[Expr]) -> dict[Expr, Real]:
-        return {v: self._inputs[v.index].after(row, v.shift) for v in _inputs_in(expressions)}
+        return {v: self._inputs[v.index].after(row, v.shift) for v in inputs_in(expressions)}
 
     def _struck(self, scope: Scope) -> Vector:
         state = self.stepper.state
@@ -413,8 +373,3 @@ class Segment:
 
     def _place(self, row: Real) -> Value:
         return self._given.particles * row + self._lane
-
-
-def _inputs_in(expressions: Sequence[Expr]) -> list[Variable]:
-    found = {v for expr in expressions for v in variables(expr) if v.role is Role.INPUT}
-    return sorted(found, key=lambda variable: (variable.index, variable.shift))

@@ -18,8 +18,9 @@ from ctsid.inference.laplace import (
     laplace_sample,
     rough_sample,
 )
+from ctsid.inference.noise_shapes import with_shape
 from ctsid.inference.objective import Fit, Objective
-from ctsid.inference.posterior import Mode, with_shape
+from ctsid.inference.posterior import Mode
 from ctsid.inference.sampling import (
     Asked,
     allowed_simulations,

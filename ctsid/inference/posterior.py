@@ -1,7 +1,7 @@
 """The posterior of one structure: the prior times an acceptance kernel shaped like the noise."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
@@ -9,11 +9,8 @@ import numpy as np
 from msgspec import structs
 
 from ctsid.engine.simulator import Simulator
-from ctsid.inference.densities import UNIFORM_REACH
-from ctsid.inference.fitting import optimised
 from ctsid.inference.objective import Fit, Objective, filled
-from ctsid.model.family import NOISE_MODEL, Family
-from ctsid.model.state_space import NoiseShape
+from ctsid.model.family import NOISE_MODEL
 from ctsid.numerics import factorising
 from ctsid.numerics.moves import Student
 from ctsid.numerics.priors import PriorVector
@@ -141,34 +138,3 @@ class Mode(NamedTuple):
         # An end beyond a bound says nothing of the shape within it.
         falls = [peak - end for end in ends if math.isfinite(end)]
         return math.sqrt(2 * max([0.0, *falls])) / _FAR_OUT
-
-
-def student_family(family: Family) -> Family:
-    """With heavy tails, whose degrees of freedom are estimated."""
-    family = family.where(
-        family.of_kind("freedom"), lambda i: {"status": "free", "value": float(family.priors.centre[i])}
-    )
-    return structs.replace(family, space=structs.replace(family.space, shape="student"))
-
-
-def with_shape(objective: Objective, fit: Fit, shape: NoiseShape, gain: float) -> tuple[Objective, Fit]:
-    """A Gaussian fit carried over to noise of another shape."""
-    if shape == "gaussian":
-        return objective, fit
-    family, theta = objective.family, fit.theta.copy()
-    freedom = family.of_kind("freedom") & (shape == "student")
-    if shape == "student":
-        family = student_family(family)
-        theta[freedom & ~fit.free] = family.values()[freedom & ~fit.free]
-    shaped = replace(
-        objective, family=structs.replace(family, space=structs.replace(family.space, shape=shape))
-    )
-    if shape != "uniform":
-        start = structs.replace(fit, theta=theta, free=fit.free | freedom)
-        return shaped, optimised(shaped, start, start.free, gain, 40)[0]
-    # That likelihood has no slope to follow, so the noise just grows to hold every error.
-    errors, weights = objective.innovations(fit)
-    theta[family.of_kind("noise")] *= (
-        np.nanmax(np.abs(errors) * np.sqrt(weights), axis=0) / UNIFORM_REACH * 1.001
-    )
-    return shaped, structs.replace(fit, theta=theta)

@@ -10,8 +10,8 @@ from ctsid.engine.samples import Samples
 from ctsid.engine.simulator import Solver
 from ctsid.errors import CtsidError, InputError
 from ctsid.inference.fleet import Expanded, Fleet, FleetMode, fleet_mode
+from ctsid.inference.noise_shapes import student_family
 from ctsid.inference.objective import Fit, Objective
-from ctsid.inference.posterior import student_family
 from ctsid.model.family import NOISE_MODEL, Family
 from ctsid.model.fleet import Variation, with_variation
 from ctsid.model.knowledge import Knowledge, KnownTerms

@@ -10,8 +10,8 @@ from msgspec import structs
 from scipy.special import ndtri
 
 from ctsid.inference.fitting import optimised
+from ctsid.inference.noise_shapes import student_family
 from ctsid.inference.objective import Fit, Objective
-from ctsid.inference.posterior import student_family
 from ctsid.model.family import Family
 from ctsid.model.noise import with_growing_noise
 from ctsid.proposers.annealing import with_matched_noise

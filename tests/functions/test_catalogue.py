@@ -5,7 +5,7 @@ from scipy.optimize import curve_fit
 from ctsid.expr.expressions import ONE, Role, Variable, evaluate
 from ctsid.expr.library import FUNCTION_KINDS
 from ctsid.proposers.functions.catalogue import catalogue
-from ctsid.proposers.functions.regression import Guess, Regression, Term
+from ctsid.proposers.functions.regression import Guess, SparseRegression, Term
 
 Y, U = Variable(Role.OUTPUT, 0), Variable(Role.INPUT, 0)
 
@@ -27,7 +27,7 @@ def test_inner_parameters_are_those_of_scipy():
     y = rng.uniform(0, 6, 400)
     target = 1.5 * y / (2.8 + y) + 0.003 * rng.standard_normal(400)
     plain = [Term(ONE, 0.0), Term(Y, 0.0)]
-    regression = Regression({Y: y}, target, lambda columns: columns, 400, np.log(400))
+    regression = SparseRegression({Y: y}, target, lambda columns: columns, 400, np.log(400))
     best = regression.search(plain, catalogue({Y: y}, FUNCTION_KINDS), [Guess((), {})])[0]
     expected = curve_fit(lambda y, gain, half: gain * y / (half + y), y, target)[0]
     np.testing.assert_allclose([*best.coefficients, *next(iter(best.values.values()))], expected, rtol=1e-3)
@@ -35,6 +35,8 @@ def test_inner_parameters_are_those_of_scipy():
 
 def test_a_falling_hill_terms_coefficient_is_its_height():
     u = np.random.default_rng(2).uniform(10, 100, 400)
-    regression = Regression({U: u}, 3 / (1 + (u / 60) ** 7.5), lambda columns: columns, 400, np.log(400))
+    regression = SparseRegression(
+        {U: u}, 3 / (1 + (u / 60) ** 7.5), lambda columns: columns, 400, np.log(400)
+    )
     best = regression.search([Term(U, 0.0)], catalogue({U: u}, ["hill"]), [Guess((), {})])[0]
     np.testing.assert_allclose([*best.coefficients, *next(iter(best.values.values()))], [3, 60, 7.5], 1e-3)

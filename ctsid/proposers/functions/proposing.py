@@ -22,7 +22,7 @@ from ctsid.proposers.equations.starts import Start
 from ctsid.proposers.equations.tuning import TUNING
 from ctsid.proposers.functions.catalogue import catalogue
 from ctsid.proposers.functions.library import Library, renamed
-from ctsid.proposers.functions.regression import Guess, Regression, Subset, Term
+from ctsid.proposers.functions.regression import Guess, SparseRegression, Subset, Term
 from ctsid.proposers.functions.sensitivity import Course
 from ctsid.proposers.limits import rails
 from ctsid.proposers.noise_models import has_noise_model
@@ -171,7 +171,7 @@ def _screened(
     first = family.sides[output].terms[0][0]
     price = float(loss.prices(objective, fit)[first] - family.parameters[first].cost)
     target = innovations + response(rate[:, None])[:, 0]
-    regression = Regression(course.signals, target, response.__call__, rows, price)
+    regression = SparseRegression(course.signals, target, response.__call__, rows, price)
     levels = {
         v: values
         for v, values in course.signals.items()

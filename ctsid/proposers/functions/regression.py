@@ -64,7 +64,7 @@ class Subset(NamedTuple):
         )
 
 
-class Regression:
+class SparseRegression:
     def __init__(
         self,
         signals: Mapping[Variable, np.ndarray],

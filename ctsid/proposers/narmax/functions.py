@@ -98,7 +98,7 @@ def _best_functions(
 
         return lfilter([1.0], moving_average, columns, axis=0)
 
-    search = regression.Regression(
+    search = regression.SparseRegression(
         signals, whitened(table.signals[rows, output]), whitened, len(rows), math.log(len(rows))
     )
     present = [plain[term] for term in own if term in plain]
