@@ -5,6 +5,7 @@ import re
 
 import numpy as np
 import pytest
+from scipy.signal import lfilter
 
 import ctsid
 from ctsid.proposers import race
@@ -90,6 +91,23 @@ def test_more_effort_is_more_work_and_a_quick_look_says_so(lag):
         )
     assert "quick, so a fuller search" in str(quick) and "Effort" not in str(normal)
     assert str(ctsid.identify(lag[:200], **CHANNELS, effort="quick")) == str(quick)
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+def test_a_quick_look_at_several_outputs_spends_no_modes_on_their_drift(seed):
+    rng = np.random.default_rng(seed)
+
+    def experiment(drift):
+        u = np.repeat(rng.uniform(-1, 1, 100), 10)
+        y = np.column_stack([lfilter([0, 1 - pole], [1, -pole], u) for pole in (0.6, 0.9)])
+        y += drift * rng.normal(size=y.shape).cumsum(axis=0) + rng.normal(0, 0.02, y.shape)
+        return {"u": u, "a": y[:, 0], "b": y[:, 1]}
+
+    options = {"input": "u", "output": ["a", "b"], "dt": 1.0, "effort": "quick", "workers": 0}
+    result, calm = ctsid.identify(experiment(0.02), **options), experiment(0)
+    errors = result.simulate(calm, 50) - np.column_stack([calm["a"], calm["b"]])
+    assert result.candidates[0].structure == "2 linear states; coloured noise"
+    assert np.std(errors[50:], axis=0).max() < 0.05
 
 
 def test_progress_shows_the_best_model_and_the_work_left(cli, lag):

@@ -127,17 +127,35 @@ def _plant(model: Modal, grid: Grid, data: Dataset, levels: np.ndarray) -> Block
 
 def with_integrator(data: Dataset, plant: BlockModel) -> list[BlockModel]:
     """If the slowest mode outlasts the records: in place of all such modes, and of all the slow ones."""
-    main, longest = plant.main, max(record.time[-1] - record.time[0] for record in data.records)
-
-    def lasts(mode: LinearMode, share: float) -> bool:
-        if mode.kind == "pair":
-            return 1 / main.parameters[f"omega{mode.label}"].value > share * longest
-        return main.parameters[f"tau{mode.label}"].value > share * longest
-
-    if main.modes[0].kind == "integrator" or not lasts(main.modes[0], _ENDLESS):
+    main, longest = plant.main, _longest(data)
+    slowest = main.modes[0]
+    if slowest.kind == "integrator" or slowest.label in _quicker(main, _ENDLESS * longest):
         return []
-    kept = (tuple(m.label for m in main.modes if not lasts(m, share)) for share in (_SLOW, _ENDLESS))
+    kept = (_quicker(main, share * longest) for share in (_SLOW, _ENDLESS))
     return [_integrating(data, plant, labels, longest) for labels in dict.fromkeys(kept)]
+
+
+def without_slow_modes(data: Dataset, plant: BlockModel) -> BlockModel | None:
+    """None unless it has both slow and quick ones."""
+    kept = _quicker(plant.main, _SLOW * _longest(data))
+    if len(kept) in (0, len(plant.main.modes)):
+        return None
+    return structs.replace(plant, main=plant.main.relabelled({old: str(n) for n, old in enumerate(kept, 1)}))
+
+
+def _longest(data: Dataset) -> float:
+    return max(float(record.time[-1] - record.time[0]) for record in data.records)
+
+
+def _quicker(block: LinearBlock, time: float) -> tuple[str, ...]:
+    """The labels of the modes whose time constant, or time for a radian, is no longer."""
+
+    def time_of(mode: LinearMode) -> float:
+        if mode.kind == "pair":
+            return 1 / block.parameters[f"omega{mode.label}"].value
+        return block.parameters[f"tau{mode.label}"].value if mode.kind == "lag" else np.inf
+
+    return tuple(mode.label for mode in block.modes if time_of(mode) <= time)
 
 
 def _integrating(data: Dataset, plant: BlockModel, kept: Sequence[str], longest: float) -> BlockModel:

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from ctsid.model.family import PROCESS_NOISE
 from ctsid.proposers.blocks.fitting import BlockFitter, FittedBlocks
-from ctsid.proposers.blocks.linear_form import Orders, linear_orders, with_integrator
+from ctsid.proposers.blocks.linear_form import Orders, linear_orders, with_integrator, without_slow_modes
 from ctsid.proposers.blocks.model import BlockModel
 from ctsid.proposers.blocks.search import BlockSearch, best_blocks, fit_cost
 from ctsid.proposers.candidate import OdeCandidate
@@ -69,9 +69,19 @@ def linear_models(study: Study, feedback: bool, work: Work) -> Linear:
         both = unfitted.plant.main.modes != models[0].plant.main.modes and not study.is_linear_look
         for base in (unfitted, models[0])[: 1 + both]:
             models += (fitted(each.plant) for each in with_noise_model(study, base))
+    models += [quicker for each in models[1:] for quicker in _without_mimicry(fitter, each)]
     if not study.is_linear_look:
         models = [BlockSearch(fitter, work).simplified(each) for each in models]
     return Linear(orders, tuple(models))
+
+
+def _without_mimicry(fitter: BlockFitter, fitted: FittedBlocks) -> list[FittedBlocks]:
+    """Slow modes were found without the noise model, and may follow a drift that it explains for less."""
+    plant = without_slow_modes(fitter.data, fitted.plant)
+    if plant is None or not fitter.allows(plant):
+        return []
+    quicker = fitter.tried(plant)
+    return [quicker] if quicker.score.lead_over(fitted.score) > 0 else []
 
 
 def block_models(
