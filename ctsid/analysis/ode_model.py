@@ -214,10 +214,7 @@ class OdeModel:
         data = self.completed(data)
         if self.family.wiring.whole:
             return numbered(self.family, data, data)
-        # Runs up to version 0.2.0 were cut in rests too, and hold initial states for each of those pieces.
-        cuts = [split_at_gaps(long_enough(data), self.impulses, rests_too=old) for old in (False, True)]
-        own, states = len(self.family.parameters) - self.family.space.shared, len(self.family.state_names)
-        return next((cut for cut in cuts if len(cut.records) * states == own), cuts[0])
+        return split_at_gaps(long_enough(data), self.impulses, rests_too=self.family.wiring.cut_in_rests)
 
     @property
     def impulses(self) -> list[bool]:

@@ -31,6 +31,8 @@ class Wiring(Struct, frozen=True, omit_defaults=True):
     """For a model that starts at rest: the time and the channels at the first training record's first row."""
     groups: tuple[str, ...] = ()
     """The parameters that only label an experiment's group."""
+    cut_in_rests: bool = False
+    """Runs up to version 0.2.0 took slow logging for gaps, and hold initial states for each piece."""
 
     def sources(self, channels: int) -> tuple[int | None, ...]:
         """Of all that the plant reads."""

@@ -291,6 +291,7 @@ def model_of(document: ModelDocument) -> OdeModel:
             units=document.units or (),
             first_inputs=document.rest.first_inputs if document.rest else (),
             groups=document.groups or (),
+            cut_in_rests=document.version == 2,
         ),
         stationary=document.stationary,
         written=document.written or None,

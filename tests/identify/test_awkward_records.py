@@ -4,12 +4,14 @@ from functools import partial
 
 import numpy as np
 import pytest
+from msgspec import structs
 from scipy.signal import lfilter, lsim
 
 import ctsid
 from benchmarks.systems import smooth
 from ctsid.data import survey
 from ctsid.errors import InputError
+from ctsid.results.document import model_of
 from tests.identify.helpers import solved, terms_of, with_noise
 
 TIME = 0.1 * np.arange(400)
@@ -115,7 +117,9 @@ def test_a_model_whose_record_was_cut_in_the_rests_keeps_its_pieces(fit, cycler,
     with monkeypatch.context() as earlier:
         earlier.setattr(survey, "split_at_gaps", partial(survey.split_at_gaps, rests_too=True))
         result = fit(inputs, with_noise(truth, 0.01), time, order=1, terms="y, u")
-    assert len(result.experiments().records) == len(result.initial_states) == 2
+    released = structs.replace(result.document, version=2)
+    pieces = model_of(released).experiments(result.data)
+    assert len(pieces.records) == len(result.initial_states) == 2 and pieces.rows < len(time)
 
 
 @pytest.mark.parametrize("rows", [1, 3])
