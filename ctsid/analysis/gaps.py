@@ -5,17 +5,28 @@ from itertools import pairwise
 import numpy as np
 
 from ctsid.data.records import Record
-from ctsid.data.rests import SHORT_GAP, SMALL_MOVE, in_rest
+from ctsid.data.rests import SHORT_GAP, SMALL_MOVE, hides_a_step, in_rest
 
 
 def known_stretches(record: Record) -> list[slice]:
     """The ranges of rows between gaps: times in which an input was not measured, and may have moved."""
     known, resumes = np.ones(len(record), dtype=bool), np.zeros(len(record) + 1, dtype=bool)
+    measured = ~np.isnan(record.outputs).all(axis=1)
     for values in record.inputs.T:
+        # A row without outputs is a plan rather than a log, and its step is meant to come at its time.
+        stepped = _after_hidden_steps(record.time, values)
+        resumes[stepped[measured[stepped]]] = True
         for before, after in _gaps(record.time, values):
             known[before + 1 : after], resumes[after] = False, True
     edges = np.flatnonzero(resumes | np.diff(known, prepend=False, append=False)).tolist()
     return [slice(start, stop) for start, stop in pairwise(edges) if known[start]]
+
+
+def _after_hidden_steps(time: np.ndarray, values: np.ndarray) -> np.ndarray:
+    rows = np.flatnonzero(~np.isnan(values))
+    if len(rows) < 2:
+        return rows[:0]
+    return rows[1:][hides_a_step(np.diff(time[rows]), np.abs(np.diff(values[rows])), values[rows].std())]
 
 
 def _gaps(time: np.ndarray, values: np.ndarray) -> list[tuple[int, int]]:

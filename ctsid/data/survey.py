@@ -161,7 +161,7 @@ def split_at_gaps(data: Dataset, impulses: Sequence[bool] = (), *, rests_too: bo
     for record in data.records:
         known = np.flatnonzero(~np.isnan(record.inputs).any(axis=1))
         gaps = np.diff(record.time[known])
-        if len(known) < MIN_ROWS_PER_RECORD or gaps.max() <= _LONG_GAP * gaps.min():
+        if len(known) < MIN_ROWS_PER_RECORD or gaps.max() <= SHORT_GAP * gaps.min():
             records.append(record)
             continue
         typical, inputs = np.median(gaps), np.delete(record.inputs[known], np.flatnonzero(impulses), axis=1)
@@ -171,9 +171,9 @@ def split_at_gaps(data: Dataset, impulses: Sequence[bool] = (), *, rests_too: bo
             changes, spread = np.abs(np.diff(values)), values.std()
             far = gaps * (changes[gaps <= 2 * typical].mean() / typical) > SMALL_MOVE * spread
             far &= gaps > _LONG_GAP * typical
-            resting = in_rest(gaps, changes, typical, spread)
-            untimed = hides_a_step(resting, changes, spread) & (gaps > SHORT_GAP * typical)
-            unknowable |= far if rests_too else far & ~resting | untimed
+            if not rests_too:
+                far = far & ~in_rest(gaps, changes, typical, spread) | hides_a_step(gaps, changes, spread)
+            unknowable |= far
         cuts = np.flatnonzero(unknowable | (gaps > _ENDLESS_GAP * typical))
         edges = zip([0, *known[cuts + 1]], [*known[cuts] + 1, len(record)], strict=True)
         pieces = [record.rows(start, stop) for start, stop in edges if stop - start >= MIN_ROWS_PER_RECORD]

@@ -179,7 +179,7 @@ def _findings(study: Study, selected: Selected, estimated: Estimated, misfit: bo
             "experiments, each with its own initial state.",
         )
     if not (sample.converged or misfit):
-        remedy = "more particles" + ", or a thorough effort" * (study.settings.effort != "thorough")
+        remedy = "more particles" if study.settings.effort == "thorough" else "a thorough effort"
         yield Finding(
             "unconverged",
             f"The sampler {sample.stop_reason}, so the intervals are rough. Try {remedy}.",

@@ -220,13 +220,13 @@ def _from_prior(mode: Mode, budget: Budget, key: Key, work: Work) -> Sample | No
     agree = (
         len(islands) == _ISLANDS and _gap(*(s.population.particles[:, named] for s in islands)) < _AGREEMENT
     )
+    outcome = f"islands that {'agree' if agree else 'disagree'}" if islands[1:] else "only one island of two"
     evidences = np.array([island.log_evidence for island in islands])
     return structs.replace(
         _pooled(islands, np.zeros(len(islands)), key),
         log_evidence=log_sum_exp(evidences) - math.log(len(islands)),
         converged=bool(agree),
-        stop_reason="went from the prior to the noise level, on islands that "
-        + ("agree" if agree else "disagree"),
+        stop_reason=f"went from the prior to the noise level, on {outcome}",
     )
 
 

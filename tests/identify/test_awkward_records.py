@@ -103,13 +103,23 @@ def test_a_rest_that_is_logged_slowly_is_fitted_and_simulated(fit, cycler):
     np.testing.assert_allclose(result.simulate(result.data, 5)[:, 0], truth, atol=0.05)
 
 
-def test_a_step_between_a_pulse_and_the_first_row_of_a_rest_is_not_misplaced(fit):
+@pytest.mark.parametrize("every", [10, 20])
+def test_a_step_between_a_pulse_and_the_first_row_of_a_rest_is_not_misplaced(fit, every):
     inputs = np.repeat([0, 1.0, -2.0, 0, 1.5, -0.2, 0], [200, 41, 41, 218, 41, 41, 218])
-    logged = (inputs != 0) | (np.arange(len(inputs)) % 20 == 0)
-    outputs = with_noise(held_response(inputs, 0.2)[logged], 0.01)
-    result = fit(inputs[logged], outputs, 0.1 * np.flatnonzero(logged), order=1, terms="y, u")
+    logged = (inputs != 0) | (np.arange(len(inputs)) % every == 0)
+    truth, time = held_response(inputs, 0.2)[logged], 0.1 * np.flatnonzero(logged)
+    result = fit(inputs[logged], with_noise(truth, 0.01), time, order=1, terms="y, u")
     assert terms_of(result) == pytest.approx({"y": -0.2, "u": 2}, rel=0.01)
     assert result.experiments().rows == logged.sum() and len(result.initial_states) == 3
+    with pytest.warns(UserWarning, match="A new warm-up"):
+        np.testing.assert_allclose(result.simulate(result.data, 5)[:, 0], truth, atol=0.1)
+
+
+def test_a_smooth_input_that_is_logged_in_bursts_is_not_cut():
+    rows = np.arange(4000)
+    time = 0.1 * rows[(rows % 400 < 100) | (rows % 20 == 0)]
+    data = ctsid.read({"t": time, "u": np.sin(0.05 * time), "y": time}, time="t", input="u", output="y")
+    assert survey.split_at_gaps(data) is data
 
 
 def test_a_model_whose_record_was_cut_in_the_rests_keeps_its_pieces(fit, cycler, monkeypatch):
